@@ -1,0 +1,1 @@
+"""The layer, the model and their parts."""

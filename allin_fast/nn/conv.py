@@ -1,0 +1,193 @@
+"""The covariance layer for PyTorch Geometric models."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
+from torch_geometric.nn import MessagePassing
+
+from .. import checks
+from ..graph import Graph
+from ..operators import Operators, check_settings, checked_features
+from ..projection import EDGE_STREAM, NODE_STREAM, draw, resolve_seed
+from .mixer import Mixer
+
+
+class FusedCovarianceConv(MessagePassing):
+    """Σₒ gₒ O X Wₒ + b over the operators {I, A, K₀ … Kₖ}: a replacement for `GCNConv`.
+
+    Given edges or a `Graph`, the layer builds the covariances from its own input, and gradients
+    flow through them. Given `Operators`, it uses theirs. K sums over all the nodes of a graph, so
+    on a batch it must be told `batch`, directly or inside a `Graph`.
+
+    Args:
+        in_channels: The width of the input, or -1 to take it from the first one.
+        out_channels: The width of the output.
+        hops: Covariances are built for A⁰ … A^hops.
+        projection_dim: The width of the random projection C. None gives the mean over C.
+        combine: "sum" with learned gates, or "concat" of one slice for each operator.
+        scale: "frobenius" gives each graph's Kₚ unit norm; "none" leaves it.
+        edge_dim: The width of `edge_attr`, which gives hops + 1 more operators.
+        bias: Add a learned bias.
+        seed: Determines C. None takes one from torch's generator.
+        backend: "auto", "triton", "cpu" or "torch".
+        improved, add_self_loops, normalize, flow: As in `GCNConv`.
+        cached: Accepted, and caches nothing. Hold a `Graph` instead.
+    """
+
+    projection: Tensor | None
+    edge_projection: Tensor | None
+    projection_seed: Tensor
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        *,
+        hops: int = 2,
+        projection_dim: int | None = 512,
+        combine: str = "sum",
+        scale: str = "frobenius",
+        edge_dim: int | None = None,
+        bias: bool = True,
+        seed: int | None = None,
+        backend: str = "auto",
+        improved: bool = False,
+        cached: bool = False,
+        add_self_loops: bool | None = None,
+        normalize: bool = True,
+        flow: str = "source_to_target",
+        aggr: str = "add",
+    ) -> None:
+        super().__init__(aggr=checks.one_of("aggr", aggr, ("add", "sum")), flow=flow)
+        check_settings(hops, projection_dim, scale, backend)
+        if isinstance(in_channels, tuple):
+            raise TypeError("a covariance needs one set of nodes; for bipartite edges use SAGEConv")
+        if in_channels != -1:
+            checks.whole_number("in_channels", in_channels, 1)
+        if edge_dim is not None:
+            checks.whole_number("edge_dim", edge_dim, 1)
+        self.in_channels = in_channels
+        self.out_channels = checks.whole_number("out_channels", out_channels, 1)
+        self.hops, self.projection_dim, self.combine = hops, projection_dim, combine
+        self.scale, self.edge_dim, self.backend = scale, edge_dim, backend
+        self.improved, self.cached, self.normalize = improved, cached, normalize
+        self.add_self_loops = normalize if add_self_loops is None else add_self_loops
+
+        self.mixer = Mixer(in_channels, out_channels, hops, combine, "IAK", edge_dim is not None)
+        self.bias = nn.Parameter(torch.zeros(out_channels)) if bias else None
+        self.register_buffer("projection_seed", torch.tensor(0))
+        self.register_buffer("projection", None)
+        self.register_buffer("edge_projection", None)
+        self.redraw(seed)
+
+    def reset_parameters(self) -> None:
+        """New weights, and the same C."""
+        super().reset_parameters()
+        self.mixer.reset_parameters()
+        if self.bias is not None:
+            nn.init.zeros_(self.bias)
+
+    def redraw(self, seed: int | None) -> None:
+        """Draw another C. Nothing else changes it."""
+        seed, weight = resolve_seed(seed), self.mixer.weight
+        self.projection_seed.fill_(seed)
+        if self.projection_dim is None:
+            return
+        with checks.reusable():
+            c = draw(seed, NODE_STREAM, max(0, self.in_channels), self.projection_dim)
+            self.projection = c.to(weight.device, weight.dtype)
+            if self.edge_dim is not None:
+                c = draw(seed, EDGE_STREAM, self.edge_dim, self.projection_dim)
+                self.edge_projection = c.to(weight.device, weight.dtype)
+
+    def forward(
+        self,
+        x: Tensor,
+        edge_index: Any,
+        edge_weight: Tensor | None = None,
+        batch: Tensor | None = None,
+        ptr: Tensor | None = None,
+        edge_attr: Tensor | None = None,
+    ) -> Tensor:
+        """x is [nodes, in_channels], or [B, nodes, in_channels] for B signals on one graph."""
+        if isinstance(x, Tensor) and x.dim() == 3:
+            rest = edge_index, edge_weight, batch, ptr, edge_attr
+            return torch.stack([self.forward(signal, *rest) for signal in x])
+        checks.float_matrix("x", x, None, None)
+        if edge_attr is not None and self.edge_dim is None:
+            raise ValueError("edge_attr needs a layer built with edge_dim")
+        if self.in_channels == -1:
+            self._materialize(x.shape[1])
+        checks.fits_weights(x, self.mixer.weight)
+        if x.shape[1] != self.in_channels:
+            raise ValueError(f"x has {x.shape[1]} columns, but in_channels={self.in_channels}")
+
+        operators = self._operators(x, edge_index, edge_weight, batch, ptr, edge_attr)
+
+        def layer(h: Tensor) -> Tensor:
+            out = self.mixer(h, operators)
+            return out if self.bias is None else out + self.bias.to(out.dtype)
+
+        return operators._apply(x, layer)
+
+    def _operators(
+        self,
+        x: Tensor,
+        edges: Any,
+        edge_weight: Tensor | None,
+        batch: Tensor | None,
+        ptr: Tensor | None,
+        edge_attr: Tensor | None,
+    ) -> Operators:
+        settings = {
+            "add_self_loops": self.add_self_loops,
+            "normalize": self.normalize,
+            "improved": self.improved,
+            "flow": self.flow,
+        }
+        is_prepared = isinstance(edges, Graph | Operators)
+        if is_prepared:
+            checks.not_given("prepared graph", edge_weight=edge_weight, batch=batch, ptr=ptr)
+            graph = edges if isinstance(edges, Graph) else edges.graph
+            for name, value in settings.items():
+                checks.same_setting(name, value, getattr(graph, name), "Graph")
+        else:
+            graph = Graph(edges, len(x), edge_weight=edge_weight, batch=batch, ptr=ptr, **settings)
+
+        if isinstance(edges, Operators):
+            checks.not_given("Operators", edge_attr=edge_attr)
+            edges._check_settings(self.hops, self.projection_dim, self.scale, self.backend)
+            self._check_edge_width(edges.edge_attr)
+            if self.explain:
+                raise ValueError("Operators are fixed, so they cannot be explained: pass the edges")
+            return edges
+
+        if self.explain:
+            # The mask must reach the covariances too, so it scales A itself.
+            ones = x.new_ones(graph.num_edges, 1)
+            graph = graph._masked(self.explain_message(ones, graph.num_nodes)[:, 0])
+        # On a prepared graph nothing waits for the GPU, and NaN passes through as in GCNConv.
+        edge_attr = checked_features(x, edge_attr, graph, check_values=not is_prepared)
+        self._check_edge_width(edge_attr)
+        operators = object.__new__(Operators)
+        projections = self.projection, self.edge_projection
+        operators._build(x, edge_attr, graph, self.hops, self.scale, *projections, self.backend)
+        return operators
+
+    def _check_edge_width(self, edge_attr: Tensor | None) -> None:
+        if edge_attr is not None and edge_attr.shape[1] != self.edge_dim:
+            width = edge_attr.shape[1]
+            raise ValueError(f"edge_attr has {width} columns, but edge_dim={self.edge_dim}")
+
+    def _materialize(self, in_channels: int) -> None:
+        self.in_channels = checks.whole_number("the width of x", in_channels, 1)
+        self.mixer.materialize(in_channels)
+        self.redraw(int(self.projection_seed))
+
+    def _load_from_state_dict(self, state: Any, prefix: str, *rest: Any) -> None:
+        stored = state.get(prefix + "mixer.weight")
+        if self.in_channels == -1 and stored is not None and not is_lazy(stored):
+            self._materialize(stored.shape[0])
+        super()._load_from_state_dict(state, prefix, *rest)

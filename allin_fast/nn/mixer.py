@@ -1,0 +1,115 @@
+"""One sub-layer O H W for each operator, concatenated or summed: what layer and model share."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parameter import UninitializedParameter, is_lazy
+
+from .. import checks
+from ..operators import Operators
+from ..ops import listed
+from ..ops.mix import mix
+from ..ops.products import gram, linear
+
+
+class Mixer(nn.Module):
+    """`weight` is [in, columns], with slices for I, A, K₀ … Kₖ and the edge operators in turn.
+
+    With in_channels = -1 it is made by `materialize`, or by loading a state.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        hops: int,
+        combine: str,
+        operators: str = "IAK",
+        edge_operators: bool = False,
+    ) -> None:
+        super().__init__()
+        is_summed = checks.one_of("combine", combine, ("sum", "concat")) == "sum"
+        counts = [int("I" in operators), int("A" in operators), (hops + 1) * ("K" in operators)]
+        counts.append((hops + 1) * edge_operators)
+        self.out_channels, self.columns = out_channels, out_channels * (sum(counts) if is_summed else 1)
+        slices = iter(torch.empty(self.columns, device="meta").tensor_split(sum(counts)))
+        self.widths = [sum(len(next(slices)) for _ in range(count)) for count in counts]
+        self.weight: nn.Parameter = UninitializedParameter()  # type: ignore[assignment]
+        self.gates = nn.Parameter(torch.ones(sum(counts))) if is_summed else None
+        if in_channels != -1:
+            self.materialize(in_channels)
+
+    def materialize(self, in_channels: int) -> None:
+        if isinstance(self.weight, UninitializedParameter):
+            with checks.reusable():
+                self.weight.materialize((in_channels, self.columns))
+                self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        if not is_lazy(self.weight):
+            bound = (6 / (self.weight.shape[0] + self.out_channels)) ** 0.5  # Glorot
+            nn.init.uniform_(self.weight, -bound, bound)
+        if self.gates is not None:
+            nn.init.ones_(self.gates)
+
+    def gated_weight(self) -> Tensor:
+        if self.gates is None:
+            return self.weight
+        return (self.weight.unflatten(1, (-1, self.out_channels)) * self.gates[:, None]).flatten(1)
+
+    def forward(self, h: Tensor, operators: Operators, weight: Tensor | None = None) -> Tensor:
+        """h is in the graph's order and the working dtype. `weight` replaces the gated weight."""
+        weight = self.gated_weight() if weight is None else weight
+        adjacency, backend, hops = operators._adjacency, operators.backend, operators.hops + 1
+        # Missing edge features mean zero operators, which still give their weights a gradient.
+        available = [*operators._factors, operators._factors[0].new_zeros(h.shape[0], hops)]
+        used = [(f, width) for f, width in zip(available, self.widths[2:], strict=False) if width]
+        factors, widths = [f for f, _ in used], self.widths[:2] + [width for _, width in used]
+
+        inner = self._inner_weights_win(h, factors, operators)
+        if inner:
+            weight, *inner_weights = weight.split([sum(widths[:2]), *widths[2:]], 1)
+        out = mix(
+            linear(h, weight, backend),
+            listed(adjacency.rows),
+            listed(adjacency.columns),
+            [] if inner else factors,
+            operators._segments,
+            widths[:2] if inner else widths,
+            hops,
+            backend,
+        )
+        if self.gates is None:
+            return out
+        terms = list(out.split(self.out_channels, 1)) if out.shape[1] else []
+        if inner:
+            for f, w in zip(factors, inner_weights, strict=True):
+                terms.append(_summed_covariances(f, h, w, hops, backend))
+        return sum(terms[1:], terms[0])
+
+    def _inner_weights_win(self, h: Tensor, factors: list[Tensor], operators: Operators) -> bool:
+        """Whether F ((Fᵀ H) W) takes fewer operations than F (Fᵀ (H W))."""
+        if self.gates is None or operators._segments or not factors:
+            return False
+        rank, width = factors[0].shape[1] // (operators.hops + 1), h.shape[1]
+        return rank * width < self.out_channels * (width + rank) and rank <= 2 * width
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars or is_lazy(self.weight))
+
+    def _load_from_state_dict(self, state: Any, prefix: str, *rest: Any) -> None:
+        stored = state.get(prefix + "weight")
+        if stored is not None and not is_lazy(stored):
+            self.materialize(stored.shape[0])
+        elif stored is not None and is_lazy(self.weight):
+            return  # neither has seen an input, so neither has been trained
+        super()._load_from_state_dict(state, prefix, *rest)
+
+
+def _summed_covariances(f: Tensor, h: Tensor, weight: Tensor, hops: int, backend: str) -> Tensor:
+    """Σₚ Fₚ ((Fₚᵀ H) Wₚ), as two wide products."""
+    reduced = gram(f, h, 1, backend).view(hops, -1, h.shape[1])
+    with torch.autocast(h.device.type, enabled=False):
+        blocks = reduced @ weight.to(reduced.dtype).unflatten(1, (hops, -1)).transpose(0, 1)
+    return linear(f.to(h.dtype), blocks.flatten(0, 1), backend)

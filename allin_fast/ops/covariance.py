@@ -1,0 +1,54 @@
+"""Q Kᵀ V within each graph. With Q = K = F it is the covariance product; so are its gradients."""
+
+from typing import Any
+
+import torch
+from allin_kernels.layout import Segments
+from torch import Tensor
+
+from ..backends import kernels
+
+
+def covariance_into(
+    q: Tensor, k: Tensor, v: Tensor, segments: list[Tensor], parts: int, backend: str, out: Tensor
+) -> None:
+    """No segments means one graph."""
+    run = kernels(backend)
+    if segments:
+        run.segment_product(q, k, v, parts, Segments(*segments), out)
+    else:
+        run.expand(q, run.gram(k, v, parts), out)
+
+
+@torch.library.custom_op("allin_fast::covariance", mutates_args=())
+def covariance(
+    q: Tensor, k: Tensor, v: Tensor, segments: list[Tensor], parts: int, backend: str
+) -> Tensor:
+    out = kernels(backend).empty(*v.shape, v)
+    covariance_into(q, k, v, segments, parts, backend, out)
+    return out
+
+
+@covariance.register_fake
+def _(q: Tensor, k: Tensor, v: Tensor, segments: list[Tensor], parts: int, backend: str) -> Tensor:
+    return v.new_empty(v.shape)
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    q, k, v, segments, ctx.parts, ctx.backend = inputs
+    ctx.save_for_backward(q, k, v, *segments)
+    ctx.needs = q.requires_grad, k.requires_grad, v.requires_grad
+
+
+def _backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
+    q, k, v, *segments = ctx.saved_tensors
+    gradients = [
+        covariance(*operands, segments, ctx.parts, ctx.backend) if needed else None
+        for needed, operands in zip(
+            ctx.needs, [(grad, v, k), (v, grad, q), (k, q, grad)], strict=True
+        )
+    ]
+    return *gradients, [None] * len(segments), None, None
+
+
+covariance.register_autograd(_backward, setup_context=_save)

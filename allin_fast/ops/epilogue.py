@@ -1,0 +1,50 @@
+"""Bias, layer norm, ReLU, dropout and residual. Only y is kept for the backward pass."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..backends import kernels
+
+
+@torch.library.custom_op("allin_fast::epilogue", mutates_args=())
+def epilogue(
+    y: Tensor, affine: Tensor, residual: Tensor | None, seed: Tensor, dropout: float, backend: str
+) -> Tensor:
+    out = kernels(backend).empty(*y.shape, y)
+    kernels(backend).epilogue(y, affine, residual, seed, dropout, out)
+    return out
+
+
+@torch.library.custom_op("allin_fast::epilogue_backward", mutates_args=())
+def epilogue_backward(
+    grad: Tensor, y: Tensor, affine: Tensor, seed: Tensor, dropout: float, backend: str
+) -> tuple[Tensor, Tensor]:
+    out = kernels(backend).empty(*y.shape, y)
+    return out, kernels(backend).epilogue_backward(grad, y, affine, seed, dropout, out)
+
+
+@epilogue.register_fake
+def _(y: Tensor, *_: Any) -> Tensor:
+    return y.new_empty(y.shape)
+
+
+@epilogue_backward.register_fake
+def _(grad: Tensor, y: Tensor, affine: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
+    return y.new_empty(y.shape), affine.new_empty(affine.shape)
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    y, affine, residual, seed, *ctx.settings = inputs
+    ctx.save_for_backward(y, affine, seed)
+    ctx.has_residual = residual is not None
+
+
+def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    y, affine, seed = ctx.saved_tensors
+    y_grad, affine_grad = epilogue_backward(grad, y, affine, seed, *ctx.settings)
+    return y_grad, affine_grad, grad if ctx.has_residual else None, None, None, None
+
+
+epilogue.register_autograd(_backward, setup_context=_save)

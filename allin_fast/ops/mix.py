@@ -1,0 +1,77 @@
+"""Every operator on its own slice of the columns, written straight into one output."""
+
+from itertools import islice
+from typing import Any
+
+import torch
+from allin_kernels.layout import Csr
+from torch import Tensor
+
+from ..backends import kernels
+from .covariance import covariance, covariance_into
+from .propagate import matrix_gradient
+
+
+@torch.library.custom_op("allin_fast::mix", mutates_args=())
+def mix(
+    z: Tensor,
+    adjacency: list[Tensor],
+    transposed: list[Tensor],
+    factors: list[Tensor],
+    segments: list[Tensor],
+    widths: list[int],
+    parts: int,
+    backend: str,
+) -> Tensor:
+    """`widths` counts the columns for I, for A, and for all the hops of each of `factors`."""
+    run = kernels(backend)
+    out = run.empty(*z.shape, z)
+    sources, targets = z.split(widths, 1), out.split(widths, 1)
+    targets[0].copy_(sources[0])
+    if widths[1]:
+        run.propagate(Csr(*adjacency), sources[1], targets[1])
+    for f, source, target in zip(factors, sources[2:], targets[2:], strict=True):
+        covariance_into(f, f, source, segments, parts, backend, target)
+    return out
+
+
+@mix.register_fake
+def _(z: Tensor, *_: Any) -> Tensor:
+    return z.new_empty(z.shape)
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    z, adjacency, transposed, factors, segments, *ctx.settings = inputs
+    ctx.needs_z, ctx.needs_values = z.requires_grad, Csr(*adjacency).values.requires_grad
+    ctx.needs_factors = [f.requires_grad for f in factors]
+    kept = z if ctx.needs_values or any(ctx.needs_factors) else None
+    ctx.save_for_backward(kept, *adjacency, *transposed, *factors, *segments)
+    ctx.counts = [len(group) for group in inputs[1:5]]
+
+
+def _backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
+    saved = iter(ctx.saved_tensors)
+    z = next(saved)
+    adjacency, transposed, factors, segments = (list(islice(saved, n)) for n in ctx.counts)
+    widths, parts, backend = ctx.settings
+    grads = grad.split(widths, 1)
+    sources = [None] * len(widths) if z is None else z.split(widths, 1)
+    factor_grads = [
+        covariance(g, v, f, segments, parts, backend) + covariance(v, g, f, segments, parts, backend)
+        if needed
+        else None
+        for needed, f, g, v in zip(ctx.needs_factors, factors, grads[2:], sources[2:], strict=True)
+    ]
+    return (
+        mix(grad, transposed, adjacency, factors, segments, *ctx.settings) if ctx.needs_z else None,
+        matrix_gradient(adjacency, sources[1] if ctx.needs_values else None, grads[1]),
+        [None] * len(transposed),
+        factor_grads,
+        [None] * len(segments),
+        None,
+        None,
+        None,
+    )
+
+
+mix.register_autograd(_backward, setup_context=_save)

@@ -1,0 +1,71 @@
+"""gram (Fᵀ H) and expand (F G), which are each other's gradients."""
+
+from typing import Any
+
+import torch
+from allin_kernels.layout import ceil_div
+from torch import Tensor
+
+from ..backends import kernels
+
+
+@torch.library.custom_op("allin_fast::gram", mutates_args=())
+def gram(left: Tensor, right: Tensor, parts: int, backend: str) -> Tensor:
+    """leftₚᵀ @ rightₚ, as [parts, a, b] in at least float32."""
+    return kernels(backend).gram(left, right, parts)
+
+
+@torch.library.custom_op("allin_fast::expand", mutates_args=())
+def expand(left: Tensor, blocks: Tensor, width: int, backend: str) -> Tensor:
+    """leftₚ @ blocks[p], side by side in `width` columns."""
+    out = kernels(backend).empty(len(left), width, left)
+    kernels(backend).expand(left, blocks, out)
+    return out
+
+
+@gram.register_fake
+def _(left: Tensor, right: Tensor, parts: int, backend: str) -> Tensor:
+    shape = parts, ceil_div(left.shape[1], parts), ceil_div(right.shape[1], parts)
+    return left.new_empty(shape, dtype=torch.promote_types(left.dtype, torch.float32))
+
+
+@expand.register_fake
+def _(left: Tensor, blocks: Tensor, width: int, backend: str) -> Tensor:
+    return left.new_empty(left.shape[0], width)
+
+
+def save_operands(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+    ctx.save_for_backward(*inputs[:2])
+    ctx.backend = inputs[-1]
+
+
+def _gram_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    (left, right), needs = ctx.saved_tensors, ctx.needs_input_grad
+    return (
+        expand(right, grad.mT, left.shape[1], ctx.backend) if needs[0] else None,
+        expand(left, grad, right.shape[1], ctx.backend) if needs[1] else None,
+        None,
+        None,
+    )
+
+
+def _expand_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    (left, blocks), needs = ctx.saved_tensors, ctx.needs_input_grad
+    return (
+        expand(grad, blocks.mT, left.shape[1], ctx.backend) if needs[0] else None,
+        gram(left, grad, blocks.shape[0], ctx.backend) if needs[1] else None,
+        None,
+        None,
+    )
+
+
+gram.register_autograd(_gram_backward, setup_context=save_operands)
+expand.register_autograd(_expand_backward, setup_context=save_operands)
+
+
+def linear(h: Tensor, weight: Tensor, backend: str) -> Tensor:
+    """h @ weight, in h's dtype."""
+    if backend == "cpu":
+        return expand(h, weight.to(h.dtype)[None], weight.shape[1], backend)
+    with torch.autocast(h.device.type, enabled=False):
+        return h @ weight.to(h.dtype)

@@ -1,0 +1,72 @@
+"""The dense float64 definition of ALL-IN on one graph. Every backend is tested against it."""
+
+import torch
+from torch import Tensor
+
+
+def weights(edge_index: Tensor, num_nodes: int, edge_weight: Tensor | None = None) -> Tensor:
+    """W[target, source]. Parallel edges add up."""
+    source, target = edge_index
+    values = torch.ones_like(source) if edge_weight is None else edge_weight
+    empty = torch.zeros(num_nodes, num_nodes, dtype=torch.float64, device=source.device)
+    return empty.index_put((target, source), values.double(), accumulate=True)
+
+
+def normalised(w: Tensor) -> Tensor:
+    """D^-½ W D^-½, where degree 0 gives the factor 0."""
+    degree = w.sum(1)
+    factor = degree.where(degree > 0, 1).rsqrt() * (degree > 0)
+    return factor[:, None] * w * factor
+
+
+def adjacency(
+    edge_index: Tensor,
+    num_nodes: int,
+    edge_weight: Tensor | None = None,
+    add_self_loops: bool = True,
+    normalize: bool = True,
+) -> Tensor:
+    w = weights(edge_index, num_nodes, edge_weight)
+    if add_self_loops:
+        w = w + (weights(edge_index, num_nodes).diag() == 0).diag()
+    return normalised(w) if normalize else w
+
+
+def covariances(
+    x: Tensor, a: Tensor, projection: Tensor | None, hops: int = 2, scale: str = "frobenius"
+) -> list[Tensor]:
+    """K₀ … Kₖ. Without a projection, the expected operators."""
+    r = x.double() if projection is None else x.double() @ projection.double()
+    h = 1 if projection is None else projection.shape[1]
+    operators = []
+    for _ in range(hops + 1):
+        centred = r - r.mean(0)
+        k = centred @ centred.T / h
+        if scale == "frobenius":
+            is_noise = centred.norm() <= 1e-6 * r.norm()
+            k = k * 0 if is_noise else k / (k.norm() + 1e-9 * r.square().sum() / h)
+        operators.append(k)
+        r = a @ r
+    return operators
+
+
+def edge_means(edge_index: Tensor, num_nodes: int, edge_attr: Tensor) -> Tensor:
+    """The mean over each node's incoming edges: the features behind the edge operators."""
+    incoming = torch.arange(num_nodes, device=edge_index.device)[:, None] == edge_index[1]
+    return incoming.double() @ edge_attr.double() / incoming.sum(1, keepdim=True).clamp(min=1)
+
+
+def layer(h: Tensor, operators: list[Tensor], weight: Tensor, gates: Tensor | None) -> Tensor:
+    """Each operator's O H W, concatenated, or summed if there are gates. No bias."""
+    slices = weight.double().tensor_split(len(operators), dim=1)
+    outputs = [o @ h.double() @ w for o, w in zip(operators, slices, strict=True)]
+    return torch.cat(outputs, 1) if gates is None else torch.stack(outputs, 2) @ gates.double()
+
+
+def return_probabilities(
+    edge_index: Tensor, num_nodes: int, length: int, edge_weight: Tensor | None = None
+) -> Tensor:
+    """diag(Sᵗ) for t = 1 … length, on the symmetrised graph without loops."""
+    w = weights(edge_index, num_nodes, edge_weight).abs().fill_diagonal_(0)
+    s = normalised(torch.maximum(w, w.T))
+    return torch.stack([s.matrix_power(t).diag() for t in range(1, length + 1)], 1)

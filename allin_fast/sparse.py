@@ -1,0 +1,56 @@
+"""A sparse matrix beside its transpose, which is all that its product and gradient need."""
+
+from typing import NamedTuple
+
+import torch
+from allin_kernels.layout import Csr
+from torch import Tensor
+
+from .ops import listed
+from .ops.propagate import propagate
+
+
+class SparseMatrix(NamedTuple):
+    rows: Csr
+    columns: Csr  # the transpose; the same object if the matrix is symmetric
+
+    @staticmethod
+    def from_entries(
+        row: Tensor, column: Tensor, values: Tensor, shape: tuple[int, int]
+    ) -> "SparseMatrix":
+        """Entries at one position add up."""
+        rows = _compress(row, column, values, shape)
+        columns = _compress(column, row, values, (shape[1], shape[0]))
+        is_symmetric = not values.requires_grad and all(map(torch.equal, rows[:3], columns[:3]))
+        return SparseMatrix(rows, rows if is_symmetric else columns).to(values.device)
+
+    @property
+    def T(self) -> "SparseMatrix":
+        return SparseMatrix(self.columns, self.rows)
+
+    def to(self, device: torch.device) -> "SparseMatrix":
+        rows = self.rows.to(device)
+        return SparseMatrix(rows, rows if self.columns is self.rows else self.columns.to(device))
+
+    def times(self, h: Tensor, backend: str) -> Tensor:
+        return propagate(h, listed(self.rows), listed(self.columns), False, backend)[0]
+
+    def times_with_sums(self, h: Tensor, backend: str) -> tuple[Tensor, Tensor]:
+        return propagate(h, listed(self.rows), listed(self.columns), True, backend)
+
+
+def offsets_of(index: Tensor, size: int) -> Tensor:
+    """Where each value of `index` would start and stop, were it sorted."""
+    return torch.cat([index.new_zeros(1), index.bincount(minlength=size).cumsum(0)])
+
+
+def _compress(row: Tensor, column: Tensor, values: Tensor, shape: tuple[int, int]) -> Csr:
+    order = (row * shape[1] + column).argsort(stable=True)
+    return Csr(offsets_of(row, shape[0]), column.int()[order], values[order])
+
+
+def sum_by(index: Tensor, values: Tensor, size: int) -> Tensor:
+    """index_add in a fixed order. On a GPU that one uses atomics, and this one sorts."""
+    if values.is_cuda:
+        return values.new_zeros(size).index_put((index,), values, accumulate=True)
+    return values.new_zeros(size).index_add(0, index, values)

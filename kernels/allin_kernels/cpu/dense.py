@@ -1,0 +1,109 @@
+"""Tall matrix products on the CPU: project, gram and expand."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..layout import ceil_div
+from .gemm import DEPTH, aligned, multiply, part
+from .runtime import Matrix, array, inline, kernel, matrix, run
+from .simd import LANES
+
+_ROWS = 192  # a block of input and output rows that stays in the L2 cache
+_GRAM_ROWS = 384  # rows of a Gram block that one task owns
+_MIN_CHUNK, _MAX_CHUNKS, _MAX_PARTIAL_FLOATS = 2048, 64, 2**22
+
+
+@inline
+def add_rows(data: np.ndarray, stride: int, start: int, stop: int, sums: np.ndarray) -> None:
+    for i in range(start, stop):
+        row = data[i * stride : i * stride + len(sums)]
+        for j in range(len(sums)):
+            sums[j] += row[j]
+
+
+@kernel
+def _expand(
+    first: int,
+    last: int,
+    left: Matrix,
+    blocks: np.ndarray,
+    out: Matrix,
+    shape: tuple[int, int, int],
+    sums: np.ndarray,  # [tasks, width], or [tasks, 0] for none
+) -> None:
+    rows, left_width, width = shape
+    parts, block_rows, block_columns = blocks.shape
+    flat, panel = blocks.reshape(-1), aligned(DEPTH * LANES)
+    for task in range(first, last):
+        start = task * _ROWS
+        count = min(_ROWS, rows - start)
+        for p in range(parts):
+            left_at, depth = part(left_width, parts, p)
+            out_at, columns = part(width, parts, p)
+            multiply(
+                (left[0], start * left[1] + left_at, left[1], 1),
+                (flat, p * block_rows * block_columns, block_columns),
+                (out[0], start * out[1] + out_at, out[1]),
+                (count, depth, columns),
+                panel,
+            )
+        add_rows(out[0], out[1], start, start + count, sums[task])
+
+
+def _launch_expand(left: Tensor, blocks: Tensor, out: Tensor, summed_columns: int) -> np.ndarray:
+    rows, tasks = len(left), ceil_div(len(left), _ROWS)
+    sums = np.zeros((tasks, summed_columns))
+    shape = rows, left.shape[1], out.shape[1]
+    flops = 2 * rows * blocks.numel()
+    run(_expand, tasks, flops, matrix(left), array(blocks), matrix(out), shape, sums)
+    return sums
+
+
+def expand(left: Tensor, blocks: Tensor, out: Tensor) -> None:
+    _launch_expand(left, blocks, out, 0)
+
+
+def project(x: Tensor, basis: Tensor, out: Tensor) -> Tensor:
+    return torch.from_numpy(_launch_expand(x, basis[None], out, out.shape[1]).sum(0))
+
+
+@kernel
+def _gram(
+    first: int,
+    last: int,
+    left: Matrix,
+    right: Matrix,
+    partial: np.ndarray,  # [chunks, parts, a, b]
+    shape: tuple[int, int, int],
+) -> None:
+    rows, left_width, right_width = shape
+    chunks, parts, block_rows, block_columns = partial.shape
+    bands = (block_rows + _GRAM_ROWS - 1) // _GRAM_ROWS
+    flat, panel = partial.reshape(-1), aligned(DEPTH * LANES)
+    for task in range(first, last):
+        block, band = divmod(task, bands)
+        chunk, p = divmod(block, parts)
+        start, depth = part(rows, chunks, chunk)
+        left_at, height = part(left_width, parts, p)
+        right_at, columns = part(right_width, parts, p)
+        top = band * _GRAM_ROWS
+        multiply(
+            (left[0], start * left[1] + left_at + top, 1, left[1]),
+            (right[0], start * right[1] + right_at, right[1]),
+            (flat, (block * block_rows + top) * block_columns, block_columns),
+            (min(_GRAM_ROWS, height - top), depth, columns),
+            panel,
+        )
+
+
+def gram(left: Tensor, right: Tensor, parts: int) -> Tensor:
+    shape = len(left), left.shape[1], right.shape[1]
+    a, b = ceil_div(shape[1], parts), ceil_div(shape[2], parts)
+    most = min(_MAX_CHUNKS, _MAX_PARTIAL_FLOATS // max(1, parts * a * b))
+    chunks = max(1, min(len(left) // _MIN_CHUNK, most))
+    partial = np.zeros((chunks, parts, a, b), np.float32)
+    tasks, flops = chunks * parts * ceil_div(a, _GRAM_ROWS), 2 * len(left) * parts * a * b
+    run(_gram, tasks, flops, matrix(left), matrix(right), partial, shape)
+    total = partial.sum(0, dtype=np.float64).astype(np.float32) if chunks > 1 else partial[0]
+    return torch.from_numpy(total)

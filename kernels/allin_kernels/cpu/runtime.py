@@ -1,0 +1,89 @@
+"""Compiling, threading and memory for the numba kernels.
+
+Kernels are serial and release the GIL, and our own threads share out their tasks. numba's
+threading layers are each unsafe either after a fork or under Python threads. Tasks do not depend
+on the number of threads, so neither do results.
+"""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..layout import row_major
+
+# A matrix inside a kernel: element (i, j) is data[i * stride + j].
+Matrix = tuple[np.ndarray, int]
+
+_FLOPS_PER_THREAD = 2e7  # about 0.1 ms, the cost of waking a thread
+_PIECES_PER_THREAD = 8
+_HUGE_PAGE_FLOATS = 2**20  # numpy asks for huge pages from 4 MB
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile on first use. Sums may be reordered, but NaN and infinity keep their meaning."""
+    compiler = partial(numba.njit, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+    try:
+        return compiler(cache=True)(function)
+    except RuntimeError:  # neither the install nor the home folder is writable
+        return compiler()(function)
+
+
+inline: Any = numba.njit(inline="always")
+
+
+@cache
+def _helpers(process: int, count: int) -> ThreadPoolExecutor:
+    """Keyed by process, because a forked child inherits the pool but not its threads."""
+    return ThreadPoolExecutor(count, thread_name_prefix="allin_kernels")
+
+
+def run(function: Callable[..., None], tasks: int, flops: float, *arguments: Any) -> None:
+    """Call function(first, last, *arguments) over range(tasks), on torch's number of threads."""
+    available = torch.get_num_threads()
+    threads = min(available, tasks, int(flops / _FLOPS_PER_THREAD))
+    if threads <= 1:
+        function(0, tasks, *arguments)
+        return
+    count = min(tasks, threads * _PIECES_PER_THREAD)
+    pieces = iter(range(count))
+
+    def work() -> None:
+        for piece in pieces:
+            function(piece * tasks // count, (piece + 1) * tasks // count, *arguments)
+
+    pool = _helpers(os.getpid(), available - 1)
+    helpers = [pool.submit(work) for _ in range(threads - 1)]
+    work()
+    for helper in helpers:
+        if not helper.cancel():
+            helper.result()
+
+
+def array(tensor: Tensor) -> np.ndarray:
+    return tensor.detach().contiguous().numpy()
+
+
+def matrix(tensor: Tensor) -> Matrix:
+    if tensor.dtype != torch.float32:
+        raise TypeError(f"the cpu kernels take float32, not {tensor.dtype}")
+    tensor = row_major(tensor.detach())
+    (rows, width), stride = tensor.shape, tensor.stride(0)
+    span = (rows - 1) * stride + width if rows and width else 0
+    return tensor.as_strided((span,), (1,)).numpy(), stride
+
+
+def empty(rows: int, columns: int, like: Tensor) -> Tensor:
+    """Large matrices come from numpy, whose huge pages are six times as fast to touch first."""
+    size = rows * columns
+    if size < _HUGE_PAGE_FLOATS:
+        return like.new_empty(rows, columns)
+    spare = np.empty(size + 16, np.float32)
+    start = -spare.ctypes.data % 64 // 4  # rows should start on cache lines
+    return torch.from_numpy(spare[start : start + size].reshape(rows, columns))

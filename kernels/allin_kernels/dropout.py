@@ -1,0 +1,12 @@
+"""The dropout mask that all backends share. It is recomputed from a counter and never stored.
+
+An element is kept if mix(mix(mix(row) ^ seed) + column * STRIDE) >> 8 >= threshold, in 32 bits.
+`mix` is three xor-shifts (16, 15, 15) around two multiplications.
+"""
+
+MULTIPLIER_1, MULTIPLIER_2, STRIDE = 0x21F0AAAD, 0x735A2D97, 0x61C88647
+NORM_EPSILON = 1e-5  # torch.nn.LayerNorm's
+
+
+def threshold_and_gain(probability: float) -> tuple[int, float]:
+    return round(probability * 2**24), 1 / (1 - probability)

@@ -1,0 +1,102 @@
+"""What the Triton kernels share: launching, precision, and addressing tiles.
+
+Every grid has one axis, which alone has no limit of 65,535. Widths are compile-time constants,
+so that loads vectorise; counts of nodes, edges and graphs never are.
+"""
+
+from typing import Any, NamedTuple
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+INTERPRETED: bool = triton.knobs.runtime.interpret
+
+
+class Tile(NamedTuple):
+    """One program's share of a product, [rows, depth] @ [depth, columns]."""
+
+    rows: int
+    columns: int
+    depth: int
+    warps: int
+    stages: int
+
+    def fitted(self, rows: int | None, columns: int, depth: int | None) -> "Tile":
+        """No larger than the matrix needs. None stands for a count of nodes."""
+        sizes = [
+            limit if size is None else min(limit, max(16, triton.next_power_of_2(size)))
+            for limit, size in zip(self[:3], (rows, columns, depth), strict=True)
+        ]
+        return Tile._make([*sizes, self.warps, self.stages])
+
+    def options(self) -> dict[str, int]:
+        names = "ROWS", "COLUMNS", "DEPTH", "num_warps", "num_stages"
+        return dict(zip(names, self, strict=True))
+
+
+def launch(kernel: Any, programs: int, first: Tensor, *arguments: Any, **options: Any) -> None:
+    """Run a kernel on the device of its first argument."""
+    if programs:
+        with torch.cuda.device_of(first):
+            kernel[(programs,)](first, *arguments, **options)
+
+
+def precision(*operands: Tensor) -> str:
+    """How `dot` multiplies: as the narrowest operand and torch's matmul precision ask."""
+    if any(operand.dtype == torch.bfloat16 for operand in operands):
+        return "bf16"
+    return "tf32" if torch.backends.cuda.matmul.fp32_precision == "tf32" else "fp32"
+
+
+@triton.jit
+def dot(a: tl.tensor, b: tl.tensor, total: tl.tensor, PRECISION: tl.constexpr) -> tl.tensor:
+    """total + a @ b, accumulated in float32."""
+    if PRECISION == "bf16":
+        total = tl.dot(a.to(tl.bfloat16), b.to(tl.bfloat16), total)
+    elif PRECISION == "tf32":
+        total = tl.dot(a, b, total, input_precision="tf32")
+    elif PRECISION == "fp32":
+        total += tl.dot(a, b, input_precision="tf32x3")
+    else:
+        total = tl.dot(a, b, total, input_precision=PRECISION)
+    return total
+
+
+@triton.jit
+def part(index: tl.tensor, WIDTH: tl.constexpr, PARTS: tl.constexpr) -> tuple[Any, Any]:
+    """Start and size of one part, as in torch.tensor_split."""
+    if WIDTH % PARTS == 0:  # the compiler then knows the alignment
+        start, size = index * (WIDTH // PARTS), WIDTH // PARTS
+    else:
+        start = index * (WIDTH // PARTS) + tl.minimum(index, WIDTH % PARTS)
+        size = WIDTH // PARTS + (index < WIDTH % PARTS).to(tl.int32)
+    return start, size
+
+
+@triton.jit
+def load_tile(
+    data: tl.tensor,
+    stride: tl.tensor,
+    rows: tl.tensor,
+    row_stop: tl.tensor,
+    columns: tl.tensor,
+    column_stop: tl.tensor,
+) -> tl.tensor:
+    inside = (rows < row_stop)[:, None] & (columns < column_stop)[None, :]
+    return tl.load(data + rows.to(tl.int64)[:, None] * stride + columns[None, :], inside, other=0.0)
+
+
+@triton.jit
+def store_tile(
+    data: tl.tensor,
+    stride: tl.tensor,
+    rows: tl.tensor,
+    is_written: tl.tensor,
+    columns: tl.tensor,
+    column_stop: tl.tensor,
+    tile: tl.tensor,
+) -> None:
+    inside = is_written[:, None] & (columns < column_stop)[None, :]
+    tl.store(data + rows.to(tl.int64)[:, None] * stride + columns[None, :], tile, inside)

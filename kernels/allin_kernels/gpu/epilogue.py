@@ -1,0 +1,156 @@
+"""Bias, layer norm, ReLU, dropout and residual, in one pass each way."""
+
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from .. import dropout
+from ..layout import ceil_div, row_major
+from .common import launch, load_tile, store_tile
+
+FORWARD_FLOATS, FORWARD_WARPS = 2048, 4
+BACKWARD_FLOATS, BACKWARD_WARPS, BACKWARD_PROGRAMS = 1024, 4, 1056
+
+_MULTIPLIER_1 = tl.constexpr(dropout.MULTIPLIER_1)
+_MULTIPLIER_2 = tl.constexpr(dropout.MULTIPLIER_2)
+_STRIDE = tl.constexpr(dropout.STRIDE)
+_EPSILON = tl.constexpr(dropout.NORM_EPSILON)
+
+
+@triton.jit
+def _mix(bits: tl.tensor) -> tl.tensor:
+    bits = (bits ^ (bits >> 16)) * _MULTIPLIER_1
+    bits = (bits ^ (bits >> 15)) * _MULTIPLIER_2
+    return bits ^ (bits >> 15)
+
+
+@triton.jit
+def _gains(
+    rows: tl.tensor, columns: tl.tensor, seed: tl.tensor, threshold: tl.tensor, gain: tl.tensor
+) -> tl.tensor:
+    keys = _mix(_mix(rows.to(tl.uint32)) ^ tl.load(seed).to(tl.uint32))
+    bits = _mix(keys[:, None] + (columns.to(tl.uint32) * _STRIDE)[None, :])
+    return tl.where((bits >> 8).to(tl.int32) >= threshold, gain, 0.0)
+
+
+@triton.jit
+def _affine_row(affine: tl.tensor, columns: tl.tensor, WIDTH: tl.constexpr) -> tl.tensor:
+    return tl.load(affine + columns, columns < WIDTH, other=0.0)[None, :]
+
+
+@triton.jit
+def _normalised(y: tl.tensor, columns: tl.tensor, WIDTH: tl.constexpr) -> tuple[Any, Any]:
+    centred = tl.where((columns < WIDTH)[None, :], y - (tl.sum(y, 1) / WIDTH)[:, None], 0.0)
+    inverse_deviation = tl.rsqrt(tl.sum(centred * centred, 1) / WIDTH + _EPSILON)[:, None]
+    return centred * inverse_deviation, inverse_deviation
+
+
+@triton.jit(do_not_specialize=["nodes", "threshold"])
+def epilogue_kernel(
+    y: tl.tensor,
+    y_stride: tl.tensor,
+    affine: tl.tensor,
+    residual: tl.tensor,  # or None
+    residual_stride: tl.tensor,
+    out: tl.tensor,
+    out_stride: tl.tensor,
+    seed: tl.tensor,
+    threshold: tl.tensor,
+    gain: tl.tensor,
+    nodes: tl.tensor,
+    WIDTH: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> None:
+    rows, columns = tl.program_id(0) * ROWS + tl.arange(0, ROWS), tl.arange(0, COLUMNS)
+    tile = load_tile(y, y_stride, rows, nodes, columns, WIDTH).to(tl.float32)
+    unit, _ = _normalised(tile + _affine_row(affine, columns, WIDTH), columns, WIDTH)
+    value = unit * _affine_row(affine + WIDTH, columns, WIDTH)
+    value += _affine_row(affine + 2 * WIDTH, columns, WIDTH)
+    value = tl.where(value <= 0, 0.0, value)  # NaN passes, unlike with tl.maximum
+    value *= _gains(rows, columns, seed, threshold, gain)
+    if residual is not None:
+        value += load_tile(residual, residual_stride, rows, nodes, columns, WIDTH).to(tl.float32)
+    store_tile(out, out_stride, rows, rows < nodes, columns, WIDTH, value)
+
+
+@triton.jit(do_not_specialize=["nodes", "threshold"])
+def epilogue_backward_kernel(
+    y: tl.tensor,
+    y_stride: tl.tensor,
+    affine: tl.tensor,
+    grad: tl.tensor,
+    grad_stride: tl.tensor,
+    out: tl.tensor,
+    out_stride: tl.tensor,
+    partial: tl.tensor,  # [programs, 3, WIDTH]
+    seed: tl.tensor,
+    threshold: tl.tensor,
+    gain: tl.tensor,
+    nodes: tl.tensor,
+    WIDTH: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> None:
+    columns = tl.arange(0, COLUMNS)
+    bias = _affine_row(affine, columns, WIDTH)
+    scale = _affine_row(affine + WIDTH, columns, WIDTH)
+    shift = _affine_row(affine + 2 * WIDTH, columns, WIDTH)
+    bias_grad = tl.zeros((ROWS, COLUMNS), tl.float32)
+    scale_grad = tl.zeros((ROWS, COLUMNS), tl.float32)
+    shift_grad = tl.zeros((ROWS, COLUMNS), tl.float32)
+    for first in range(tl.program_id(0) * ROWS, nodes, tl.num_programs(0) * ROWS):
+        rows = first + tl.arange(0, ROWS)
+        tile = load_tile(y, y_stride, rows, nodes, columns, WIDTH).to(tl.float32)
+        active = load_tile(grad, grad_stride, rows, nodes, columns, WIDTH).to(tl.float32)
+        unit, inverse_deviation = _normalised(tile + bias, columns, WIDTH)
+        active *= _gains(rows, columns, seed, threshold, gain)
+        active = tl.where(unit * scale + shift <= 0, 0.0, active)
+        scaled = active * scale
+        mean, along = tl.sum(scaled, 1) / WIDTH, tl.sum(scaled * unit, 1) / WIDTH
+        result = (scaled - mean[:, None] - unit * along[:, None]) * inverse_deviation
+        store_tile(out, out_stride, rows, rows < nodes, columns, WIDTH, result)
+        bias_grad += result
+        scale_grad += active * unit
+        shift_grad += active
+    at = partial + tl.program_id(0) * (3 * WIDTH) + columns
+    tl.store(at, tl.sum(bias_grad, 0), columns < WIDTH)
+    tl.store(at + WIDTH, tl.sum(scale_grad, 0), columns < WIDTH)
+    tl.store(at + 2 * WIDTH, tl.sum(shift_grad, 0), columns < WIDTH)
+
+
+def _tile(width: int, floats: int, warps: int) -> dict[str, int]:
+    """Whole rows, about `floats` to a program. A wider row gets more warps."""
+    columns = triton.next_power_of_2(width)
+    more_warps = min(16, warps * max(1, columns // floats))
+    return {"ROWS": max(1, floats // columns), "COLUMNS": columns, "num_warps": more_warps}
+
+
+def epilogue(
+    y: Tensor, affine: Tensor, residual: Tensor | None, seed: Tensor, probability: float, out: Tensor
+) -> None:
+    y, tile = row_major(y), _tile(y.shape[1], FORWARD_FLOATS, FORWARD_WARPS)
+    residual = None if residual is None else row_major(residual)
+    launch(
+        epilogue_kernel, ceil_div(len(y), tile["ROWS"]),
+        y, y.stride(0), affine.contiguous(), residual, 0 if residual is None else residual.stride(0),
+        out, out.stride(0), seed, *dropout.threshold_and_gain(probability), *y.shape, **tile,
+    )  # fmt: skip
+
+
+def epilogue_backward(
+    grad: Tensor, y: Tensor, affine: Tensor, seed: Tensor, probability: float, out: Tensor
+) -> Tensor:
+    grad, y = row_major(grad), row_major(y)
+    tile = _tile(y.shape[1], BACKWARD_FLOATS, BACKWARD_WARPS)
+    programs = min(BACKWARD_PROGRAMS, ceil_div(len(y), tile["ROWS"]))
+    partial = y.new_empty((programs, *affine.shape), dtype=torch.float32)
+    launch(
+        epilogue_backward_kernel, programs,
+        y, y.stride(0), affine.contiguous(), grad, grad.stride(0), out, out.stride(0), partial,
+        seed, *dropout.threshold_and_gain(probability), *y.shape, **tile,
+    )  # fmt: skip
+    return partial.sum(0)

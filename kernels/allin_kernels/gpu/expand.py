@@ -1,0 +1,93 @@
+"""F G for every hop in one launch, and the projection X C, which adds its column sums."""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from ..layout import SPAN_ROWS, ceil_div, row_major
+from .common import Tile, dot, launch, load_tile, part, precision, store_tile
+
+TILES = {
+    "fp32": Tile(128, 64, 32, 4, 3),
+    "tf32": Tile(128, 64, 32, 4, 3),
+    "bf16": Tile(128, 64, 32, 4, 3),
+}
+
+
+@triton.jit(do_not_specialize=["nodes"])
+def expand_kernel(
+    left: tl.tensor,
+    left_stride: tl.tensor,
+    blocks: tl.tensor,  # [graphs, PARTS, B, A]: tensor cores want TF32 contiguous in depth
+    out: tl.tensor,
+    out_stride: tl.tensor,
+    sums: tl.tensor,  # [row tiles, OUT_WIDTH] float64, or None
+    spans: tl.tensor,  # [spans, 3], or None for one graph
+    nodes: tl.tensor,
+    LEFT_WIDTH: tl.constexpr,
+    OUT_WIDTH: tl.constexpr,
+    PARTS: tl.constexpr,
+    SPAN_TILES: tl.constexpr,
+    PRECISION: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    DEPTH: tl.constexpr,
+) -> None:
+    A: tl.constexpr = (LEFT_WIDTH + PARTS - 1) // PARTS
+    B: tl.constexpr = (OUT_WIDTH + PARTS - 1) // PARTS
+    ACROSS: tl.constexpr = (B + COLUMNS - 1) // COLUMNS
+    row_tile, index = tl.program_id(0) // (PARTS * ACROSS), tl.program_id(0) // ACROSS % PARTS
+    if spans is None:
+        start, stop = row_tile * ROWS, nodes
+    else:
+        span = spans + 3 * (row_tile // SPAN_TILES)
+        start = tl.load(span).to(tl.int32) + row_tile % SPAN_TILES * ROWS
+        stop = tl.load(span + 1).to(tl.int32)
+        blocks += tl.load(span + 2) * (PARTS * A * B)
+    if start < stop:
+        left_at, depth = part(index, LEFT_WIDTH, PARTS)
+        out_at, width = part(index, OUT_WIDTH, PARTS)
+        block = blocks + index.to(tl.int64) * (A * B)
+        rows = start + tl.arange(0, ROWS)
+        columns = tl.program_id(0) % ACROSS * COLUMNS + tl.arange(0, COLUMNS)
+
+        total = tl.zeros((ROWS, COLUMNS), tl.float32)
+        for first in range(0, A, DEPTH):
+            inner = first + tl.arange(0, DEPTH)
+            factors = load_tile(left + left_at, left_stride, rows, stop, inner, depth)
+            weights = load_tile(block, A, columns, width, inner, depth)  # [COLUMNS, DEPTH]
+            total = dot(factors, tl.trans(weights), total, PRECISION)
+        store_tile(out + out_at, out_stride, rows, rows < stop, columns, width, total)
+        if sums is not None:
+            at = row_tile.to(tl.int64) * OUT_WIDTH + out_at + columns
+            tl.store(sums + at, tl.sum(total.to(tl.float64), 0), columns < width)
+
+
+def _launch(
+    left: Tensor, blocks: Tensor, out: Tensor, mode: str, spans: Tensor | None, with_sums: bool
+) -> Tensor | None:
+    left, (parts, a, b) = row_major(left), blocks.shape[-3:]
+    tile = TILES[mode].fitted(None, b, a)
+    span_tiles = SPAN_ROWS // tile.rows
+    row_tiles = ceil_div(len(left), tile.rows) if spans is None else len(spans) * span_tiles
+    sums = out.new_empty((row_tiles, out.shape[1]), dtype=torch.float64) if with_sums else None
+    transposed = out.new_empty(blocks.mT.shape).copy_(blocks.mT)
+    launch(
+        expand_kernel, row_tiles * parts * ceil_div(b, tile.columns),
+        left, left.stride(0), transposed, out, out.stride(0), sums, spans, len(left),
+        left.shape[1], out.shape[1], parts, span_tiles, mode, **tile.options(),
+    )  # fmt: skip
+    return sums
+
+
+def expand(left: Tensor, blocks: Tensor, out: Tensor, spans: Tensor | None = None) -> None:
+    """With `spans`, blocks has a leading axis of graphs, and only those rows are written."""
+    _launch(left, blocks, out, precision(left, out), spans, with_sums=False)
+
+
+def project(x: Tensor, basis: Tensor, out: Tensor) -> Tensor:
+    # Never TF32: centring comes next, and would leave little of a column near 2015.
+    sums = _launch(x, basis[None], out, "fp32", None, with_sums=True)
+    assert sums is not None
+    return sums.sum(0)

@@ -1,0 +1,132 @@
+"""Every kernel in plain PyTorch, for any device, in float32 or float64."""
+
+import torch
+from torch import Tensor
+
+from . import dropout
+from .layout import Csr, Segments, ceil_div, widest_float
+
+_GRAM_ROWS = 8192  # rows summed in the working precision before float64 takes over
+
+
+def empty(rows: int, columns: int, like: Tensor) -> Tensor:
+    """A fresh matrix for a kernel to fill."""
+    return like.new_empty(rows, columns)
+
+
+def _matmul(left: Tensor, right: Tensor) -> Tensor:
+    with torch.autocast(left.device.type, enabled=False):
+        return left @ right
+
+
+def _column_sums(matrix: Tensor) -> Tensor:
+    return matrix.sum(0, dtype=widest_float(matrix.device))
+
+
+def project(x: Tensor, basis: Tensor, out: Tensor) -> Tensor:
+    """out = x @ basis. Returns out's column sums, in float64."""
+    return _column_sums(out.copy_(_matmul(x, basis)))
+
+
+def propagate(matrix: Csr, h: Tensor, out: Tensor, with_sums: bool = False) -> Tensor | None:
+    """out = matrix @ h. Returns out's column sums, in float64, if asked."""
+    if out.numel():
+        product = torch.nn.functional.embedding_bag(
+            matrix.columns.long(),
+            h.contiguous(),
+            matrix.offsets,
+            mode="sum",
+            per_sample_weights=matrix.values.to(h.dtype),
+            include_last_offset=True,
+        )
+        out.copy_(product)
+    return _column_sums(out) if with_sums else None
+
+
+def gram(left: Tensor, right: Tensor, parts: int) -> Tensor:
+    """leftₚᵀ @ rightₚ for each part, as [parts, a, b]. Narrower parts are padded with zeros."""
+    shape = parts, ceil_div(left.shape[1], parts), ceil_div(right.shape[1], parts)
+    blocks = left.new_zeros(shape, dtype=widest_float(left.device))
+    for block, a, b in zip(
+        blocks, left.tensor_split(parts, 1), right.tensor_split(parts, 1), strict=True
+    ):
+        for a_rows, b_rows in zip(a.split(_GRAM_ROWS), b.split(_GRAM_ROWS), strict=True):
+            block[: a.shape[1], : b.shape[1]] += _matmul(a_rows.T, b_rows)
+    return blocks.to(left.dtype)
+
+
+def expand(left: Tensor, blocks: Tensor, out: Tensor) -> None:
+    """outₚ = leftₚ @ blocks[p] for each part, with blocks padded as `gram` returns them."""
+    parts = len(blocks)
+    for block, a, target in zip(
+        blocks, left.tensor_split(parts, 1), out.tensor_split(parts, 1), strict=True
+    ):
+        target.copy_(_matmul(a, block[: a.shape[1], : target.shape[1]]))
+
+
+def segment_product(
+    q: Tensor, k: Tensor, v: Tensor, parts: int, segments: Segments, out: Tensor
+) -> None:
+    """outₚ = qₚ @ kₚᵀ @ vₚ for each part, within each segment's rows."""
+    starts, sizes = segments.ptr[:-1], segments.ptr.diff()
+    # Graphs within a factor of two in size share one padded batch.
+    octaves = sizes.clamp(min=1).log2().ceil()
+    for octave in octaves[sizes > 0].unique():
+        members = (octaves == octave) & (sizes > 0)
+        place = torch.arange(int(sizes[members].max()), device=q.device)
+        is_real = place < sizes[members, None]  # [graphs, longest]
+        rows = starts[members, None] + place * is_real
+        for *inputs, target in zip(*(m.tensor_split(parts, 1) for m in (q, k, v, out)), strict=True):
+            a, b, c = (matrix[rows] * is_real[..., None] for matrix in inputs)
+            if len(place) * (a.shape[2] + c.shape[2]) < 2 * a.shape[2] * c.shape[2]:
+                product = _matmul(_matmul(a, b.mT), c)
+            else:
+                product = _matmul(a, _matmul(b.mT, c))
+            target[rows[is_real]] = product[is_real]
+
+
+def _mix(bits: Tensor) -> Tensor:
+    bits = (bits ^ (bits >> 16)) * dropout.MULTIPLIER_1 & 0xFFFFFFFF
+    bits = (bits ^ (bits >> 15)) * dropout.MULTIPLIER_2 & 0xFFFFFFFF
+    return bits ^ (bits >> 15)
+
+
+def _dropped(values: Tensor, seed: Tensor, probability: float) -> Tensor:
+    if not probability:
+        return values
+    threshold, gain = dropout.threshold_and_gain(probability)
+    rows, columns = (torch.arange(size, device=values.device) for size in values.shape)
+    counters = _mix(_mix(rows) ^ seed)[:, None] + columns * dropout.STRIDE
+    return values * (_mix(counters & 0xFFFFFFFF) >> 8 >= threshold) * gain
+
+
+def _normalised(y: Tensor) -> tuple[Tensor, Tensor]:
+    centred = y - y.mean(1, keepdim=True)
+    inverse_deviation = (centred.square().mean(1, keepdim=True) + dropout.NORM_EPSILON).rsqrt()
+    return centred * inverse_deviation, inverse_deviation
+
+
+def epilogue(
+    y: Tensor, affine: Tensor, residual: Tensor | None, seed: Tensor, probability: float, out: Tensor
+) -> None:
+    """out = dropout(relu(layer_norm(y + bias) * scale + shift)) + residual.
+
+    `affine` [3, width] holds bias, scale and shift. `seed` is one int64 below 2³¹.
+    """
+    bias, scale, shift = affine
+    out.copy_(_dropped((_normalised(y + bias)[0] * scale + shift).relu(), seed, probability))
+    if residual is not None:
+        out += residual
+
+
+def epilogue_backward(
+    grad: Tensor, y: Tensor, affine: Tensor, seed: Tensor, probability: float, out: Tensor
+) -> Tensor:
+    """out = the gradient for y. Returns the gradient for `affine`."""
+    bias, scale, shift = affine
+    unit, inverse_deviation = _normalised(y + bias)
+    active = _dropped(grad, seed, probability).masked_fill(unit * scale + shift <= 0, 0)
+    scaled = active * scale
+    along = (scaled * unit).mean(1, keepdim=True)
+    out.copy_((scaled - scaled.mean(1, keepdim=True) - unit * along) * inverse_deviation)
+    return torch.stack([out.sum(0), (active * unit).sum(0), active.sum(0)])
