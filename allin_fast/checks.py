@@ -16,6 +16,12 @@ def whole_number(name: str, value: Any, least: int, below: float = float("inf"))
     return int(value)
 
 
+def probability(name: str, value: float) -> float:
+    if not 0 <= value < 1:
+        raise ValueError(f"{name} must be at least 0 and below 1, not {value!r}")
+    return float(value)
+
+
 def one_of(name: str, value: str, choices: Collection[str]) -> str:
     if value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")

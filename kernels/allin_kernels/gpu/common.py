@@ -47,7 +47,14 @@ def precision(*operands: Tensor) -> str:
     """How `dot` multiplies: as the narrowest operand and torch's matmul precision ask."""
     if any(operand.dtype == torch.bfloat16 for operand in operands):
         return "bf16"
-    return "tf32" if torch.backends.cuda.matmul.fp32_precision == "tf32" else "fp32"
+    allows_tf32 = torch.backends.cuda.matmul.fp32_precision == "tf32"
+    return "tf32" if allows_tf32 and not INTERPRETED else "fp32"
+
+
+@triton.jit
+def _to_tf32(tile: tl.tensor) -> tl.tensor:
+    """Round to nearest. Tensor cores truncate, which would shrink every product by 0.07%."""
+    return tl.inline_asm_elementwise("cvt.rna.tf32.f32 $0, $1;", "=r,r", [tile], tl.float32, True, 1)
 
 
 @triton.jit
@@ -56,6 +63,10 @@ def dot(a: tl.tensor, b: tl.tensor, total: tl.tensor, PRECISION: tl.constexpr) -
     if PRECISION == "bf16":
         total = tl.dot(a.to(tl.bfloat16), b.to(tl.bfloat16), total)
     elif PRECISION == "tf32":
+        total = tl.dot(_to_tf32(a), _to_tf32(b), total, input_precision="tf32")
+    elif PRECISION == "tf32a":
+        total = tl.dot(_to_tf32(a), b, total, input_precision="tf32")
+    elif PRECISION == "tf32t":
         total = tl.dot(a, b, total, input_precision="tf32")
     elif PRECISION == "fp32":
         total += tl.dot(a, b, input_precision="tf32x3")

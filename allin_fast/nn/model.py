@@ -1,0 +1,214 @@
+"""The ALL-IN encoder: node states of one width from features of any width."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .. import checks
+from ..factors import projected
+from ..graph import Graph
+from ..operators import Operators, check_settings
+from ..ops.epilogue import epilogue
+from ..projection import resolve_seed
+from .mixer import Mixer
+from .walks import return_probabilities
+
+
+class AllIn(nn.Module):
+    """Layers over {I, A, K₀ … Kₖ} on H₀ = [X C, random-walk encoding].
+
+    Each layer ends in bias, layer norm, ReLU and dropout, with a residual from the second on.
+
+    Args:
+        hidden_channels: The width of every layer, and of the output.
+        num_layers: The number of layers.
+        hops: Covariances are built for A⁰ … A^hops.
+        projection_dim: The width of C. None gives the expected operator and takes X itself as
+            input, which ties the model to the first features that it is given.
+        combine: "concat" of one slice for each operator, or "sum" with learned gates.
+        scale: "frobenius" gives each graph's Kₚ unit norm; "none" leaves it.
+        dropout: The probability of dropping a hidden value in training.
+        walk_length: The width of the structural encoding; 0 for none.
+        edge_operators: Add hops + 1 operators built from `edge_attr`.
+        seed: Determines C for features of every width. None takes one from torch's generator.
+        backend: "auto", "triton", "cpu" or "torch".
+        operators: The operators to use, some of the letters "IAK".
+        input_dropout: The probability of dropping an input feature in training.
+    """
+
+    projection_seed: Tensor
+
+    def __init__(
+        self,
+        *,
+        hidden_channels: int = 320,
+        num_layers: int = 3,
+        hops: int = 2,
+        projection_dim: int | None = 512,
+        combine: str = "concat",
+        scale: str = "frobenius",
+        dropout: float = 0.5,
+        walk_length: int = 16,
+        edge_operators: bool = False,
+        seed: int | None = None,
+        backend: str = "auto",
+        operators: str = "IAK",
+        input_dropout: float = 0.0,
+    ) -> None:
+        super().__init__()
+        check_settings(hops, projection_dim, scale, backend)
+        if not operators or not set(operators) <= set("IAK"):
+            raise ValueError(f"operators must be some of the letters I, A and K, not {operators!r}")
+        self.out_channels = width = checks.whole_number("hidden_channels", hidden_channels, 1)
+        self.num_layers = checks.whole_number("num_layers", num_layers, 1)
+        self.walk_length = checks.whole_number("walk_length", walk_length, 0)
+        self.dropout = checks.probability("dropout", dropout)
+        self.input_dropout = checks.probability("input_dropout", input_dropout)
+        self.hops, self.projection_dim, self.scale = hops, projection_dim, scale
+        self.edge_operators, self.backend = edge_operators, backend
+
+        first = -1 if projection_dim is None else projection_dim + walk_length
+        self.mixers = nn.ModuleList(
+            Mixer(width if i else first, width, hops, combine, operators, edge_operators)
+            for i in range(num_layers)
+        )
+        # For each layer: its bias, and the norm's scale and shift.
+        self.affine = nn.Parameter(torch.empty(num_layers, 3, width))
+        self._reset_affine()
+        self.register_buffer("projection_seed", torch.tensor(0))
+        self.redraw(seed)
+
+    def _reset_affine(self) -> None:
+        with torch.no_grad():
+            self.affine.zero_()[:, 1] = 1
+
+    def reset_parameters(self) -> None:
+        """New weights, and the same C."""
+        for mixer in self.mixers:
+            mixer.reset_parameters()
+        self._reset_affine()
+
+    def redraw(self, seed: int | None) -> None:
+        """Use another C from now on. Operators prepared earlier need `redraw` with that seed."""
+        self.seed = resolve_seed(seed)
+        self.projection_seed.fill_(self.seed)
+
+    def prepare(
+        self,
+        x: Tensor,
+        edge_index: Any,
+        *,
+        edge_weight: Tensor | None = None,
+        batch: Tensor | None = None,
+        ptr: Tensor | None = None,
+        edge_attr: Tensor | None = None,
+        projection: Tensor | None = None,
+    ) -> Operators:
+        """All that depends only on the graph and its features, for `model(x, operators)`."""
+        if isinstance(edge_index, Operators):
+            checks.not_given(
+                "Operators",
+                edge_weight=edge_weight,
+                batch=batch,
+                ptr=ptr,
+                edge_attr=edge_attr,
+                projection=projection,
+            )
+            operators = edge_index
+        else:
+            checks.float_matrix("x", x, None, None)
+            if isinstance(graph := edge_index, Graph):
+                checks.not_given("Graph", edge_weight=edge_weight, batch=batch, ptr=ptr)
+            else:
+                graph = Graph(edge_index, len(x), edge_weight=edge_weight, batch=batch, ptr=ptr)
+            self.seed = int(self.projection_seed)  # DDP may have replaced it with rank 0's
+            operators = Operators(
+                x,
+                graph,
+                hops=self.hops,
+                projection_dim=self.projection_dim,
+                scale=self.scale,
+                seed=self.seed,
+                projection=projection,
+                edge_attr=edge_attr,
+                backend=self.backend,
+            )
+        self._check(x, operators)
+        self._inputs(operators)
+        return operators
+
+    def forward(
+        self,
+        x: Tensor,
+        edge_index: Any,
+        edge_weight: Tensor | None = None,
+        batch: Tensor | None = None,
+        ptr: Tensor | None = None,
+        edge_attr: Tensor | None = None,
+    ) -> Tensor:
+        """[nodes, hidden_channels], from edges, a `Graph` or the result of `prepare`."""
+        operators = self.prepare(
+            x, edge_index, edge_weight=edge_weight, batch=batch, ptr=ptr, edge_attr=edge_attr
+        )
+        working, result = operators._dtypes(x)
+        h = self._inputs(operators).to(working)
+        if self.training and self.input_dropout:
+            h = nn.functional.dropout(h, self.input_dropout)
+        dropout = self.dropout if self.training else 0.0
+        seeds = torch.zeros(self.num_layers, dtype=torch.int64, device=h.device)
+        if dropout:
+            seeds = torch.randint_like(seeds, 2**31)
+        affine = self.affine.to(torch.promote_types(working, torch.float32)).unbind()
+        for i, mixer in enumerate(self.mixers):
+            y = mixer(h, operators, None if i else self._first_weight(operators))
+            h = epilogue(y, affine[i], h if i else None, seeds[i], dropout, operators.backend)
+        return operators.graph._leave(h).to(result)
+
+    def _check(self, x: Tensor, operators: Operators) -> None:
+        if x is not operators.x:
+            raise ValueError("x is not the tensor that was prepared: pass operators.x, or prepare x")
+        operators._check_unmodified()
+        operators._check_settings(self.hops, self.projection_dim, self.scale, self.backend)
+        checks.fits_weights(x, self.affine)
+        if operators.seed is not None and self.projection_dim is not None:
+            checks.same_setting("seed", self.seed, operators.seed, "Operators")
+        if operators.edge_attr is not None and not self.edge_operators:
+            raise ValueError("edge_attr needs a model built with edge_operators=True")
+        if self.projection_dim is None:
+            self.mixers[0].materialize(x.shape[1] + self.walk_length)
+            known = self.mixers[0].weight.shape[0] - self.walk_length
+            if x.shape[1] != known:
+                raise ValueError(
+                    f"x has {x.shape[1]} columns, but with projection_dim=None this model is tied "
+                    f"to the {known} that it first saw"
+                )
+
+    def _inputs(self, operators: Operators) -> Tensor:
+        """H₀, except that X stands for X C where it is narrower. Kept with the operators."""
+        key = "inputs", self.walk_length, self.seed
+        if key not in operators._derived:
+            dtype, c = operators._factors[0].dtype, operators.projection
+            with checks.reusable(), torch.autocast(operators.x.device.type, enabled=False):
+                x = operators._ordered_x().to(dtype)
+                if c is not None and c.shape[0] >= c.shape[1]:
+                    x = projected(x, c.to(dtype), operators.backend)[0]
+                x = x.to_dense()
+                if self.walk_length:
+                    settings = self.walk_length, self.seed, dtype, operators.backend
+                    x = torch.cat([x, return_probabilities(operators.graph, *settings)], 1)
+            operators._derived[key] = x
+        return operators._derived[key]
+
+    def _first_weight(self, operators: Operators) -> Tensor:
+        """(X C) W = X (C W)"""
+        weight, c = self.mixers[0].gated_weight(), operators.projection
+        if c is None or c.shape[0] >= c.shape[1]:
+            return weight
+        for_features, for_walks = weight.split([c.shape[1], self.walk_length])
+        with torch.autocast(weight.device.type, enabled=False):
+            return torch.cat([c.to(weight.dtype) @ for_features, for_walks])
+
+    def _load_from_state_dict(self, *arguments: Any) -> None:
+        super()._load_from_state_dict(*arguments)
+        self.seed = int(self.projection_seed)

@@ -1,0 +1,78 @@
+"""Compile the Triton kernels for one architecture, with no GPU, and print what each one uses.
+
+    python tests/compile_kernels.py 90
+
+The real launchers run on CPU tensors with a stand-in for the driver, so the kernels get the tiles
+and alignment hints that real calls would give them. Run it without TRITON_INTERPRET.
+"""
+
+import json
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
+
+import torch
+import triton
+from allin_kernels import gpu
+from allin_kernels.layout import Segments
+from triton.backends.compiler import GPUTarget
+
+from allin_fast.sparse import SparseMatrix
+
+
+def usage(kernel):
+    with tempfile.TemporaryDirectory() as folder:
+        cubin = Path(folder, "kernel.cubin")
+        cubin.write_bytes(kernel.asm["cubin"])
+        command = [triton.knobs.nvidia.cuobjdump.path, "--dump-resource-usage", cubin]
+        report = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    return {
+        "name": kernel.name,
+        "registers": int(re.search(r"REG:(\d+)", report)[1]),
+        "spilled": int(re.search(r"STACK:(\d+)", report)[1]),
+        "shared": kernel.metadata.shared,
+        "tensor_cores": bool(re.search(r"wgmma|mma\.sync", kernel.asm["ptx"])),
+        "atomics": bool(re.search(r"\b(atom|red)\.", kernel.asm["ptx"])),
+    }
+
+
+def launch_everything(dtype, rank, width):
+    n, index = 300, torch.arange(300)
+    f, h = torch.empty(n, 3 * rank), torch.empty(n, width, dtype=dtype)
+    own, rest = h[:, : width // 5], h[:, 2 * (width // 5) :]
+    gpu.expand(f, gpu.gram(f, rest, 3), rest)
+    gpu.segment_product(f, f, rest, 3, Segments(torch.tensor([0, 20, n])), rest)
+    if precision == "tf32":
+        return  # nothing below depends on it
+    hub = SparseMatrix.from_entries(index * 0, index, torch.ones(n), (n, n)).rows
+    gpu.propagate(hub, own, own)
+    affine, seed = torch.empty(3, width), index[0]
+    gpu.epilogue(h, affine, h, seed, 0.5, h)
+    gpu.epilogue_backward(h, h, affine, seed, 0.5, h)
+    if dtype == torch.float32:
+        gpu.project(f[:, :rank], torch.empty(rank, rank), f[:, :rank])
+        gpu.propagate(hub, f[:, :rank], f[:, :rank], True)
+
+
+def compile_instead(function, *arguments, grid, warmup, **options):
+    kernel = run(function, *arguments, grid=grid, warmup=True, **options)
+    print(json.dumps({**usage(kernel), "precision": precision, "aligned": aligned}))
+
+
+if __name__ == "__main__":
+    triton.runtime.driver.set_active(
+        SimpleNamespace(
+            get_current_device=lambda: 0,
+            get_current_stream=lambda _: 0,
+            get_current_target=lambda: GPUTarget("cuda", int(sys.argv[1]), 32),
+        )
+    )
+    run, triton.JITFunction.run = triton.JITFunction.run, compile_instead
+    for precision in "fp32", "tf32", "bf16":
+        torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
+        dtype = torch.bfloat16 if precision == "bf16" else torch.float32
+        for aligned in True, False:
+            launch_everything(dtype, *((128, 320) if aligned else (173, 333)))

@@ -1,0 +1,52 @@
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+import torch
+
+HAS_GPU = torch.cuda.is_available()
+if not HAS_GPU:
+    os.environ.setdefault("TRITON_INTERPRET", "1")  # must precede the kernels' definitions
+if "PYTEST_XDIST_WORKER" in os.environ:
+    torch.set_num_threads(1)
+
+from allin_fast import backends  # noqa: E402
+
+needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs a CUDA GPU")
+needs_triton = pytest.mark.skipif(not backends._HAS_TRITON, reason="Triton is not installed")
+interpreted = pytest.mark.skipif(HAS_GPU, reason="the kernels run on the GPU instead")
+
+
+class Target(NamedTuple):
+    backend: str
+    device: str
+
+
+@pytest.fixture(
+    params=[
+        pytest.param(Target("torch", "cpu"), id="torch"),
+        pytest.param(Target("cpu", "cpu"), id="cpu"),
+        pytest.param(Target("triton", "cpu"), id="interpreter", marks=[needs_triton, interpreted]),
+        pytest.param(Target("triton", "cuda"), id="triton-gpu", marks=[needs_triton, needs_gpu]),
+        pytest.param(Target("torch", "cuda"), id="torch-gpu", marks=needs_gpu),
+    ]
+)
+def target(request, monkeypatch):
+    """A backend and a device. Fresh buffers hold NaN, so an unwritten element shows."""
+    kernels = backends.kernels(request.param.backend)
+    allocate = kernels.empty
+    monkeypatch.setattr(kernels, "empty", lambda *shape: allocate(*shape).fill_(torch.nan))
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def data_root():
+    if "ALLIN_DATA" not in os.environ:
+        pytest.skip("set ALLIN_DATA to a folder of real datasets")
+    return Path(os.environ["ALLIN_DATA"])

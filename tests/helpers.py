@@ -1,0 +1,72 @@
+"""Graphs and comparisons that the tests share."""
+
+import torch
+
+from allin_fast import reference
+
+
+def error(actual, expected):
+    """The largest difference, relative to the largest expected magnitude."""
+    actual, expected = actual.detach().cpu().double(), expected.detach().cpu().double()
+    assert actual.shape == expected.shape
+    if not expected.numel():
+        return 0.0
+    return float((actual - expected).abs().max() / expected.abs().max().clamp(min=1e-30))
+
+
+def assert_close(actual, expected, tolerance=1e-4):
+    assert error(actual, expected) <= tolerance  # False for NaN
+
+
+def assert_same_gradients(actual, expected, inputs, tolerance=1e-4):
+    """Outputs, and their gradients for `inputs` under one random cotangent."""
+    assert_close(actual, expected, tolerance)
+    cotangent = torch.randn(actual.shape)
+    gradients = [
+        torch.autograd.grad(out, inputs, cotangent.to(out), retain_graph=True, materialize_grads=True)
+        for out in (actual, expected)
+    ]
+    for ours, theirs in zip(*gradients, strict=True):
+        assert_close(ours, theirs, tolerance)
+
+
+def awkward_graph(nodes=67, edges=400, hub=0):
+    """Directed and weighted, with loops, parallel edges and an isolated last node."""
+    edge_index = torch.randint(nodes - 1, (2, edges + 2 * hub))
+    edge_index[:, :3] = torch.tensor([[1, 1, 2], [1, 1, 2]])
+    edge_index[0, edges : edges + hub] = edge_index[1, edges + hub :] = 3
+    return edge_index, torch.rand(edge_index.shape[1]) + 0.1
+
+
+def ring(nodes):
+    index = torch.arange(nodes)
+    forward = torch.stack([index, index.roll(1)])
+    return torch.cat([forward, forward.flip(0)], 1)
+
+
+def batch_of(sizes):
+    """edge_index, batch and ptr of random graphs."""
+    ptr = torch.tensor([0, *sizes]).cumsum(0)
+    edges = [torch.randint(max(n, 1), (2, 3 * n)) + at for n, at in zip(sizes, ptr, strict=False)]
+    return torch.cat(edges, 1), torch.repeat_interleave(torch.tensor(sizes)), ptr
+
+
+def dense_operators(x, edge_index, edge_weight, projections, edge_attr=None, **settings):
+    """I, A, K₀ … Kₖ, and the edge operators if there is edge_attr."""
+    a = reference.adjacency(edge_index, len(x), edge_weight)
+    operators = [torch.eye(len(x)).to(a), a, *reference.covariances(x, a, projections[0], **settings)]
+    if edge_attr is not None:
+        means = reference.edge_means(edge_index, len(x), edge_attr)
+        operators += reference.covariances(means, a, projections[1], **settings)
+    return operators
+
+
+def dense_conv(conv, x, edge_index, edge_weight=None, edge_attr=None):
+    projections = conv.projection, conv.edge_projection
+    settings = {"hops": conv.hops, "scale": conv.scale}
+    operators = dense_operators(x, edge_index, edge_weight, projections, edge_attr, **settings)
+    return reference.layer(x, operators, conv.mixer.weight, conv.mixer.gates) + conv.bias
+
+
+def on(device, *tensors):
+    return [None if tensor is None else tensor.to(device) for tensor in tensors]

@@ -1,0 +1,195 @@
+"""Each kernel, alone, against dense float64 arithmetic."""
+
+from itertools import pairwise
+
+import pytest
+import torch
+from allin_kernels import plain
+from allin_kernels.layout import Segments
+from conftest import needs_gpu
+from helpers import assert_close, error
+
+from allin_fast.backends import kernels
+from allin_fast.sparse import SparseMatrix
+
+TIGHT = 1e-5
+
+
+def sliced(rows, columns, device):
+    """Columns from the middle of a NaN-filled matrix, so that a stray read or write shows."""
+    whole = torch.full((rows, columns + 5), torch.nan, device=device)
+    return whole[:, 2 : 2 + columns].normal_()
+
+
+def assert_contained(out):
+    assert out._base[:, :2].isnan().all() and out._base[:, -3:].isnan().all()
+
+
+def parts_of(parts, *matrices):
+    return zip(*(matrix.double().tensor_split(parts, 1) for matrix in matrices), strict=True)
+
+
+SHAPES = [(0, 6, 6, 3), (1, 3, 2, 3), (301, 51, 40, 3), (130, 450, 140, 1), (4500, 32, 128, 2)]
+
+
+@pytest.mark.parametrize(("rows", "left_width", "right_width", "parts"), SHAPES)
+def test_gram_and_expand(target, rows, left_width, right_width, parts):
+    run = kernels(target.backend)
+    left, right, out = (sliced(rows, w, target.device) for w in (left_width, *[right_width] * 2))
+    blocks = run.gram(left, right, parts)
+    run.expand(left, blocks, out)
+    for block, (a, b, result) in zip(blocks, parts_of(parts, left, right, out), strict=True):
+        expected = torch.zeros_like(block, dtype=torch.float64)
+        expected[: a.shape[1], : b.shape[1]] = a.T @ b
+        assert_close(block, expected, TIGHT)
+        assert_close(result, a @ (a.T @ b), TIGHT)
+    assert_contained(out)
+
+
+def test_column_major_and_broadcast_inputs(target):
+    left = torch.randn(20, 70, device=target.device).T
+    for right in torch.ones((), device=target.device).expand(70, 9), left[:1].expand(70, 20):
+        blocks = kernels(target.backend).gram(left, right, 1)
+        assert_close(blocks[0], left.double().T @ right.double(), TIGHT)
+
+
+def test_project_returns_column_sums(target):
+    x, out = sliced(333, 45, target.device), sliced(333, 70, target.device)
+    basis = torch.randn(45, 70, device=target.device)
+    sums = kernels(target.backend).project(x, basis, out)
+    assert_close(out, x.double() @ basis.double(), TIGHT)
+    assert_close(sums, out.double().sum(0), 1e-12)
+    assert_contained(out)
+
+
+@pytest.mark.parametrize("width", [1, 40, 64, 150])
+def test_propagate_with_hubs_and_empty_rows(target, width):
+    row = torch.cat([torch.randint(60, (300,)), torch.full((700,), 5), torch.full((129,), 61)])
+    column, values = torch.randint(90, row.shape), torch.randn(row.shape)
+    dense = torch.zeros(70, 90).double().index_put((row, column), values.double(), accumulate=True)
+    matrix = SparseMatrix.from_entries(row, column, values, (70, 90)).to(target.device)
+    h, out = sliced(90, width, target.device), sliced(70, width, target.device)
+    sums = kernels(target.backend).propagate(matrix.rows, h, out, True)
+    assert_close(out, dense @ h.double().cpu(), TIGHT)
+    assert_close(sums, out.double().sum(0), 1e-12)
+    assert_contained(out)
+
+
+@pytest.mark.parametrize(
+    ("key_width", "value_width", "parts"), [(10, 7, 3), (150, 140, 1), (2, 40, 3), (40, 2, 3)]
+)
+def test_segment_product(target, key_width, value_width, parts):
+    ptr = torch.tensor([0, 5, 0, 1, 128, 31, 129, 2, 1100, 40, 0]).cumsum(0)
+    widths = key_width, key_width, value_width, value_width
+    q, k, v, out = (sliced(int(ptr[-1]), width, target.device) for width in widths)
+    kernels(target.backend).segment_product(q, k, v, parts, Segments(ptr).to(target.device), out)
+    for start, stop in pairwise(ptr.tolist()):
+        for a, b, c, result in parts_of(parts, *(m[start:stop] for m in (q, k, v, out))):
+            assert_close(result, a @ b.T @ c, 2 * TIGHT)
+    assert_contained(out)
+
+
+@pytest.mark.parametrize("sizes", [[2] * 70_000, [3, 20_000, 4]], ids=["many", "giant"])
+def test_segment_product_at_the_extremes(target, sizes):
+    if target == ("triton", "cpu") and len(sizes) > 3:
+        pytest.skip("the interpreter has no grid limit to test")
+    sizes = torch.tensor(sizes, device=target.device)
+    ptr, batch = torch.cat([sizes[:1] * 0, sizes.cumsum(0)]), torch.repeat_interleave(sizes)
+    f, v, out = (torch.randn(len(batch), 4, device=target.device) for _ in range(3))
+    kernels(target.backend).segment_product(f, f, v, 1, Segments(ptr).to(target.device), out)
+    f, v = f.double(), v.double()
+    blocks = f.new_zeros(len(sizes), 4, 4).index_add(0, batch, f[:, :, None] * v[:, None])
+    assert_close(out, (f[:, :, None] * blocks[batch]).sum(1), TIGHT)
+
+
+def run_epilogue(target, y, affine, residual, seed, probability):
+    out, seed = torch.full_like(y, torch.nan), torch.tensor(seed, device=y.device)
+    kernels(target.backend).epilogue(y, affine, residual, seed, probability, out)
+    return out
+
+
+def kept(shape, seed, probability):
+    return plain._dropped(torch.ones(shape).double(), torch.tensor(seed), probability)
+
+
+@pytest.mark.parametrize(("rows", "width"), [(0, 8), (37, 5), (300, 320), (3, 2500)])
+@pytest.mark.parametrize("probability", [0.0, 0.3])
+def test_epilogue(target, rows, width, probability):
+    y, residual, grad = (sliced(rows, width, target.device) for _ in range(3))
+    affine, residual = torch.randn(3, width, device=target.device), residual if probability else None
+    inputs = [tensor.double().requires_grad_() for tensor in (y, affine)]
+    bias, scale, shift = inputs[1]
+    expected = torch.layer_norm(inputs[0] + bias, [width], scale, shift).relu()
+    expected = expected * kept(y.shape, 7, probability).to(y.device) + (residual if probability else 0)
+    assert_close(run_epilogue(target, y, affine, residual, 7, probability), expected, TIGHT)
+
+    y_grad, seed = sliced(rows, width, target.device), torch.tensor(7, device=target.device)
+    affine_grad = kernels(target.backend).epilogue_backward(grad, y, affine, seed, probability, y_grad)
+    gradients = torch.autograd.grad(expected, inputs, grad.double())
+    assert_close(y_grad, gradients[0], TIGHT)
+    assert_close(affine_grad, gradients[1], TIGHT)
+
+
+def test_nan_passes_through_the_relu(target):
+    y, affine = torch.randn(4, 9, device=target.device), torch.ones(3, 9, device=target.device)
+    y[2, 3] = torch.nan
+    out = run_epilogue(target, y, affine, None, 0, 0.5)
+    assert out[2].isnan().all() and out[[0, 1, 3]].isfinite().all()
+
+
+def test_dropout_masks_look_independent():
+    mask, other = (kept((2000, 320), seed, 0.25).bool().double() for seed in (1, 2))
+    assert abs(mask.mean() - 0.75) < 0.003
+    assert (mask.mean(0) - 0.75).abs().max() < 0.05
+    for a, b in (mask, other), (mask[1:], mask[:-1]), (mask[:, 1:], mask[:, :-1]):
+        assert torch.corrcoef(torch.stack([a.flatten(), b.flatten()]))[0, 1].abs() < 0.006
+
+
+@needs_gpu
+@pytest.mark.parametrize("mode", ["fp32", "tf32", "bf16"])
+def test_gpu_products_are_as_accurate_as_pytorch(mode, monkeypatch):
+    """Within twice the error of PyTorch's own product at the same precision."""
+    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", mode == "tf32")
+    dtype = torch.bfloat16 if mode == "bf16" else torch.float32
+    f, h = (torch.randn(100_000, width, device="cuda").to(dtype) for width in (128, 64))
+    blocks, exact = kernels("triton").gram(f, h, 1), f.double().T @ h.double()
+    assert error(blocks[0], exact) <= 2 * error(f.T @ h, exact)
+    out, blocks = torch.empty_like(h), blocks.to(dtype)
+    kernels("triton").expand(f, blocks, out)
+    exact = f.double() @ blocks[0].double()
+    assert error(out, exact) <= 2 * error(f @ blocks[0], exact)
+
+
+@needs_gpu
+def test_gpu_bfloat16_sum_at_a_hub_does_not_stick():
+    column = torch.arange(13_161, device="cuda")
+    matrix = SparseMatrix.from_entries(column * 0, column, torch.ones_like(column).float(), (1, 13_161))
+    ones = torch.ones(13_161, 8, device="cuda", dtype=torch.bfloat16)
+    assert (matrix.times(ones, "triton") == torch.tensor(13_161.0).bfloat16()).all()
+
+
+@pytest.mark.parametrize("backend", ["cpu", pytest.param("triton", marks=needs_gpu)])
+def test_offsets_beyond_32_bits(backend):
+    """Rows far apart in one buffer, of which only the pages touched are ever resident."""
+    device, run = "cuda" if backend == "triton" else "cpu", kernels(backend)
+    try:
+        whole = torch.empty(35, 2**26, device=device)
+    except RuntimeError:
+        pytest.skip("cannot reserve 9.4 GB")
+    h, out = whole[:, :16].normal_(), whole[:, 16:32]
+    dense, index = h.clone(), torch.arange(35, device=device)
+    blocks = run.gram(h, h, 1)
+    run.expand(h, blocks, out)
+    assert_close(out, dense @ (dense.T @ dense))
+    run.segment_product(h, h, h, 1, Segments(index[[0, 0]] + index[[0, 1]] * 35).to(device), out.zero_())
+    assert_close(out, dense @ (dense.T @ dense))
+    reverse = SparseMatrix.from_entries(index, index.flip(0), torch.ones(35, device=device), (35, 35))
+    run.propagate(reverse.rows, h, out)
+    assert torch.equal(out, dense.flip(0))
+    affine = torch.tensor([[0.0], [1.0], [0.0]], device=device).repeat(1, 16)
+    run.epilogue(h, affine, None, index[0], 0.0, out)
+    assert_close(out, torch.layer_norm(dense, [16]).relu())
+    expected = torch.empty_like(dense)
+    plain.epilogue_backward(dense, dense + 0, affine + 1, index[0], 0.0, expected)
+    run.epilogue_backward(h, h, affine + 1, index[0], 0.0, out)
+    assert_close(out, expected)

@@ -1,0 +1,210 @@
+"""The AllIn encoder and its structural encoding."""
+
+import copy
+
+import pytest
+import torch
+from conftest import needs_gpu
+from helpers import (
+    assert_close,
+    assert_same_gradients,
+    awkward_graph,
+    batch_of,
+    dense_operators,
+    on,
+    ring,
+)
+from safetensors.torch import load, save
+
+from allin_fast import AllIn, Graph, Operators, reference
+from allin_fast.nn.walks import return_probabilities
+
+SMALL = {"hidden_channels": 22, "num_layers": 2, "projection_dim": 12, "walk_length": 3}
+
+
+def dense_model(model, operators, edge_index, edge_weight):
+    x, c = operators.x, operators.projection
+    projections = c, operators._edge_projection
+    dense = dense_operators(x, edge_index, edge_weight, projections, operators.edge_attr)
+    walks = reference.return_probabilities(edge_index, len(x), model.walk_length, edge_weight)
+    h = torch.cat([x.double() if c is None else x.double() @ c.double(), walks], 1)
+    for i, (mixer, affine) in enumerate(zip(model.mixers, model.affine.double(), strict=True)):
+        y = reference.layer(h, dense, mixer.weight, mixer.gates) + affine[0]
+        h = torch.layer_norm(y, y.shape[1:], *affine[1:]).relu() + (h if i else 0)
+    return h
+
+
+@pytest.mark.parametrize(
+    ("features", "settings"),
+    [
+        (5, {}),
+        (30, {"combine": "sum"}),
+        (7, {"projection_dim": None}),
+        (5, {"edge_operators": True, "combine": "sum"}),
+    ],
+)
+@pytest.mark.parametrize("learn_x", [False, True])
+def test_matches_the_reference(target, features, settings, learn_x):
+    model = AllIn(**SMALL | settings, backend=target.backend).to(target.device).eval()
+    model.affine.data += 0.2 * torch.randn_like(model.affine)
+    edge_attr = torch.randn(400, 2) if model.edge_operators else None
+    x, edge_index, weight, edge_attr = on(
+        target.device, torch.randn(67, features), *awkward_graph(), edge_attr
+    )
+    x.requires_grad_(learn_x)
+    operators = model.prepare(x, edge_index, edge_weight=weight, edge_attr=edge_attr)
+    expected = dense_model(model, operators, edge_index, weight)
+    assert_same_gradients(model(x, operators), expected, [*model.parameters(), *[x] * learn_x])
+    assert_close(model(x, edge_index, weight, edge_attr=edge_attr), expected)
+
+
+def test_batched_equals_one_by_one(target):
+    model = AllIn(**SMALL, backend=target.backend).to(target.device).eval()
+    edge_index, batch, _ = on(target.device, *batch_of([10, 1, 70]))
+    x, order = on(target.device, torch.randn(81, 4), torch.randperm(81))
+    alone = [
+        model(x[start:stop], edge_index[:, 3 * start : 3 * stop] - start)
+        for start, stop in [(0, 10), (10, 11), (11, 81)]
+    ]
+    out = model(x[order], order.argsort()[edge_index], batch=batch[order])
+    assert_same_gradients(out, torch.cat(alone)[order], list(model.parameters()))
+
+
+def test_reruns_with_one_seed_are_bit_identical(target):
+    x, edge_index, weight = on(target.device, torch.randn(67, 5), *awkward_graph(hub=300))
+
+    def step(seed):
+        torch.manual_seed(seed)
+        model = AllIn(**SMALL, backend=target.backend).to(target.device)
+        out = model(x, edge_index, weight)
+        return out, *torch.autograd.grad(out.square().sum(), list(model.parameters()))
+
+    assert all(map(torch.equal, step(1), step(1)))
+
+
+def test_dropout_changes_each_step_and_only_in_training():
+    model, x = AllIn(**SMALL), torch.randn(30, 4)
+    operators = model.prepare(x, ring(30))
+    assert not torch.equal(model(x, operators), model(x, operators))
+    assert torch.equal(model.eval()(x, operators), model(x, operators))
+
+
+def test_one_model_takes_features_of_any_width():
+    model = AllIn(**SMALL)
+    for features in 1, 12, 300:
+        assert model(torch.randn(9, features), ring(9)).shape == (9, model.out_channels)
+
+
+@pytest.mark.parametrize("letters", ["I", "A", "K", "AK"])
+@pytest.mark.parametrize("combine", ["sum", "concat"])
+def test_a_subset_of_the_operators(letters, combine):
+    model = AllIn(**SMALL | {"num_layers": 1, "walk_length": 0}, operators=letters, combine=combine)
+    x, (edge_index, _) = torch.randn(67, 4), awkward_graph()
+    operators, mixer = model.prepare(x, edge_index), model.mixers[0]
+    dense = dense_operators(x, edge_index, None, [operators.projection])
+    chosen = [o for letter, o in zip("IAKKK", dense, strict=True) if letter in letters]
+    y = reference.layer(x @ operators.projection, chosen, mixer.weight, mixer.gates)
+    assert_close(model.eval()(x, operators), torch.layer_norm(y, [22]).relu())
+
+
+@pytest.mark.parametrize("projection_dim", [12, None])
+def test_the_state_holds_the_seed(projection_dim):
+    model, other = (AllIn(**SMALL | {"projection_dim": projection_dim}).eval() for _ in range(2))
+    x = torch.randn(600, 20)
+    expected = model(x, ring(600))
+    other.load_state_dict(load(save(model.state_dict())))
+    assert torch.equal(other(x, ring(600)), expected)
+    assert torch.equal(copy.deepcopy(model)(x, ring(600)), expected)
+
+
+def test_redraw():
+    model, x = AllIn(**SMALL, seed=1).eval(), torch.randn(600, 4)
+    operators = model.prepare(x, ring(600))
+    before = model(x, operators)
+    model.redraw(2)
+    with pytest.raises(ValueError, match="seed=2 conflicts"):
+        model(x, operators)
+    assert torch.equal(model(x, operators.redraw(2)), model(x, ring(600)))
+    assert not torch.allclose(model(x, ring(600)), before)
+
+
+def test_conflicts_with_prepared_operators_raise():
+    model, x = AllIn(**SMALL, seed=0), torch.randn(9, 4)
+    operators = model.prepare(x, ring(9))
+    with pytest.raises(ValueError, match="not the tensor that was prepared"):
+        model(x.clone(), operators)
+    with pytest.raises(ValueError, match="batch conflicts"):
+        model(x, operators, batch=torch.zeros(9).long())
+    with pytest.raises(ValueError, match="hops=2 conflicts"):
+        model(x, Operators(x, operators.graph, hops=1, projection_dim=12))
+    with pytest.raises(ValueError, match="edge_operators"):
+        model(x, ring(9), edge_attr=torch.ones(18, 1))
+    x.add_(1)
+    with pytest.raises(ValueError, match="modified"):
+        model(x, operators)
+
+
+def test_the_expected_operator_ties_a_model_to_its_features():
+    model = AllIn(**SMALL | {"projection_dim": None})
+    model(torch.randn(9, 4), ring(9))
+    with pytest.raises(ValueError, match="tied to the 4"):
+        model(torch.randn(9, 5), ring(9))
+
+
+def test_prepared_in_inference_mode_then_trained_on():
+    model, x = AllIn(**SMALL | {"projection_dim": None}), torch.randn(9, 4)
+    with torch.inference_mode():
+        operators = model.prepare(x, ring(9))
+    model(x, operators).square().sum().backward()
+    assert all(parameter.grad.any() for parameter in model.parameters())
+
+
+def test_walks_are_exact_up_to_512_nodes():
+    edge_index, weight = awkward_graph(512, 2000)
+    walks = return_probabilities(Graph(edge_index, 512, edge_weight=weight), 7, 0, torch.float32, "cpu")
+    assert_close(walks, reference.return_probabilities(edge_index, 512, 7, weight), 1e-5)
+
+
+def test_walks_on_large_graphs_are_unbiased_and_ignore_batch_mates():
+    edge_index, batch, _ = batch_of([600, 20, 700])
+    alone = edge_index[:, 1860:] - 620
+    estimates = [
+        return_probabilities(Graph(alone, 700), 4, seed, torch.float32, "cpu") for seed in range(40)
+    ]
+    exact = reference.return_probabilities(alone, 700, 4)
+    assert (estimates[0] - exact).square().mean() > 20 * (sum(estimates) / 40 - exact).square().mean()
+    batched = return_probabilities(Graph(edge_index, 1320, batch=batch), 4, 0, torch.float32, "cpu")
+    assert_close(batched[620:], estimates[0], 1e-6)
+
+
+@needs_gpu
+@pytest.mark.parametrize("sizes", [[3000], [30] * 20 + [400]])
+def test_gpu_step_never_waits_for_the_host(sizes):
+    model, (edge_index, batch, _) = AllIn(**SMALL).cuda(), on("cuda", *batch_of(sizes))
+    x = torch.randn(len(batch), 5, device="cuda")
+    operators = model.prepare(x, edge_index, batch=batch)
+    model(x, operators).sum().backward()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        model(x, operators).sum().backward()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert model.affine.grad.isfinite().all()
+
+
+@needs_gpu
+def test_gpu_model_in_bfloat16():
+    model = AllIn(hidden_channels=80, dropout=0).cuda()
+    x, edge_index, _ = on("cuda", torch.randn(3000, 32), *awkward_graph(3000, 20_000, hub=2000))
+    operators = model.prepare(x, edge_index)
+    with torch.autocast("cuda", torch.bfloat16):
+        out = model(x, operators)
+    expected = model(x, operators)
+    assert out.dtype == torch.bfloat16
+    assert_close(out, expected, 4 * torch.finfo(torch.bfloat16).eps)
+    # A ReLU that flips changes its own gradient entirely, so compare directions.
+    ours, exact = (
+        torch.cat([g.flatten() for g in torch.autograd.grad(o.float().square().mean(), list(model.parameters()))])
+        for o in (out, expected)
+    )
+    assert torch.cosine_similarity(ours, exact, 0) > 0.999
