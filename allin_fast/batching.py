@@ -59,7 +59,9 @@ def read_batch(
     if batch is not None:
         batch = _checked("batch", batch, device)
         if len(batch) != num_nodes or (batch < 0).any():
-            raise ValueError(f"batch must hold a graph id of 0 or more for each of {num_nodes} nodes")
+            raise ValueError(
+                f"batch must hold a graph id of 0 or more for each of {num_nodes} nodes"
+            )
         if ptr is None:
             if (batch.diff() < 0).any():
                 batch, order = batch.sort(stable=True)

@@ -10,7 +10,11 @@ from torch import Tensor
 
 
 def whole_number(name: str, value: Any, least: int, below: float = float("inf")) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) < below:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Integral)
+        or not least <= int(value) < below
+    ):
         upper = "" if below == float("inf") else f" and below {below}"
         raise ValueError(f"{name} must be an integer of at least {least}{upper}, not {value!r}")
     return int(value)
@@ -58,7 +62,9 @@ def fits_weights(x: Tensor, weight: Tensor) -> None:
 
 
 def finite(name: str, tensor: Tensor) -> None:
-    values = tensor if tensor.layout == torch.strided else tensor.to_sparse_coo().coalesce().values()
+    values = (
+        tensor if tensor.layout == torch.strided else tensor.to_sparse_coo().coalesce().values()
+    )
     if values.numel() and not torch.stack(values.detach().aminmax()).isfinite().all():
         count = int((~values.isfinite()).sum())
         raise ValueError(f"{name} has NaN or infinite values ({count} of them)")

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from . import checks
+from .sparse import sum_by
 
 
 def edge_list(
@@ -21,6 +22,29 @@ def edge_list(
     if edge_weight is not None:
         edge_weight = _checked_weights(edge_weight, edges, num_nodes)
     return edges if flow == "source_to_target" else edges.flip(0), edge_weight
+
+
+def undirected(
+    edges: Tensor, num_nodes: int, weights: Tensor | None = None, features: Tensor | None = None
+) -> tuple[Tensor, Tensor | None, Tensor | None]:
+    """No loops, and one edge each way for each pair.
+
+    Weights add within a direction, and the larger direction wins. Features are averaged.
+    """
+    is_kept = edges[0] != edges[1]
+    source, target = edges[:, is_kept]
+    keys = source.minimum(target) * num_nodes + source.maximum(target)
+    pairs, pair = keys.unique(return_inverse=True)
+    upper = torch.stack([pairs // num_nodes, pairs % num_nodes])
+    if weights is not None:
+        direction = 2 * pair + (source < target)
+        totals = sum_by(direction, weights[is_kept], 2 * len(pairs))
+        totals = totals.masked_fill(direction.bincount(minlength=len(totals)) == 0, -torch.inf)
+        weights = totals.view(-1, 2).amax(1).repeat(2)
+    if features is not None:
+        totals = sum_by(pair, features[is_kept], len(pairs))
+        features = (totals / pair.bincount()[:, None]).repeat(2, 1)
+    return torch.cat([upper, upper.flip(0)], 1), weights, features
 
 
 def _is_matrix(edges: Any) -> bool:

@@ -21,10 +21,7 @@ def projected(x: Tensor, basis: Tensor | None, backend: str) -> tuple[Tensor, Te
         return x, x.sum(0, dtype=widest_float(x.device))
     if x.layout == torch.strided:
         return project(x, basis, backend)
-    entries = x.to_sparse_coo().coalesce()
-    row, column = entries.indices()
-    matrix = SparseMatrix.from_entries(row, column, entries.values(), (x.shape[0], x.shape[1]))
-    return matrix.times_with_sums(basis, backend)
+    return SparseMatrix.from_tensor(x).times_with_sums(basis, backend)
 
 
 def build_factors(
@@ -67,7 +64,9 @@ def _centre(
     return centred - batching.spread(batching.means(centred.detach(), backend), backend), mean
 
 
-def _unit_frobenius(centred: Tensor, mean: Tensor, batching: Batching | None, backend: str) -> Tensor:
+def _unit_frobenius(
+    centred: Tensor, mean: Tensor, batching: Batching | None, backend: str
+) -> Tensor:
     """Scale each graph's Fₚ so that Kₚ is divided by ‖Kₚ‖ + 1e-9 ‖Rₚ‖², or is 0 if it is noise."""
     hops = centred.shape[1]
 

@@ -90,14 +90,16 @@ class Operators:
         self.projection_dim = None if projection is None else projection.shape[1]
         self._requested_backend = backend
         self.backend, self.backend_reason = backends.choose(backend, x.device, x.dtype)
-        self._derived: dict[Any, Tensor] = {}  # what a model computes once from these operators
+        self._derived: dict[Any, Any] = {}  # what a model computes once from these operators
 
         dtype = torch.promote_types(x.dtype, torch.float32)
         self._adjacency = graph._adjacency_for(dtype)
 
         def factors(features: Tensor, c: Tensor | None) -> Tensor:
             r, sums = projected(features, None if c is None else basis(c, dtype), self.backend)
-            return build_factors(r, sums, self._adjacency, graph._batching, hops, scale, self.backend)
+            return build_factors(
+                r, sums, self._adjacency, graph._batching, hops, scale, self.backend
+            )
 
         with torch.autocast(x.device.type, enabled=False):
             self._factors = [factors(self._ordered_x().to(dtype), projection)]
@@ -167,7 +169,9 @@ class Operators:
         return listed(None if self.graph._batching is None else self.graph._batching.segments)
 
     def _ordered_x(self) -> Tensor:
-        return self.graph._enter(self.x if self.x.layout == torch.strided else self.x.to_sparse_coo())
+        return self.graph._enter(
+            self.x if self.x.layout == torch.strided else self.x.to_sparse_coo()
+        )
 
     def _is_unmodified(self) -> bool:
         return self._versions == _versions(self.x, self.edge_attr)

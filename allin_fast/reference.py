@@ -67,6 +67,7 @@ def return_probabilities(
     edge_index: Tensor, num_nodes: int, length: int, edge_weight: Tensor | None = None
 ) -> Tensor:
     """diag(Sᵗ) for t = 1 … length, on the symmetrised graph without loops."""
-    w = weights(edge_index, num_nodes, edge_weight).abs().fill_diagonal_(0)
+    magnitudes = None if edge_weight is None else edge_weight.abs()
+    w = weights(edge_index, num_nodes, magnitudes).fill_diagonal_(0)
     s = normalised(torch.maximum(w, w.T))
     return torch.stack([s.matrix_power(t).diag() for t in range(1, length + 1)], 1)

@@ -24,6 +24,20 @@ class SparseMatrix(NamedTuple):
         is_symmetric = not values.requires_grad and all(map(torch.equal, rows[:3], columns[:3]))
         return SparseMatrix(rows, rows if is_symmetric else columns).to(values.device)
 
+    @staticmethod
+    def from_tensor(matrix: Tensor) -> "SparseMatrix":
+        entries = matrix.to_sparse_coo().coalesce()
+        (row, column), (rows, columns) = entries.indices(), matrix.shape
+        return SparseMatrix.from_entries(row, column, entries.values(), (rows, columns))
+
+    def scaled(self, gains: Tensor) -> "SparseMatrix":
+        """Each entry times its gain, given in the order of `rows`."""
+        transposed = gains[self.rows.columns.argsort(stable=True)]
+        return SparseMatrix(
+            self.rows._replace(values=self.rows.values * gains),
+            self.columns._replace(values=self.columns.values * transposed),
+        )
+
     @property
     def T(self) -> "SparseMatrix":
         return SparseMatrix(self.columns, self.rows)
@@ -51,6 +65,7 @@ def _compress(row: Tensor, column: Tensor, values: Tensor, shape: tuple[int, int
 
 def sum_by(index: Tensor, values: Tensor, size: int) -> Tensor:
     """index_add in a fixed order. On a GPU that one uses atomics, and this one sorts."""
+    totals = values.new_zeros(size, *values.shape[1:])
     if values.is_cuda:
-        return values.new_zeros(size).index_put((index,), values, accumulate=True)
-    return values.new_zeros(size).index_add(0, index, values)
+        return totals.index_put((index,), values, accumulate=True)
+    return totals.index_add(0, index, values)

@@ -23,7 +23,9 @@ def assert_same_gradients(actual, expected, inputs, tolerance=1e-4):
     assert_close(actual, expected, tolerance)
     cotangent = torch.randn(actual.shape)
     gradients = [
-        torch.autograd.grad(out, inputs, cotangent.to(out), retain_graph=True, materialize_grads=True)
+        torch.autograd.grad(
+            out, inputs, cotangent.to(out), retain_graph=True, materialize_grads=True
+        )
         for out in (actual, expected)
     ]
     for ours, theirs in zip(*gradients, strict=True):
@@ -54,7 +56,11 @@ def batch_of(sizes):
 def dense_operators(x, edge_index, edge_weight, projections, edge_attr=None, **settings):
     """I, A, K₀ … Kₖ, and the edge operators if there is edge_attr."""
     a = reference.adjacency(edge_index, len(x), edge_weight)
-    operators = [torch.eye(len(x)).to(a), a, *reference.covariances(x, a, projections[0], **settings)]
+    operators = [
+        torch.eye(len(x)).to(a),
+        a,
+        *reference.covariances(x, a, projections[0], **settings),
+    ]
     if edge_attr is not None:
         means = reference.edge_means(edge_index, len(x), edge_attr)
         operators += reference.covariances(means, a, projections[1], **settings)

@@ -49,7 +49,9 @@ def test_matches_the_reference(target, combine, features, width, projection_dim,
 @pytest.mark.parametrize("combine", ["sum", "concat"])
 def test_operators_take_any_input_and_bring_their_own_projection(target, combine):
     conv = make(target, 4, 10, combine=combine)
-    x, h, edge_index, _ = on(target.device, torch.randn(67, 9), torch.randn(67, 4), *awkward_graph())
+    x, h, edge_index, _ = on(
+        target.device, torch.randn(67, 9), torch.randn(67, 4), *awkward_graph()
+    )
     operators = Operators(x, Graph(edge_index, 67), seed=5, backend=target.backend)
     dense = dense_operators(x, edge_index, None, [operators.projection])
     expected = reference.layer(h.requires_grad_(), dense, conv.mixer.weight, conv.mixer.gates)
@@ -103,7 +105,9 @@ def test_graphs_without_edges_or_nodes(target, combine, sizes):
 @pytest.mark.parametrize("combine", ["sum", "concat"])
 def test_no_edge_attr_means_zero_operators(target, combine):
     conv = make(target, 3, 16, combine=combine, edge_dim=2)
-    x, edge_index, zeros = on(target.device, torch.randn(67, 3), awkward_graph()[0], torch.zeros(400, 2))
+    x, edge_index, zeros = on(
+        target.device, torch.randn(67, 3), awkward_graph()[0], torch.zeros(400, 2)
+    )
     expected = dense_conv(conv, x, edge_index, None, zeros)
     assert_same_gradients(conv(x, edge_index), expected, list(conv.parameters()))
 
@@ -127,7 +131,10 @@ def test_autocast(target, dtype, combine, sizes):
 def test_gradcheck(combine, sizes):
     conv = FusedCovarianceConv(2, 6, combine=combine, edge_dim=2, hops=1, projection_dim=3).double()
     edge_index, batch, _ = batch_of(sizes)
-    inputs = [t.double().requires_grad_() for t in (torch.randn(7, 2), torch.rand(21) + 1, torch.randn(21, 2))]
+    inputs = [
+        t.double().requires_grad_()
+        for t in (torch.randn(7, 2), torch.rand(21) + 1, torch.randn(21, 2))
+    ]
 
     def layer(x, weight, edge_attr):
         return conv(x, edge_index, weight, batch=batch, edge_attr=edge_attr)

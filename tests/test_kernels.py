@@ -116,15 +116,22 @@ def kept(shape, seed, probability):
 @pytest.mark.parametrize("probability", [0.0, 0.3])
 def test_epilogue(target, rows, width, probability):
     y, residual, grad = (sliced(rows, width, target.device) for _ in range(3))
-    affine, residual = torch.randn(3, width, device=target.device), residual if probability else None
+    affine, residual = (
+        torch.randn(3, width, device=target.device),
+        residual if probability else None,
+    )
     inputs = [tensor.double().requires_grad_() for tensor in (y, affine)]
     bias, scale, shift = inputs[1]
     expected = torch.layer_norm(inputs[0] + bias, [width], scale, shift).relu()
-    expected = expected * kept(y.shape, 7, probability).to(y.device) + (residual if probability else 0)
+    expected = expected * kept(y.shape, 7, probability).to(y.device) + (
+        residual if probability else 0
+    )
     assert_close(run_epilogue(target, y, affine, residual, 7, probability), expected, TIGHT)
 
     y_grad, seed = sliced(rows, width, target.device), torch.tensor(7, device=target.device)
-    affine_grad = kernels(target.backend).epilogue_backward(grad, y, affine, seed, probability, y_grad)
+    affine_grad = kernels(target.backend).epilogue_backward(
+        grad, y, affine, seed, probability, y_grad
+    )
     gradients = torch.autograd.grad(expected, inputs, grad.double())
     assert_close(y_grad, gradients[0], TIGHT)
     assert_close(affine_grad, gradients[1], TIGHT)
@@ -163,7 +170,9 @@ def test_gpu_products_are_as_accurate_as_pytorch(mode, monkeypatch):
 @needs_gpu
 def test_gpu_bfloat16_sum_at_a_hub_does_not_stick():
     column = torch.arange(13_161, device="cuda")
-    matrix = SparseMatrix.from_entries(column * 0, column, torch.ones_like(column).float(), (1, 13_161))
+    matrix = SparseMatrix.from_entries(
+        column * 0, column, torch.ones_like(column).float(), (1, 13_161)
+    )
     ones = torch.ones(13_161, 8, device="cuda", dtype=torch.bfloat16)
     assert (matrix.times(ones, "triton") == torch.tensor(13_161.0).bfloat16()).all()
 
@@ -181,9 +190,13 @@ def test_offsets_beyond_32_bits(backend):
     blocks = run.gram(h, h, 1)
     run.expand(h, blocks, out)
     assert_close(out, dense @ (dense.T @ dense))
-    run.segment_product(h, h, h, 1, Segments(index[[0, 0]] + index[[0, 1]] * 35).to(device), out.zero_())
+    run.segment_product(
+        h, h, h, 1, Segments(index[[0, 0]] + index[[0, 1]] * 35).to(device), out.zero_()
+    )
     assert_close(out, dense @ (dense.T @ dense))
-    reverse = SparseMatrix.from_entries(index, index.flip(0), torch.ones(35, device=device), (35, 35))
+    reverse = SparseMatrix.from_entries(
+        index, index.flip(0), torch.ones(35, device=device), (35, 35)
+    )
     run.propagate(reverse.rows, h, out)
     assert torch.equal(out, dense.flip(0))
     affine = torch.tensor([[0.0], [1.0], [0.0]], device=device).repeat(1, 16)

@@ -161,7 +161,9 @@ def test_prepared_in_inference_mode_then_trained_on():
 
 def test_walks_are_exact_up_to_512_nodes():
     edge_index, weight = awkward_graph(512, 2000)
-    walks = return_probabilities(Graph(edge_index, 512, edge_weight=weight), 7, 0, torch.float32, "cpu")
+    walks = return_probabilities(
+        Graph(edge_index, 512, edge_weight=weight), 7, 0, torch.float32, "cpu"
+    )
     assert_close(walks, reference.return_probabilities(edge_index, 512, 7, weight), 1e-5)
 
 
@@ -172,7 +174,9 @@ def test_walks_on_large_graphs_are_unbiased_and_ignore_batch_mates():
         return_probabilities(Graph(alone, 700), 4, seed, torch.float32, "cpu") for seed in range(40)
     ]
     exact = reference.return_probabilities(alone, 700, 4)
-    assert (estimates[0] - exact).square().mean() > 20 * (sum(estimates) / 40 - exact).square().mean()
+    assert (estimates[0] - exact).square().mean() > 20 * (
+        sum(estimates) / 40 - exact
+    ).square().mean()
     batched = return_probabilities(Graph(edge_index, 1320, batch=batch), 4, 0, torch.float32, "cpu")
     assert_close(batched[620:], estimates[0], 1e-6)
 
@@ -204,7 +208,12 @@ def test_gpu_model_in_bfloat16():
     assert_close(out, expected, 4 * torch.finfo(torch.bfloat16).eps)
     # A ReLU that flips changes its own gradient entirely, so compare directions.
     ours, exact = (
-        torch.cat([g.flatten() for g in torch.autograd.grad(o.float().square().mean(), list(model.parameters()))])
+        torch.cat(
+            [
+                g.flatten()
+                for g in torch.autograd.grad(o.float().square().mean(), list(model.parameters()))
+            ]
+        )
         for o in (out, expected)
     )
     assert torch.cosine_similarity(ours, exact, 0) > 0.999

@@ -25,7 +25,9 @@ def compare(target, x, edge_index, edge_weight=None, width=5, **settings):
 @pytest.mark.parametrize("scale", ["frobenius", "none"])
 @pytest.mark.parametrize(("features", "width"), [(7, 33), (40, 17), (20, 20), (11, None)])
 def test_matches_the_reference(target, features, width, scale):
-    compare(target, torch.randn(67, features) + 1, *awkward_graph(), projection_dim=width, scale=scale)
+    compare(
+        target, torch.randn(67, features) + 1, *awkward_graph(), projection_dim=width, scale=scale
+    )
 
 
 def test_hubs_and_sizes_that_fit_no_tile(target):
@@ -80,7 +82,9 @@ def test_edge_covariance(target):
     edge_attr.requires_grad_()
     operators = Operators(h, Graph(edge_index, 67), edge_attr=edge_attr, backend=target.backend)
     means = reference.edge_means(edge_index, 67, edge_attr)
-    dense = reference.covariances(means, reference.adjacency(edge_index, 67), operators._edge_projection)
+    dense = reference.covariances(
+        means, reference.adjacency(edge_index, 67), operators._edge_projection
+    )
     assert_same_gradients(operators.edge_covariance(h, 2), dense[2] @ h.double(), [edge_attr])
     assert not torch.equal(operators._edge_projection, operators.projection[:3])
 
@@ -94,7 +98,9 @@ def test_own_projection_may_have_low_rank(target):
 def test_float64_is_exact():
     x, (edge_index, weight) = torch.randn(67, 5).double(), awkward_graph()
     operators = Operators(x, Graph(edge_index, 67, edge_weight=weight))
-    dense = reference.covariances(x, reference.adjacency(edge_index, 67, weight), operators.projection)
+    dense = reference.covariances(
+        x, reference.adjacency(edge_index, 67, weight), operators.projection
+    )
     assert_close(operators.covariance(x, 2), dense[2] @ x, 1e-12)
     assert operators.backend == "torch" and "float64" in operators.backend_reason
 

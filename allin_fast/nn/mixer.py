@@ -11,6 +11,7 @@ from ..operators import Operators
 from ..ops import listed
 from ..ops.mix import mix
 from ..ops.products import gram, linear
+from ..sparse import SparseMatrix
 
 
 class Mixer(nn.Module):
@@ -32,7 +33,10 @@ class Mixer(nn.Module):
         is_summed = checks.one_of("combine", combine, ("sum", "concat")) == "sum"
         counts = [int("I" in operators), int("A" in operators), (hops + 1) * ("K" in operators)]
         counts.append((hops + 1) * edge_operators)
-        self.out_channels, self.columns = out_channels, out_channels * (sum(counts) if is_summed else 1)
+        self.out_channels, self.columns = (
+            out_channels,
+            out_channels * (sum(counts) if is_summed else 1),
+        )
         slices = iter(torch.empty(self.columns, device="meta").tensor_split(sum(counts)))
         self.widths = [sum(len(next(slices)) for _ in range(count)) for count in counts]
         self.weight: nn.Parameter = UninitializedParameter()  # type: ignore[assignment]
@@ -58,42 +62,39 @@ class Mixer(nn.Module):
             return self.weight
         return (self.weight.unflatten(1, (-1, self.out_channels)) * self.gates[:, None]).flatten(1)
 
-    def forward(self, h: Tensor, operators: Operators, weight: Tensor | None = None) -> Tensor:
+    def forward(
+        self, h: Tensor | SparseMatrix, operators: Operators, weight: Tensor | None = None
+    ) -> Tensor:
         """h is in the graph's order and the working dtype. `weight` replaces the gated weight."""
         weight = self.gated_weight() if weight is None else weight
-        adjacency, backend, hops = operators._adjacency, operators.backend, operators.hops + 1
-        # Missing edge features mean zero operators, which still give their weights a gradient.
-        available = [*operators._factors, operators._factors[0].new_zeros(h.shape[0], hops)]
-        used = [(f, width) for f, width in zip(available, self.widths[2:], strict=False) if width]
-        factors, widths = [f for f, _ in used], self.widths[:2] + [width for _, width in used]
+        backend, hops = operators.backend, operators.hops + 1
+        factors = list(operators._factors)
+        if self.widths[3] and len(factors) == 1:
+            # No edge features means zero operators. Their weights still get a gradient.
+            factors.append(factors[0].new_zeros(factors[0].shape[0], hops))
+        factors = [f for f, width in zip(factors, self.widths[2:], strict=False) if width]
+        widths = self.widths[:2] + [width for width in self.widths[2:] if width]
 
-        inner = self._inner_weights_win(h, factors, operators)
-        if inner:
+        terms = []
+        if isinstance(h, Tensor) and self._inner_weights_win(h, operators):
             weight, *inner_weights = weight.split([sum(widths[:2]), *widths[2:]], 1)
-        out = mix(
-            linear(h, weight, backend),
-            listed(adjacency.rows),
-            listed(adjacency.columns),
-            [] if inner else factors,
-            operators._segments,
-            widths[:2] if inner else widths,
-            hops,
-            backend,
-        )
+            for f, inner in zip(factors, inner_weights, strict=True):
+                terms.append(_summed_covariances(f, h, inner, hops, backend))
+            factors, widths = [], widths[:2]
+        z = linear(h, weight, backend) if isinstance(h, Tensor) else h.times(weight, backend)
+        adjacency, transposed = (listed(csr) for csr in operators._adjacency)
+        out = mix(z, adjacency, transposed, factors, operators._segments, widths, hops, backend)
         if self.gates is None:
             return out
-        terms = list(out.split(self.out_channels, 1)) if out.shape[1] else []
-        if inner:
-            for f, w in zip(factors, inner_weights, strict=True):
-                terms.append(_summed_covariances(f, h, w, hops, backend))
+        terms += out.split(self.out_channels, 1) if sum(widths) else []
         return sum(terms[1:], terms[0])
 
-    def _inner_weights_win(self, h: Tensor, factors: list[Tensor], operators: Operators) -> bool:
+    def _inner_weights_win(self, h: Tensor, operators: Operators) -> bool:
         """Whether F ((Fᵀ H) W) takes fewer operations than F (Fᵀ (H W))."""
-        if self.gates is None or operators._segments or not factors:
+        if self.gates is None or operators._segments:
             return False
-        rank, width = factors[0].shape[1] // (operators.hops + 1), h.shape[1]
-        return rank * width < self.out_channels * (width + rank) and rank <= 2 * width
+        rank, width = operators._factors[0].shape[1] // (operators.hops + 1), h.shape[1]
+        return rank * width < self.out_channels * (width + rank)
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars or is_lazy(self.weight))

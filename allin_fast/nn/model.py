@@ -11,6 +11,7 @@ from ..graph import Graph
 from ..operators import Operators, check_settings
 from ..ops.epilogue import epilogue
 from ..projection import resolve_seed
+from ..sparse import SparseMatrix
 from .mixer import Mixer
 from .walks import return_probabilities
 
@@ -152,22 +153,27 @@ class AllIn(nn.Module):
             x, edge_index, edge_weight=edge_weight, batch=batch, ptr=ptr, edge_attr=edge_attr
         )
         working, result = operators._dtypes(x)
-        h = self._inputs(operators).to(working)
+        inputs = self._inputs(operators)
         if self.training and self.input_dropout:
-            h = nn.functional.dropout(h, self.input_dropout)
+            inputs = _dropped(inputs, self.input_dropout)
         dropout = self.dropout if self.training else 0.0
-        seeds = torch.zeros(self.num_layers, dtype=torch.int64, device=h.device)
+        seeds = torch.zeros(self.num_layers, dtype=torch.int64, device=x.device)
         if dropout:
             seeds = torch.randint_like(seeds, 2**31)
         affine = self.affine.to(torch.promote_types(working, torch.float32)).unbind()
-        for i, mixer in enumerate(self.mixers):
-            y = mixer(h, operators, None if i else self._first_weight(operators))
-            h = epilogue(y, affine[i], h if i else None, seeds[i], dropout, operators.backend)
+        inputs = inputs.to(working) if isinstance(inputs, Tensor) else inputs
+        y = self.mixers[0](inputs, operators, self._first_weight(operators).to(working))
+        h = epilogue(y, affine[0], None, seeds[0], dropout, operators.backend)
+        for i in range(1, self.num_layers):
+            y = self.mixers[i](h, operators)
+            h = epilogue(y, affine[i], h, seeds[i], dropout, operators.backend)
         return operators.graph._leave(h).to(result)
 
     def _check(self, x: Tensor, operators: Operators) -> None:
         if x is not operators.x:
-            raise ValueError("x is not the tensor that was prepared: pass operators.x, or prepare x")
+            raise ValueError(
+                "x is not the tensor that was prepared: pass operators.x, or prepare x"
+            )
         operators._check_unmodified()
         operators._check_settings(self.hops, self.projection_dim, self.scale, self.backend)
         checks.fits_weights(x, self.affine)
@@ -184,7 +190,7 @@ class AllIn(nn.Module):
                     f"to the {known} that it first saw"
                 )
 
-    def _inputs(self, operators: Operators) -> Tensor:
+    def _inputs(self, operators: Operators) -> Tensor | SparseMatrix:
         """H₀, except that X stands for X C where it is narrower. Kept with the operators."""
         key = "inputs", self.walk_length, self.seed
         if key not in operators._derived:
@@ -193,11 +199,11 @@ class AllIn(nn.Module):
                 x = operators._ordered_x().to(dtype)
                 if c is not None and c.shape[0] >= c.shape[1]:
                     x = projected(x, c.to(dtype), operators.backend)[0]
-                x = x.to_dense()
                 if self.walk_length:
                     settings = self.walk_length, self.seed, dtype, operators.backend
-                    x = torch.cat([x, return_probabilities(operators.graph, *settings)], 1)
-            operators._derived[key] = x
+                    walks = return_probabilities(operators.graph, *settings)
+                    x = torch.cat([x, walks.to_sparse() if x.is_sparse else walks], 1)
+                operators._derived[key] = SparseMatrix.from_tensor(x) if x.is_sparse else x
         return operators._derived[key]
 
     def _first_weight(self, operators: Operators) -> Tensor:
@@ -212,3 +218,9 @@ class AllIn(nn.Module):
     def _load_from_state_dict(self, *arguments: Any) -> None:
         super()._load_from_state_dict(*arguments)
         self.seed = int(self.projection_seed)
+
+
+def _dropped(inputs: Tensor | SparseMatrix, probability: float) -> Tensor | SparseMatrix:
+    if isinstance(inputs, Tensor):
+        return nn.functional.dropout(inputs, probability)
+    return inputs.scaled(nn.functional.dropout(torch.ones_like(inputs.rows.values), probability))

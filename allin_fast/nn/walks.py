@@ -6,9 +6,10 @@ from allin_kernels.layout import widest_float
 from torch import Tensor
 
 from .. import checks
+from ..edges import undirected
 from ..graph import Graph, degree_normalised
 from ..projection import PROBE_STREAM, frozen_stream
-from ..sparse import SparseMatrix, sum_by
+from ..sparse import SparseMatrix
 
 EXACT_NODES, PROBES = 512, 64
 
@@ -65,14 +66,9 @@ def _compute(graph: Graph, length: int, seed: int, dtype: torch.dtype, backend: 
 
 
 def _symmetrised(graph: Graph) -> tuple[Tensor, Tensor, Tensor]:
-    """The entries of S: parallel edges add up, then the larger magnitude of a pair's two wins."""
-    n, (source, target) = graph.num_nodes, graph._edges.long()
-    weights = torch.ones_like(source) if graph._weights is None else graph._weights
-    is_kept = source != target
-    source, target = source[is_kept], target[is_kept]
-    pairs, pair = (source.minimum(target) * n + source.maximum(target)).unique(return_inverse=True)
-    weights = weights[is_kept].to(widest_float(graph.device))
-    both = sum_by(2 * pair + (source < target), weights, 2 * len(pairs))
-    low, high, weights = pairs // max(n, 1), pairs % max(n, 1), both.view(-1, 2).abs().amax(1)
-    source, target = torch.cat([low, high]), torch.cat([high, low])
-    return source, target, degree_normalised(source, target, weights.repeat(2), n)
+    """The entries of S. A walk needs weights that are not negative, so it takes magnitudes."""
+    edges, wide = graph._edges.long(), widest_float(graph.device)
+    weights = torch.ones_like(edges[0]) if graph._weights is None else graph._weights.abs()
+    (source, target), merged, _ = undirected(edges, graph.num_nodes, weights.to(wide))
+    assert merged is not None
+    return source, target, degree_normalised(source, target, merged, graph.num_nodes)

@@ -57,7 +57,8 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
     grads = grad.split(widths, 1)
     sources = [None] * len(widths) if z is None else z.split(widths, 1)
     factor_grads = [
-        covariance(g, v, f, segments, parts, backend) + covariance(v, g, f, segments, parts, backend)
+        covariance(g, v, f, segments, parts, backend)
+        + covariance(v, g, f, segments, parts, backend)
         if needed
         else None
         for needed, f, g, v in zip(ctx.needs_factors, factors, grads[2:], sources[2:], strict=True)

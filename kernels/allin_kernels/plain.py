@@ -76,7 +76,9 @@ def segment_product(
         place = torch.arange(int(sizes[members].max()), device=q.device)
         is_real = place < sizes[members, None]  # [graphs, longest]
         rows = starts[members, None] + place * is_real
-        for *inputs, target in zip(*(m.tensor_split(parts, 1) for m in (q, k, v, out)), strict=True):
+        for *inputs, target in zip(
+            *(m.tensor_split(parts, 1) for m in (q, k, v, out)), strict=True
+        ):
             a, b, c = (matrix[rows] * is_real[..., None] for matrix in inputs)
             if len(place) * (a.shape[2] + c.shape[2]) < 2 * a.shape[2] * c.shape[2]:
                 product = _matmul(_matmul(a, b.mT), c)
@@ -107,7 +109,12 @@ def _normalised(y: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def epilogue(
-    y: Tensor, affine: Tensor, residual: Tensor | None, seed: Tensor, probability: float, out: Tensor
+    y: Tensor,
+    affine: Tensor,
+    residual: Tensor | None,
+    seed: Tensor,
+    probability: float,
+    out: Tensor,
 ) -> None:
     """out = dropout(relu(layer_norm(y + bias) * scale + shift)) + residual.
 

@@ -55,7 +55,11 @@ def _forward(
     out: Matrix,
 ) -> None:
     bias, scale, shift, width = affine[0], affine[1], affine[2], affine.shape[1]
-    centred, gains, nothing = np.empty(width, float32), np.ones(width, float32), np.zeros(width, float32)
+    centred, gains, nothing = (
+        np.empty(width, float32),
+        np.ones(width, float32),
+        np.zeros(width, float32),
+    )
     for i in range(first, last):
         inverse_deviation = _centre(y[0][i * y[1] :], bias, centred)
         if dropout[1]:
@@ -80,7 +84,11 @@ def _backward(
     partial: np.ndarray,  # [tasks, 3, width]
 ) -> None:
     bias, scale, shift, width = affine[0], affine[1], affine[2], affine.shape[1]
-    unit, active, gains = np.empty(width, float32), np.empty(width, float32), np.ones(width, float32)
+    unit, active, gains = (
+        np.empty(width, float32),
+        np.empty(width, float32),
+        np.ones(width, float32),
+    )
     for task in range(first, last):
         bias_grad, scale_grad, shift_grad = partial[task, 0], partial[task, 1], partial[task, 2]
         for i in range(task * _ROWS, min((task + 1) * _ROWS, rows)):
@@ -107,7 +115,12 @@ def _backward(
 
 
 def epilogue(
-    y: Tensor, affine: Tensor, residual: Tensor | None, seed: Tensor, probability: float, out: Tensor
+    y: Tensor,
+    affine: Tensor,
+    residual: Tensor | None,
+    seed: Tensor,
+    probability: float,
+    out: Tensor,
 ) -> None:
     skip = matrix(y[:0] if residual is None else residual)
     dropout = int(seed), *threshold_and_gain(probability)

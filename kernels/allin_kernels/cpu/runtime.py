@@ -28,7 +28,9 @@ _HUGE_PAGE_FLOATS = 2**20  # numpy asks for huge pages from 4 MB
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile on first use. Sums may be reordered, but NaN and infinity keep their meaning."""
-    compiler = partial(numba.njit, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+    compiler = partial(
+        numba.njit, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"}
+    )
     try:
         return compiler(cache=True)(function)
     except RuntimeError:  # neither the install nor the home folder is writable

@@ -54,7 +54,9 @@ def precision(*operands: Tensor) -> str:
 @triton.jit
 def _to_tf32(tile: tl.tensor) -> tl.tensor:
     """Round to nearest. Tensor cores truncate, which would shrink every product by 0.07%."""
-    return tl.inline_asm_elementwise("cvt.rna.tf32.f32 $0, $1;", "=r,r", [tile], tl.float32, True, 1)
+    return tl.inline_asm_elementwise(
+        "cvt.rna.tf32.f32 $0, $1;", "=r,r", [tile], tl.float32, True, 1
+    )
 
 
 @triton.jit

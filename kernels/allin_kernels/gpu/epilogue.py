@@ -130,7 +130,12 @@ def _tile(width: int, floats: int, warps: int) -> dict[str, int]:
 
 
 def epilogue(
-    y: Tensor, affine: Tensor, residual: Tensor | None, seed: Tensor, probability: float, out: Tensor
+    y: Tensor,
+    affine: Tensor,
+    residual: Tensor | None,
+    seed: Tensor,
+    probability: float,
+    out: Tensor,
 ) -> None:
     y, tile = row_major(y), _tile(y.shape[1], FORWARD_FLOATS, FORWARD_WARPS)
     residual = None if residual is None else row_major(residual)

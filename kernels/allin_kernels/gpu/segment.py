@@ -76,5 +76,7 @@ def segment_product(
     if len(spans) > PADDING and out.numel():
         partial = partial_grams(k, v, parts, spans[PADDING:])
         if partial.numel():
-            partial = torch.segment_reduce(partial, "sum", offsets=first_span[PADDING:], unsafe=True)
+            partial = torch.segment_reduce(
+                partial, "sum", offsets=first_span[PADDING:], unsafe=True
+            )
         expand(q, partial, out, spans[PADDING:])

@@ -1,0 +1,23 @@
+"""`allin-fast NAME`, which is `python -m allin_fast.NAME`."""
+
+import argparse
+import sys
+from importlib import import_module
+
+_COMMANDS = {
+    "train": "train on a public dataset or on your own graph",
+    "demo": "train on a built-in synthetic graph",
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("allin-fast", description="ALL-IN graph models.")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, summary in _COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    command = parser.parse_args(sys.argv[1:2]).command
+    import_module(f"allin_fast.{command}").main(sys.argv[2:])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Readers of datasets. Each returns a checked `Dataset`."""

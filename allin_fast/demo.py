@@ -1,0 +1,31 @@
+"""The `demo` command."""
+
+from dataclasses import dataclass, field, replace
+
+from .command import parse, plain_errors
+from .training.settings import RunOptions, Settings
+
+
+@dataclass(frozen=True)
+class _Flags:
+    """Train ALL-IN on a built-in synthetic graph. Nothing is downloaded."""
+
+    run: RunOptions = field(default_factory=RunOptions)
+    settings: Settings = field(default_factory=Settings)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    with plain_errors():
+        options = parse("demo", _Flags(), arguments).run
+        from .data.synthetic import planted_graph
+        from .training.experiment import run_experiment
+
+        run_experiment(
+            lambda: planted_graph() if options.features else replace(planted_graph(), x=None),
+            options,
+            lambda recipe: parse("demo", _Flags(settings=recipe), arguments).settings,
+        )
+
+
+if __name__ == "__main__":
+    main()

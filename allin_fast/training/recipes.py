@@ -1,0 +1,49 @@
+"""Default settings, from the kind and size of a dataset and never from its name."""
+
+from dataclasses import replace
+
+from ..data.dataset import Dataset
+from .settings import Settings
+
+# The expected operator keeps (hops + 1) n d floats and takes n d² operations to normalise.
+_MAX_EXPECTED_WIDTH, _MAX_EXPECTED_FLOATS = 4096, 5e7
+_MANY_LABELS = 20_000
+
+
+def recipe(name: str, dataset: Dataset, training_labels: int) -> Settings:
+    """docs/training.md gives the validation results behind these values."""
+    assert dataset.x is not None
+    paper = Settings(edge_operators=dataset.edge_attr is not None)
+    if name == "paper":
+        return paper
+    nodes, features = dataset.x.shape
+    is_affordable = features <= _MAX_EXPECTED_WIDTH and nodes * features <= _MAX_EXPECTED_FLOATS
+    shared = replace(paper, projection_dim=None if features <= 512 or is_affordable else 1024)
+    if dataset.ptr is not None:
+        return replace(
+            shared,
+            hidden_channels=128,
+            num_layers=4,
+            combine="sum",
+            dropout=0.1,
+            epochs=30,
+            lr=0.001,
+            anneal=True,
+            batch_size=64,
+        )
+    nodes_recipe = replace(
+        shared,
+        hidden_channels=64,
+        num_layers=2,
+        combine="sum",
+        input_dropout=0.7 if dataset.x.is_sparse else 0.0,
+        epochs=150,
+        lr=0.01,
+        weight_decay=5e-4,
+        eval_every=3,
+        smoothing=True,
+        self_training=1.0,
+    )
+    if training_labels < _MANY_LABELS:
+        return nodes_recipe
+    return replace(nodes_recipe, num_layers=3, dropout=0.2, weight_decay=0.0, anneal=True)
