@@ -34,34 +34,30 @@ def build_factors(
     backend: str,
 ) -> Tensor:
     """F₀ … Fₖ side by side, [n, (k + 1) · rank], from the projected features and their sums."""
-    centred_hops, mean_hops = [], []
-    for hop in range(hops + 1):
-        if hop and batching is None:
+    rows, column_sums = [r], [sums]
+    for _ in range(hops):
+        if batching is None:
             r, sums = adjacency.times_with_sums(r, backend)
-        elif hop:
+            column_sums.append(sums)
+        else:
             r = adjacency.times(r, backend)
-        centred, mean = _centre(r, sums, batching, backend)
-        centred_hops.append(centred)
-        mean_hops.append(mean)
-    centred = torch.stack(centred_hops, 1)  # [n, hops, rank]
-    del centred_hops, r
-    if scale == "frobenius" and centred.numel():
-        centred = _unit_frobenius(centred, torch.stack(mean_hops, 1), batching, backend)
-    return centred.flatten(1)
-
-
-def _centre(
-    r: Tensor, sums: Tensor, batching: Batching | None, backend: str
-) -> tuple[Tensor, Tensor]:
-    """Π R, and the means [graphs, rank]."""
+        rows.append(r)
+    # From here on the work is in place where autograd allows: fresh memory costs more than a pass.
+    centred, by_hop = torch.cat(rows, 1), (hops + 1, r.shape[1])
+    del rows, r
     if batching is None:
-        mean = (sums / max(1, r.shape[0])).to(r.dtype)[None]
-        return r - mean, mean
-    mean = batching.means(r, backend)
-    centred = r - batching.spread(mean, backend)
-    # These sums are in the working precision, whose error could pass for variance. A second
-    # round removes it. In exact arithmetic it is zero, and so is its gradient.
-    return centred - batching.spread(batching.means(centred.detach(), backend), backend), mean
+        mean = (torch.cat(column_sums) / max(1, centred.shape[0])).to(centred.dtype)[None]
+        centred -= mean
+    else:
+        mean = batching.means(centred, backend)
+        centred -= batching.spread(mean, backend)
+        # Those sums were in the working precision, whose error could pass for variance. A second
+        # round removes it. In exact arithmetic it is zero, and so is its gradient.
+        centred -= batching.spread(batching.means(centred.detach(), backend), backend)
+    if scale == "none" or not centred.numel():
+        return centred
+    hopwise = centred.unflatten(1, by_hop), mean.unflatten(1, by_hop)
+    return _unit_frobenius(*hopwise, batching, backend).flatten(1)
 
 
 def _unit_frobenius(
@@ -70,13 +66,14 @@ def _unit_frobenius(
     """Scale each graph's Fₚ so that Kₚ is divided by ‖Kₚ‖ + 1e-9 ‖Rₚ‖², or is 0 if it is noise."""
     hops = centred.shape[1]
 
-    def to_rows(per_graph: Tensor) -> Tensor:  # [graphs, hops] to [n or 1, hops, 1]
-        return (per_graph if batching is None else batching.spread(per_graph, backend))[..., None]
+    def times(f: Tensor, gains: Tensor) -> Tensor:  # [n, hops, rank] by [graphs, hops]
+        gains = (gains if batching is None else batching.spread(gains, backend))[..., None]
+        return f * gains if f.requires_grad else f.mul_(gains)
 
     # The norm is a fourth power of X. The result does not depend on this unit, so it is constant.
     peak = _peaks(centred.detach(), mean.detach(), batching)
     unit = peak.clamp(min=torch.finfo(peak.dtype).tiny).reciprocal()
-    centred, mean = centred * to_rows(unit), mean * unit[..., None]
+    centred, mean = times(centred, unit), mean * unit[..., None]
 
     flat = centred.flatten(1)
     if batching is None:
@@ -93,7 +90,7 @@ def _unit_frobenius(
 
     is_signal = spread > 1e-12 * total
     divisor = squared_norm.where(is_signal, 1).sqrt() + 1e-9 * total
-    return centred * to_rows(divisor.rsqrt() * is_signal)
+    return times(centred, divisor.rsqrt() * is_signal)
 
 
 def _peaks(centred: Tensor, mean: Tensor, batching: Batching | None) -> Tensor:

@@ -1,9 +1,9 @@
 """The numba kernels, in float32. `allin_kernels.plain` documents each function."""
 
+from .buffers import empty
 from .dense import expand, gram, project
 from .epilogue import epilogue, epilogue_backward
 from .propagate import propagate
-from .runtime import empty
 from .segment import segment_product
 
 __all__ = [

@@ -1,4 +1,4 @@
-"""Compiling, threading and memory for the numba kernels.
+"""Compiling and threading the numba kernels.
 
 Kernels are serial and release the GIL, and our own threads share out their tasks. numba's
 threading layers are each unsafe either after a fork or under Python threads. Tasks do not depend
@@ -23,7 +23,6 @@ Matrix = tuple[np.ndarray, int]
 
 _FLOPS_PER_THREAD = 2e7  # about 0.1 ms, the cost of waking a thread
 _PIECES_PER_THREAD = 8
-_HUGE_PAGE_FLOATS = 2**20  # numpy asks for huge pages from 4 MB
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -79,13 +78,3 @@ def matrix(tensor: Tensor) -> Matrix:
     (rows, width), stride = tensor.shape, tensor.stride(0)
     span = (rows - 1) * stride + width if rows and width else 0
     return tensor.as_strided((span,), (1,)).numpy(), stride
-
-
-def empty(rows: int, columns: int, like: Tensor) -> Tensor:
-    """Large matrices come from numpy, whose huge pages are six times as fast to touch first."""
-    size = rows * columns
-    if size < _HUGE_PAGE_FLOATS:
-        return like.new_empty(rows, columns)
-    spare = np.empty(size + 16, np.float32)
-    start = -spare.ctypes.data % 64 // 4  # rows should start on cache lines
-    return torch.from_numpy(spare[start : start + size].reshape(rows, columns))
