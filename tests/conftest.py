@@ -43,6 +43,7 @@ def target(request, monkeypatch):
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+    torch.set_float32_matmul_precision("highest")  # a command may have changed it
 
 
 @pytest.fixture

@@ -31,7 +31,7 @@ class Scaling(NamedTuple):
         shifts, gains = [], []
         for block in x.split(max(1, _BLOCK_FLOATS // max(1, len(x))), 1):
             is_zero, peak = block == 0, block.abs().amax(0).double()
-            keeps_zeros = (is_zero | (block == 1)).all(0) | (is_zero.sum(0) > len(x) / 2)
+            keeps_zeros = (is_zero | (block == peak)).all(0) | (is_zero.sum(0) > len(x) / 2)
             unit = block.double() / peak.where(peak > 0, 1)
             deviation, mean = (value * peak for value in torch.std_mean(unit, 0, correction=0))
             keeps_zeros |= deviation == 0
@@ -46,7 +46,7 @@ class Scaling(NamedTuple):
         rows = max(1, _BLOCK_FLOATS // len(self.gain))
         for block, target in zip(x.split(rows), out.split(rows), strict=True):
             block = block[:, column] == code if len(code) else block
-            target.copy_((block - self.shift) * self.gain)
+            target.copy_((block.double() - self.shift) * self.gain)
         return out
 
 

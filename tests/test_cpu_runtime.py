@@ -1,0 +1,86 @@
+"""The CPU kernels under threads, forks, other instruction sets and awkward installs."""
+
+import os
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from allin_kernels import cpu
+from allin_kernels.cpu import buffers, runtime
+from helpers import awkward_graph
+
+from allin_fast import AllIn
+
+CHECK = """
+import sys, torch
+from allin_fast import AllIn
+x, edges = torch.randn(300, 70), torch.randint(300, (2, 900))
+model = AllIn(hidden_channels=100, backend="cpu").eval()
+out = model(x, edges)
+model.backend = "torch"
+assert (out - model(x, edges)).abs().max() < 1e-4
+"""
+
+
+@pytest.fixture
+def step():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(3)
+    model, x = AllIn(backend="cpu", walk_length=0).eval(), torch.randn(5000, 64)
+    operators = model.prepare(x, awkward_graph(5000, 20_000)[0])
+    yield torch.no_grad()(lambda *_: model(x, operators))
+    torch.set_num_threads(threads)
+
+
+def test_python_threads_do_not_disturb_each_other(step):
+    expected = step()
+    with ThreadPoolExecutor(4) as pool:
+        assert all(torch.allclose(out, expected, atol=1e-4) for out in pool.map(step, range(8)))
+
+
+def test_results_do_not_depend_on_the_number_of_threads(step, monkeypatch):
+    f = torch.randn(20_000, 100)
+    threaded = cpu.gram(f, f, 2)
+    torch.set_num_threads(1)
+    monkeypatch.setattr(runtime, "_helpers", None)  # one thread must not ask for helpers
+    assert torch.equal(cpu.gram(f, f, 2), threaded)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork", "ignore:This DataLoader")
+def test_forked_dataloader_workers(step):
+    expected = step()
+    options = {"num_workers": 2, "multiprocessing_context": "fork", "timeout": 120}
+    outputs = list(torch.utils.data.DataLoader(range(2), collate_fn=step, **options))
+    assert len(outputs) == 2 and all(torch.allclose(out, expected, atol=1e-4) for out in outputs)
+
+
+def test_a_buffer_is_reused_only_when_no_view_of_it_lives(monkeypatch):
+    monkeypatch.setattr(buffers, "_pool", buffers._Pool())
+    monkeypatch.setattr(buffers, "_IDLE_SECONDS", 0.5)
+    like = torch.empty(0)
+    view = cpu.empty(1000, 1000, like).detach()[:1]
+    address, other = view.data_ptr(), cpu.empty(1000, 1000, like)
+    assert other.data_ptr() != address
+    del view
+    assert cpu.empty(1000, 1000, like).data_ptr() == address
+    deadline = time.monotonic() + 60
+    while buffers._pool.spare and time.monotonic() < deadline:
+        time.sleep(0.1)
+    assert not buffers._pool.spare
+
+
+def test_with_no_triton_no_writable_cache_and_narrow_vectors():
+    """numba's zip locator finds no place for a cache, as when nothing is writable."""
+    environment = {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_LOCATOR_CLASSES": "ZipCacheLocator"}
+    code = f"import sys; sys.modules['triton'] = None\n{CHECK}"
+    result = subprocess.run([sys.executable, "-c", code], env=os.environ | environment)
+    assert result.returncode == 0
+
+
+def test_help_imports_no_torch():
+    code = "import sys, allin_fast.train, allin_fast.demo; assert 'torch' not in sys.modules"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

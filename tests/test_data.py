@@ -1,0 +1,224 @@
+"""The dataset readers, on small folders in the real layouts."""
+
+import gzip
+import shutil
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+
+import numpy as np
+import pytest
+import torch
+from folders import write_molecules, write_ogb_nodes, write_tu
+from torch_geometric.datasets import TUDataset
+
+from allin_fast.data import ogb, tables
+from allin_fast.data.catalogue import read_dataset
+from allin_fast.data.features import Scaling
+from allin_fast.data.npz import read_npz
+from allin_fast.data.splits import splits_of_run
+from allin_fast.data.synthetic import planted_graph
+from allin_fast.errors import InputError
+
+
+@pytest.fixture(autouse=True)
+def server(tmp_path_factory, monkeypatch):
+    """The folder behind a loopback server, to which the loaders' downloads are pointed."""
+    folder = tmp_path_factory.mktemp("served")
+    http = HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder))
+    threading.Thread(target=http.serve_forever, args=[0.01], daemon=True).start()
+    url = f"http://127.0.0.1:{http.server_port}"
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(TUDataset, "url", url)
+    for entry in ogb.catalogue().values():
+        monkeypatch.setitem(entry, "url", f"{url}/{entry['download_name']}.zip")
+    yield folder
+    http.shutdown()
+    http.server_close()
+
+
+def files_under(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("folder", ["ogbn_arxiv", "ogbn_arxiv_pyg", "arxiv"])
+def test_ogb_node_set(tmp_path, folder):
+    written = write_ogb_nodes(tmp_path / folder)
+    dataset = read_dataset("OGBN-arxiv", tmp_path, True)
+    assert torch.equal(dataset.edge_index, written.edge_index) and torch.equal(dataset.y, written.y)
+    assert torch.allclose(dataset.x, written.x) and dataset.metric == "acc"
+    assert [len(rows) for rows in dataset.splits[0]] == [120, 40, 40]
+
+
+def test_ogb_binary_set(tmp_path):
+    folder = tmp_path / "ogbn_papers100M"
+    written = write_ogb_nodes(folder)
+    counts = {"num_nodes_list": [200], "num_edges_list": [written.edge_index.shape[1]]}
+    np.savez(folder / "raw/data.npz", edge_index=written.edge_index, node_feat=written.x, **counts)
+    np.savez(folder / "raw/node-label.npz", node_label=np.r_[np.nan, written.y[1:]][:, None])
+    dataset = read_dataset("ogbn-papers100m", tmp_path, True)
+    assert torch.equal(dataset.x, written.x) and dataset.y.tolist() == [-1, *written.y[1:]]
+
+
+def test_ogb_molecules_get_global_ids_and_both_directions(tmp_path):
+    write_molecules(tmp_path / "ogbg_moltox21", tasks=12)
+    dataset = read_dataset("ogbg-moltox21", tmp_path, True)
+    first, bonds = int(dataset.ptr[1]), dataset.edge_index.shape[1] // 2
+    assert dataset.edge_index[:, first - 1].tolist() == [first, first + 1]
+    assert dataset.edge_index[:, bonds].tolist() == [1, 0]
+    assert dataset.y.shape == (60, 12) and dataset.y.isnan().any()
+
+
+@pytest.mark.parametrize("name", ["edge", "node-feat", "node-label"])
+@pytest.mark.parametrize("damage", ["missing", "cut", "rows lost", "text"])
+def test_a_damaged_ogb_file_is_named_and_nothing_is_deleted(tmp_path, name, damage):
+    write_ogb_nodes(tmp_path / "ogbn_arxiv")
+    path = tmp_path / "ogbn_arxiv/raw" / f"{name}.csv.gz"
+    packed, lines = path.read_bytes(), gzip.decompress(path.read_bytes()).splitlines(True)
+    path.unlink()
+    if damage != "missing":
+        text = b"".join(lines[:-3] if damage == "rows lost" else [b"word\n", *lines[1:]])
+        path.write_bytes(packed[: len(packed) // 2] if damage == "cut" else gzip.compress(text))
+    before = files_under(tmp_path)
+    with pytest.raises(InputError, match=f"{name}.csv.gz"):
+        read_dataset("ogbn-arxiv", tmp_path, True)
+    assert files_under(tmp_path) == before
+
+
+def test_no_features_needs_no_feature_file(tmp_path):
+    write_ogb_nodes(tmp_path / "ogbn_arxiv")
+    (tmp_path / "ogbn_arxiv/raw/node-feat.csv.gz").unlink()
+    assert read_dataset("ogbn-arxiv", tmp_path, False).x is None
+
+
+def test_the_cache_is_used_and_notices_changes(tmp_path, monkeypatch):
+    monkeypatch.setattr(tables, "_WORTH_CACHING", 0)
+    path, cache = tmp_path / "table.csv", tmp_path / "cache"
+    read = partial(tables.read_numbers, path, np.int64, None, cache)
+    path.write_text("1,2\n")
+    assert read().tolist() == [[1, 2]]
+    with monkeypatch.context() as patch:
+        patch.setattr(tables, "_parse", None)
+        assert read().tolist() == [[1, 2]]
+    path.write_text("3,4\n")
+    assert read().tolist() == [[3, 4]]
+    next(cache.iterdir()).write_bytes(b"damaged")
+    assert read().tolist() == [[3, 4]]
+    assert tables.read_numbers(path, np.int64, None, path / "unwritable").tolist() == [[3, 4]]
+
+
+def test_ogb_download_and_a_truncated_archive(tmp_path, server):
+    written = write_ogb_nodes(server / "arxiv")
+    shutil.make_archive(server / "arxiv", "zip", server, "arxiv")
+    whole = (server / "arxiv.zip").read_bytes()
+    (server / "arxiv.zip").write_bytes(whole[:500])
+    with pytest.raises(InputError, match="could not download"):
+        read_dataset("ogbn-arxiv", tmp_path, True)
+    assert not list(tmp_path.iterdir())
+    (server / "arxiv.zip").write_bytes(whole)
+    assert torch.equal(read_dataset("ogbn-arxiv", tmp_path, True).y, written.y)
+    assert [path.name for path in tmp_path.iterdir()] == ["ogbn_arxiv"]
+
+
+def test_pyg_download_and_damage(tmp_path, server):
+    with pytest.raises(InputError, match="could not download"):
+        read_dataset("mutag", tmp_path, True)
+    write_tu(server / "MUTAG", "MUTAG")
+    shutil.make_archive(server / "MUTAG", "zip", server, "MUTAG")
+    assert len(read_dataset("mutag", tmp_path, True).y) == 60
+    (tmp_path / "MUTAG/raw/MUTAG_A.txt").write_text("1, 2\n2,")
+    with pytest.raises(InputError, match="truncated or damaged"):
+        read_dataset("mutag", tmp_path, True)
+    (tmp_path / "MUTAG/raw/MUTAG_A.txt").unlink()
+    before = files_under(tmp_path)
+    with pytest.raises(InputError, match=r"MUTAG_A\.txt is missing"):
+        read_dataset("mutag", tmp_path, True)
+    assert files_under(tmp_path) == before
+
+
+def test_an_unknown_name_suggests_the_nearest(tmp_path):
+    with pytest.raises(InputError, match="Did you mean 'ogbn-arxiv'"):
+        read_dataset("ogbn-arxv", tmp_path, True)
+
+
+def test_folds_are_stratified_and_test_each_graph_once(tmp_path):
+    write_tu(tmp_path / "Mine/raw", "Mine")
+    dataset = read_dataset("mine", tmp_path, True)
+    folds = splits_of_run(dataset, 0, 0, None)
+    assert sorted(torch.cat([fold.test for fold in folds]).tolist()) == list(range(60))
+    for fold in folds:
+        assert sorted(torch.cat(fold).tolist()) == list(range(60))
+        assert dataset.y[fold.test].tolist() == dataset.y[fold.valid].tolist() == [0] * 3 + [1] * 3
+
+
+def arrays(**changes):
+    graph = planted_graph(30, 60, 4, 3)
+    clean = {"edge_index": graph.edge_index.numpy(), "x": graph.x.numpy(), "y": graph.y.numpy()}
+    return {name: value for name, value in (clean | changes).items() if value is not None}
+
+
+def test_npz_as_people_save_it(tmp_path):
+    clean, mask = arrays(), np.arange(30) < 20
+    np.savez(tmp_path / "clean.npz", **clean, train_mask=mask, test_mask=~mask)
+    np.savez_compressed(
+        tmp_path / "other.npz",
+        edge_index=np.asfortranarray(clean["edge_index"].astype(">u2")),
+        x=clean["x"].astype(np.float64),
+        y=clean["y"].astype(np.uint8)[:, None],
+        test_mask=(~mask).astype(np.float32),
+        names=np.array([None] * 30),
+    )
+    a, b = (read_npz(tmp_path / name, True) for name in ("clean.npz", "other.npz"))
+    assert torch.equal(a.edge_index, b.edge_index) and torch.equal(a.y, b.y)
+    assert torch.equal(a.x, b.x.float()) and all(map(torch.equal, a.splits[0], b.splits[0]))
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"edge_index": None}, "no array 'edge_index'"),
+        ({"y": None}, "no array 'y'"),
+        ({"edge_index": np.array([[0], [30]])}, "id 30"),
+        ({"edge_index": np.zeros((7, 2), int)}, "transpose"),
+        ({"edge_index": np.zeros((2, 7))}, "integers"),
+        ({"x": np.full((30, 2), np.nan)}, "x has NaN"),
+        ({"x": np.ones((29, 2)), "edge_index": np.zeros((2, 1), int)}, "30 labels for 29 nodes"),
+        ({"x": np.ones((30, 2, 2))}, "x must have shape"),
+        ({"x": np.array([None] * 30)}, "cannot be read"),
+        ({"y": np.array(["a"] * 30)}, "must hold numbers"),
+        ({"y": np.full(30, np.inf)}, "infinite"),
+        ({"y": np.full(30, -2)}, "-1 means unlabelled"),
+        ({"y": np.ones((30, 3), int)}, "one class for each node"),
+        ({"train_mask": np.arange(30)}, "True or False"),
+        ({"train_mask": np.ones(30, bool), "test_mask": np.arange(30) < 2}, "2 nodes are in two"),
+        ({"valid_mask": np.ones(30, bool)}, "named 'val_mask'"),
+        ({"edge_weight": np.ones(3)}, "edge_weight must have shape"),
+    ],
+)
+def test_a_bad_npz_is_named(tmp_path, changes, message):
+    np.savez(tmp_path / "graph.npz", **arrays(**changes))
+    with pytest.raises(InputError, match=message):
+        read_npz(tmp_path / "graph.npz", True)
+
+
+def test_scaling():
+    columns = [[2011, 2013, 2017, 2019], [1, 1, 1, 0], [0, 0, 0, 50], [7, 7, 7, 7], [0, 0, 0, 0]]
+    x = torch.tensor(columns).T.double()
+    expected = torch.tensor([[-4, -2, 2, 4], columns[1], [0, 0, 0, 1], [1] * 4, [0] * 4]).T.float()
+    expected[:, 0] /= 10**0.5
+    assert torch.allclose(Scaling.fit(x).apply(x), expected)
+    assert torch.allclose(Scaling.fit(x * 1e200).apply(x * 1e200), expected)
+    codes = torch.tensor([[6, 0], [8, 0]])
+    assert Scaling.fit(codes).apply(torch.tensor([[8, 0], [7, 0]])).tolist() == [
+        [0, 1, 1],
+        [0, 0, 1],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "rows"), [("cora", 2708), ("actor", 7600), ("usa", 1190), ("ogbg-molesol", 1128)]
+)
+def test_real_datasets(data_root, name, rows):
+    if not any(path.name.lower() == name.replace("-", "_") for path in data_root.iterdir()):
+        pytest.skip(f"{name} is not under ALLIN_DATA")
+    assert len(read_dataset(name, data_root, True).y) == rows

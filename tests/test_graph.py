@@ -1,0 +1,101 @@
+"""Edges in every form become the adjacency that GCNConv would build."""
+
+import pytest
+import torch
+from helpers import assert_close, awkward_graph, ring
+from torch_geometric import EdgeIndex
+from torch_geometric.nn import GCNConv
+
+from allin_fast import Graph, Operators, reference
+from allin_fast.edges import undirected
+
+
+def dense(graph):
+    identity = torch.eye(graph.num_nodes)
+    return Operators(identity, graph, hops=0, projection_dim=1).adjacency(identity)
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"improved": True}, {"flow": "target_to_source"}, {"add_self_loops": False}]
+)
+def test_matches_gcnconv(settings):
+    edge_index = awkward_graph()[0].unique(dim=1)  # of parallel loops, PyG keeps only the last
+    weight, gcn = torch.rand(edge_index.shape[1]), GCNConv(67, 67, bias=False, **settings)
+    gcn.lin.weight.data = torch.eye(67)
+    graph = Graph(edge_index, 67, edge_weight=weight, **settings)
+    assert_close(dense(graph), gcn(torch.eye(67), edge_index, weight), 1e-6)
+
+
+def test_without_normalising_it_is_w_plus_i():
+    edge_index, weight = torch.tensor([[0, 0, 1, 1], [1, 1, 1, 1]]), torch.tensor([1.0, -3, 4, 5])
+    graph = Graph(edge_index, 2, edge_weight=weight, normalize=False)
+    assert dense(graph).tolist() == [[1, 0], [-2, 9]]
+
+
+def test_every_form_of_edges_agrees():
+    edge_index, weight = awkward_graph()
+    matrix = reference.weights(edge_index, 67, weight).float()
+    graphs = [
+        Graph(edge_index.int(), 67, edge_weight=weight[:, None]),
+        Graph(edge_index.T.contiguous().T, 67, edge_weight=weight.double()),
+        Graph(EdgeIndex(edge_index), 67, edge_weight=weight),
+        Graph(edge_index.flip(0), 67, edge_weight=weight, flow="target_to_source"),
+        Graph(torch.sparse_coo_tensor(edge_index.flip(0), weight, (67, 67)), 67),
+        Graph(matrix.to_sparse_csr(), 67),
+        Graph(matrix.to_sparse_csc(), 67),
+    ]
+    for graph in graphs:
+        assert_close(dense(graph), reference.adjacency(edge_index, 67, weight), 1e-6)
+
+
+def test_sparse_tensor_of_torch_sparse():
+    torch_sparse = pytest.importorskip("torch_sparse", reason="needs the extra `sparse`")
+    edge_index, weights = awkward_graph()
+    for weight in weights, None:
+        matrix = torch_sparse.SparseTensor.from_edge_index(edge_index, weight, (67, 67)).t()
+        assert_close(dense(Graph(matrix, 67)), reference.adjacency(edge_index, 67, weight), 1e-6)
+
+
+def test_a_symmetric_graph_is_stored_once():
+    adjacency = Graph(ring(9), 9).to("cpu")._adjacency
+    assert adjacency.rows is adjacency.columns
+
+
+def test_undirected():
+    edges = torch.tensor([[0, 0, 1, 2, 2], [1, 1, 0, 2, 1]])
+    weights, features = (
+        torch.tensor([1.0, 2, 2.5, 9, -1]),
+        torch.tensor([[1.0], [2], [6], [9], [4]]),
+    )
+    edges, weights, features = undirected(edges, 3, weights, features)
+    assert edges.tolist() == [[0, 1, 1, 2], [1, 2, 0, 1]]
+    assert weights.tolist() == [3, -1, 3, -1] and features[:, 0].tolist() == [3, 4, 3, 4]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"edge_index": ring(6)}, "id 5, which is out of range for 5"),
+        ({"edge_index": ring(5) - 1}, "id -1"),
+        ({"edge_index": ring(5).T}, "transpose"),
+        ({"edge_index": ring(5).float()}, "integers"),
+        ({"edge_index": ring(5).numpy()}, "must be a tensor"),
+        ({"edge_index": torch.eye(4).to_sparse()}, r"\[4, 4\], but there are 5"),
+        ({"edge_index": torch.eye(5).to_sparse(), "edge_weight": torch.ones(5)}, "own weights"),
+        ({"edge_weight": torch.ones(9)}, r"shape \[10\]"),
+        ({"edge_weight": torch.ones(10, 3)}, "edge_attr="),
+        ({"edge_weight": torch.zeros(5).long()}, "batch="),
+        ({"edge_weight": -torch.ones(10)}, "negative degree"),
+        ({"edge_weight": torch.ones(10) / 0}, "NaN or infinite"),
+        ({"batch": torch.zeros(4).long()}, "each of 5 nodes"),
+        ({"batch": torch.zeros(5)}, "integers"),
+        ({"batch": torch.tensor([0, 0, 0, 1, 1])}, "joins two different graphs"),
+        ({"ptr": torch.tensor([0, 4])}, "must rise from 0"),
+        ({"ptr": torch.tensor([0, 5]), "batch": torch.tensor([0, 0, 0, 1, 1])}, "disagree"),
+        ({"num_nodes": 10**12}, "num_nodes"),
+        ({"flow": "up"}, "flow"),
+    ],
+)
+def test_bad_input_is_named(arguments, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        Graph(**{"edge_index": ring(5), "num_nodes": 5, **arguments})

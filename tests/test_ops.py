@@ -1,0 +1,54 @@
+"""The torch.library registrations: schemas, fakes and gradients."""
+
+import pytest
+import torch
+from helpers import awkward_graph
+from torch.utils._pytree import tree_flatten, tree_unflatten
+
+from allin_fast import Graph
+from allin_fast.batching import Batching
+from allin_fast.ops import listed
+from allin_fast.ops.covariance import covariance
+from allin_fast.ops.epilogue import epilogue, epilogue_backward
+from allin_fast.ops.mix import mix
+from allin_fast.ops.products import expand, gram
+from allin_fast.ops.project import project
+from allin_fast.ops.propagate import propagate
+
+NAMES = "project propagate gram expand covariance segments mix epilogue epilogue_backward".split()
+
+
+def call(name, device, dtype):
+    def random(*shape):
+        return torch.randn(shape, dtype=dtype, device=device, requires_grad=True)
+
+    graph = Graph(awkward_graph(9, 20)[0].to(device), 9)
+    adjacency = [listed(csr) for csr in graph._adjacency_for(dtype)]
+    segments = listed(Batching.from_ptr(torch.tensor([0, 4, 9], device=device), 9).segments)
+    seed = torch.tensor(3, device=device)
+    plain = [random(*shape).detach() for shape in [(9, 5), (9, 5), (3, 5)]]
+    return {
+        "project": (project, random(9, 4), random(4, 3)),
+        "propagate": (propagate, random(9, 3), *adjacency, True),
+        "gram": (gram, random(9, 4), random(9, 5), 2),
+        "expand": (expand, random(9, 4), random(2, 2, 3), 6),
+        "covariance": (covariance, random(9, 4), random(9, 4), random(9, 5), [], 2),
+        "segments": (covariance, random(9, 4), random(9, 4), random(9, 5), segments, 2),
+        "mix": (mix, random(9, 7), *adjacency, [random(9, 4)], segments, [2, 2, 3], 2),
+        "epilogue": (epilogue, random(9, 5), random(3, 5), random(9, 5), seed, 0.3),
+        "epilogue_backward": (epilogue_backward, *plain, seed, 0.3),
+    }[name]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_opcheck(target, name):
+    op, *arguments = call(name, target.device, torch.float32)
+    results = torch.library.opcheck(op, (*arguments, target.backend))
+    assert set(results.values()) == {"SUCCESS"}
+
+
+@pytest.mark.parametrize("name", NAMES[:-1])
+def test_gradcheck(name):
+    op, *arguments = call(name, "cpu", torch.float64)
+    leaves, tree = tree_flatten([*arguments, "torch"])  # gradcheck does not look inside lists
+    assert torch.autograd.gradcheck(lambda *flat: op(*tree_unflatten(flat, tree)), leaves)

@@ -1,0 +1,254 @@
+"""The train and demo commands, from flags to the files in --out."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from conftest import HAS_GPU, needs_gpu
+from folders import write_molecules, write_ogb_nodes, write_tu, write_zinc
+
+from allin_fast import train
+from allin_fast.data.dataset import Split
+from allin_fast.data.features import model_inputs
+from allin_fast.data.npz import read_npz
+from allin_fast.data.synthetic import planted_graph
+from allin_fast.errors import InputError
+from allin_fast.training import model_file, output
+from allin_fast.training.nodes import NodeProblem
+
+GRAPH = planted_graph(300, 1500, 8, 3)
+PART = np.arange(300) % 5
+MASKS = {"train_mask": PART < 3, "val_mask": PART == 3, "test_mask": PART == 4}
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Trains on GRAPH with some arrays changed, or on a --dataset under tmp_path."""
+
+    def command(flags="", **changes):
+        arrays = {"edge_index": GRAPH.edge_index, "x": GRAPH.x, "y": GRAPH.y, **MASKS, **changes}
+        np.savez(tmp_path / "graph.npz", **{k: v for k, v in arrays.items() if v is not None})
+        source = (
+            ["--root", tmp_path] if "--dataset" in flags else ["--graph", tmp_path / "graph.npz"]
+        )
+        common = ["--out", tmp_path / "out", "--overwrite", "--epochs", 30, "--device", "cpu"]
+        train.main([*map(str, source + common), *flags.split()])
+        metrics = json.loads((tmp_path / "out/metrics.json").read_text())
+        return metrics, pd.read_csv(tmp_path / "out/predictions.csv")
+
+    return command
+
+
+def test_classification(run, capsys):
+    y = np.array([3, 10, 2015])[GRAPH.y]
+    y[:10] = -1
+    metrics, table = run("--runs 2 --seed 5", y=y)
+    assert "backend: cpu" in capsys.readouterr().err
+    assert metrics["metric"] == "acc" and metrics["test"] > 0.8
+    assert [each["seed"] for each in metrics["runs"]] == [5, 6]
+    assert metrics["valid"] == pytest.approx(np.mean([each["valid"] for each in metrics["runs"]]))
+    assert table.id.tolist() == list(range(300)) and set(table.prediction) == {3, 10, 2015}
+    is_right = (table.prediction == y)[table.split == "test"]
+    assert len(is_right) == 58 and is_right.mean() == pytest.approx(metrics["runs"][0]["test"])
+
+
+@pytest.mark.parametrize("flags", ["", "--use-labels --epochs 100"])
+def test_regression_in_the_labels_own_units(run, flags):
+    y = 2015 + 100 * GRAPH.x[:, 0].double().numpy()
+    y[::11] = np.nan
+    metrics, table = run(flags, y=y)
+    assert metrics["metric"] == "rmse" and metrics["test"] < 50
+    errors = (table.prediction - y)[table.split == "test"]
+    assert np.sqrt((errors**2).mean()) == pytest.approx(metrics["test"])
+
+
+def test_without_masks_a_seeded_split_is_made_and_reruns_are_identical(run):
+    first, again, other = (run(f"--seed {seed}", **dict.fromkeys(MASKS))[1] for seed in (1, 1, 2))
+    assert first.split.value_counts().to_dict() == {"train": 180, "valid": 60, "test": 60}
+    assert first.equals(again) and not first.split.equals(other.split)
+
+
+def test_without_validation_or_test_labels_their_scores_are_null(run):
+    metrics, _ = run(val_mask=None, test_mask=None)
+    assert metrics["valid"] is metrics["test"] is None and metrics["runs"][0]["best_epoch"] == 30
+
+
+def test_the_best_epoch_is_kept(run):
+    y = np.where(MASKS["val_mask"], (GRAPH.y + 1) % 3, GRAPH.y)  # learning hurts validation
+    metrics, table = run("--eval-every 1 --lr 0.001", y=y)
+    best = metrics["runs"][0]["best_epoch"]
+    assert best < 15 and table.equals(run(f"--eval-every 1 --lr 0.001 --epochs {best}", y=y)[1])
+
+
+def test_flags_override_either_recipe(run):
+    settings = run("--recipe paper --epochs 1 --hops 1 --operators A K")[0]["settings"]
+    assert (settings["projection_dim"], settings["combine"], settings["hops"]) == (512, "concat", 1)
+    assert settings["operators"] == ["A", "K"] and not settings["smoothing"]
+    settings = run("--epochs 1 --hidden-channels 320 --projection-dim 512")[0]["settings"]
+    assert settings["hidden_channels"] == 320 and settings["projection_dim"] == 512
+    assert settings["smoothing"]
+
+
+def test_labels_as_features_help_and_test_labels_change_nothing(run):
+    metrics, table = run("--no-features --use-labels")
+    assert metrics["test"] > 0.75
+    scrambled = np.where(MASKS["test_mask"], np.arange(300) % 7, GRAPH.y)
+    assert table.equals(run("--no-features --use-labels", y=scrambled)[1])
+
+
+def test_a_node_never_sees_its_own_label(run):
+    """With random labels and no edges, a node's own label is the only thing to learn."""
+    y, edge_index = np.random.RandomState(0).randint(3, size=300), np.zeros((2, 0), int)
+    table = run("--no-features --use-labels", y=y, edge_index=edge_index)[1]
+    assert (table.prediction == y)[table.split == "train"].mean() < 0.5
+
+
+def test_validation_labels_are_no_features(run):
+    flags = "--no-features --use-labels --epochs 3 --no-smoothing"
+    scrambled = np.where(MASKS["val_mask"], (GRAPH.y + 1) % 3, GRAPH.y)
+    assert run(flags)[1].equals(run(flags, y=scrambled)[1])
+
+
+def test_edges_are_cleaned_unless_directed(run):
+    untidy = torch.cat(
+        [GRAPH.edge_index.flip(0), GRAPH.edge_index[:, :99], torch.ones(2, 1).long()], 1
+    )
+    y = GRAPH.x[:, 0]
+    assert run(y=y)[1].equals(run(y=y, edge_index=untidy)[1])
+    assert not run(y=y)[1].equals(run("--directed", y=y)[1])
+
+
+def test_bags_of_words(run):
+    rates = torch.where(torch.arange(400) % 3 == GRAPH.y[:, None], 0.08, 0.01)
+    assert run(x=torch.rand(300, 400) < rates)[0]["test"] > 0.9
+
+
+@pytest.mark.parametrize(
+    ("name", "write", "metric", "rows"),
+    [
+        ("ogbn-arxiv", lambda root: write_ogb_nodes(root / "arxiv"), "acc", 200),
+        ("ogbn-proteins", lambda root: write_ogb_nodes(root / "proteins", True), "rocauc", 200),
+        ("ogbg-moltox21", lambda root: write_molecules(root / "tox21", 12), "rocauc", 60),
+        ("ogbg-molesol", lambda root: write_molecules(root / "esol", 1), "rmse", 60),
+        ("mine --epochs 5", lambda root: write_tu(root / "Mine/raw", "Mine"), "acc", 60),
+        ("zinc", lambda root: write_zinc(root / "ZINC/raw"), "mae", 60),
+    ],
+)
+def test_public_layouts(run, tmp_path, name, write, metric, rows):
+    write(tmp_path)
+    metrics, table = run(f"--dataset {name} --batch-size 16")
+    assert metrics["metric"] == metric and len(table) == rows
+    assert metrics["test"] < 0.25 if metric in ("rmse", "mae") else metrics["test"] > 0.75
+    assert sys.modules.get("outdated") is None  # OGB's online version check never started
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--lr 1e30", "diverged with seed 0 at epoch"),
+        ("--dropout 1.5", "dropout must be"),
+        ("--operators Q", "letters I, A and K"),
+        ("--split 3", "has splits 0 to 0"),
+        ("--no-overwrite", "--overwrite"),
+        ("--device abacus", "--device abacus"),
+        ("--precision bf16", "needs the triton backend"),
+        pytest.param(
+            "--device cuda", "no CUDA", marks=pytest.mark.skipif(HAS_GPU, reason="has a GPU")
+        ),
+    ],
+)
+def test_a_failed_run_says_why_and_leaves_the_earlier_one(run, tmp_path, flags, message):
+    run("--epochs 1")
+    before = {path: path.read_bytes() for path in (tmp_path / "out").iterdir()}
+    with pytest.raises(SystemExit, match=message):
+        run(flags)
+    assert {path: path.read_bytes() for path in (tmp_path / "out").iterdir()} == before
+
+
+@pytest.mark.parametrize("flag", ["--epochs 0", "--lr -1", "--lr nan", "--runs 0", "--seed -1"])
+def test_a_flag_out_of_range_is_named(run, capsys, flag):
+    with pytest.raises(SystemExit):
+        run(flag)
+    assert f"{flag.split()[0]} must be at least" in capsys.readouterr().err
+
+
+def test_a_failed_write_replaces_nothing(tmp_path):
+    output.write(tmp_path, {"a": b"old", "b": b"old"})
+    with pytest.raises(OSError):
+        output.write(tmp_path, {"a": b"new", "no/such": b"new"})
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {
+        "a": b"old",
+        "b": b"old",
+    }
+
+
+def predictions_of(model_path, graph_path):
+    saved = model_file.load(model_path)
+    dataset = model_inputs(
+        read_npz(graph_path, saved.with_features), saved.directed, saved.scalings
+    )[0]
+    split = Split(*torch.arange(3).split(1))
+    with torch.no_grad():
+        outputs = NodeProblem(saved.model, dataset, split, saved.targets, saved.settings).outputs()
+    return saved.targets.decode(outputs)[:, 0].numpy()
+
+
+@pytest.mark.parametrize("flags", ["", "--recipe paper --epochs 2"])
+def test_the_saved_model_reproduces_its_predictions(run, tmp_path, flags):
+    table = run(flags, y=GRAPH.x[:, 0])[1]
+    reloaded = predictions_of(tmp_path / "out/model.safetensors", tmp_path / "graph.npz")
+    np.testing.assert_allclose(reloaded, table.prediction, atol=1e-9)
+
+
+def test_a_model_of_format_1_still_opens(tmp_path):
+    fixtures, graph = Path(__file__).with_name("fixtures"), planted_graph(20, 50, 3, 2)
+    np.savez(tmp_path / "graph.npz", edge_index=graph.edge_index, x=graph.x, y=graph.x[:, 0])
+    reloaded = predictions_of(fixtures / "model-1.safetensors", tmp_path / "graph.npz")
+    expected = pd.read_csv(fixtures / "predictions-1.csv").prediction
+    np.testing.assert_allclose(reloaded, expected, atol=1e-4)
+
+
+def test_a_newer_or_damaged_model_is_refused(run, tmp_path, monkeypatch):
+    path = tmp_path / "out/model.safetensors"
+    with monkeypatch.context() as patch:
+        patch.setattr(model_file, "FORMAT", 99)
+        run("--epochs 1")
+    with pytest.raises(InputError, match="newer allin_fast"):
+        model_file.load(path)
+    path.write_bytes(path.read_bytes()[:-9])
+    with pytest.raises(InputError, match="damaged"):
+        model_file.load(path)
+
+
+@needs_gpu
+@pytest.mark.parametrize("flags", ["--use-labels", "--precision bf16", "--dataset ogbg-molesol"])
+def test_gpu_training(run, tmp_path, flags):
+    if "ogbg" in flags:
+        pytest.importorskip("ogb")
+        write_molecules(tmp_path / "esol", 1)
+    metrics, table = run(f"--device cuda {flags}")
+    assert metrics["settings"]["backend"] == "triton"
+    assert metrics["test"] < 0.25 if "ogbg" in flags else metrics["test"] > 0.8
+    assert table.equals(run(f"--device cuda {flags}")[1])
+
+
+def test_commands_as_processes(tmp_path):
+    def command(*arguments):
+        options = {
+            "cwd": tmp_path,
+            "capture_output": True,
+            "text": True,
+            "stdin": subprocess.DEVNULL,
+        }
+        return subprocess.run([sys.executable, "-m", *arguments], **options)
+
+    assert "test acc" in command("allin_fast", "demo", "--epochs", "3").stdout
+    assert len(list(tmp_path.glob("runs/demo-*/metrics.json"))) == 1
+    failed = command("allin_fast.train", "--graph", "absent.npz")
+    assert failed.returncode == 1 and "absent.npz" in failed.stderr
+    assert "Traceback" not in failed.stderr

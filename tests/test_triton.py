@@ -1,0 +1,71 @@
+"""That the Triton kernels really launch, and compile for real cards without a GPU."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import awkward_graph, batch_of, on
+
+from allin_fast import AllIn
+
+triton = pytest.importorskip("triton")
+
+KERNELS = {
+    "propagate_kernel",
+    "gram_kernel",
+    "expand_kernel",
+    "small_graphs_kernel",
+    "epilogue_kernel",
+    "epilogue_backward_kernel",
+}
+
+
+def test_only_the_triton_backend_launches_them_and_it_launches_all(target, monkeypatch):
+    launched, original = set(), triton.runtime.KernelInterface.__getitem__
+
+    def spy(kernel, grid):
+        launched.add(kernel.fn.__name__)
+        return original(kernel, grid)
+
+    monkeypatch.setattr(triton.runtime.KernelInterface, "__getitem__", spy)
+    model = AllIn(hidden_channels=10, num_layers=2, walk_length=0, backend=target.backend)
+    for edge_index, batch in (awkward_graph()[0], None), batch_of([30, 37])[:2]:
+        x, edge_index, batch = on(target.device, torch.randn(67, 3), edge_index, batch)
+        model.to(target.device)(x, edge_index, batch=batch).sum().backward()
+    assert launched == (KERNELS if target.backend == "triton" else set())
+
+
+@pytest.mark.parametrize("architecture", [80, 86, 90])
+def test_kernels_compile_without_spills(architecture):
+    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    command = [sys.executable, Path(__file__).with_name("compile_kernels.py"), str(architecture)]
+    result = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    kernels = [json.loads(line) for line in result.stdout.splitlines()]
+    assert {kernel["name"] for kernel in kernels} == KERNELS
+    for kernel in kernels:
+        assert kernel["spilled"] == 0 and not kernel["atomics"], kernel
+        assert kernel["shared"] <= 99 * 1024, kernel  # a consumer card's limit
+        is_product = kernel["name"] in ("gram_kernel", "expand_kernel", "small_graphs_kernel")
+        assert kernel["tensor_cores"] == is_product, kernel
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+def test_gpu_new_sizes_compile_nothing_new(monkeypatch):
+    model, compiled = AllIn(hidden_channels=40, num_layers=2).cuda(), []
+
+    def step(sizes):
+        edge_index, batch, _ = on("cuda", *batch_of(sizes))
+        edge_index[1, :150] = 0  # a hub
+        x = torch.randn(len(batch), 5, device="cuda")
+        model(x, edge_index, batch=batch).sum().backward()
+
+    step([700]), step([600, 9])
+    hook = "jit_post_compile_hook"
+    monkeypatch.setattr(triton.knobs.runtime, hook, lambda **event: compiled.append(event["repr"]))
+    step([1024]), step([5001]), step([640, 1, 15, 300])
+    assert not compiled
