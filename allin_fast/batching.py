@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 import torch
-from allin_kernels.layout import Csr, Segments
 from torch import Tensor
+
+from allin_kernels.layout import Csr, Segments
 
 from . import checks
 from .sparse import SparseMatrix

@@ -1,8 +1,9 @@
 """From features to the factors F, with Kₚ = Fₚ Fₚᵀ on each graph. Differentiable throughout."""
 
 import torch
-from allin_kernels.layout import widest_float
 from torch import Tensor
+
+from allin_kernels.layout import widest_float
 
 from .batching import Batching
 from .ops import listed

@@ -4,8 +4,9 @@ import copy
 from typing import Any
 
 import torch
-from allin_kernels.layout import widest_float
 from torch import Tensor
+
+from allin_kernels.layout import widest_float
 
 from . import checks
 from .batching import read_batch

@@ -4,8 +4,9 @@ from functools import lru_cache
 
 import numpy as np
 import torch
-from allin_kernels.layout import widest_float
 from torch import Tensor
+
+from allin_kernels.layout import widest_float
 
 from . import checks
 

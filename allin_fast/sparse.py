@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 import torch
-from allin_kernels.layout import Csr
 from torch import Tensor
+
+from allin_kernels.layout import Csr
 
 from .ops import listed
 from .ops.propagate import propagate

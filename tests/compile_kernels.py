@@ -16,11 +16,11 @@ from types import SimpleNamespace
 
 import torch
 import triton
-from allin_kernels import gpu
-from allin_kernels.layout import Segments
 from triton.backends.compiler import GPUTarget
 
 from allin_fast.sparse import SparseMatrix
+from allin_kernels import gpu
+from allin_kernels.layout import Segments
 
 
 def usage(kernel):

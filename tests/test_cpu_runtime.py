@@ -8,11 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from allin_kernels import cpu
-from allin_kernels.cpu import buffers, runtime
 from helpers import awkward_graph
 
 from allin_fast import AllIn
+from allin_kernels import cpu
+from allin_kernels.cpu import buffers, runtime
 
 CHECK = """
 import sys, torch

@@ -4,13 +4,13 @@ from itertools import pairwise
 
 import pytest
 import torch
-from allin_kernels import plain
-from allin_kernels.layout import Segments
 from conftest import needs_gpu
 from helpers import assert_close, error
 
 from allin_fast.backends import kernels
 from allin_fast.sparse import SparseMatrix
+from allin_kernels import plain
+from allin_kernels.layout import Segments
 
 TIGHT = 1e-5
 

@@ -15,7 +15,17 @@ from allin_fast.ops.products import expand, gram
 from allin_fast.ops.project import project
 from allin_fast.ops.propagate import propagate
 
-NAMES = "project propagate gram expand covariance segments mix epilogue epilogue_backward".split()
+NAMES = [
+    "project",
+    "propagate",
+    "gram",
+    "expand",
+    "covariance",
+    "segments",
+    "mix",
+    "epilogue",
+    "epilogue_backward",
+]
 
 
 def call(name, device, dtype):

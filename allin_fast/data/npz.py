@@ -19,7 +19,7 @@ _KNOWN = "edge_index", "x", "y", "edge_weight", "edge_attr", *_MASKS
 def read_arrays(path: Path, names: tuple[str, ...]) -> tuple[dict[str, np.ndarray], list[str]]:
     """Those of `names` that the file holds, and the names of its other arrays. Runs no code."""
     try:
-        with np.lib.npyio.NpzFile(path, allow_pickle=False) as file:
+        with path.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as file:
             others = [name for name in file if name not in names]
             return {name: file[name] for name in names if name in file}, others
     except (OSError, ValueError, EOFError, BadZipFile, ZlibError) as error:

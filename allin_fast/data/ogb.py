@@ -36,7 +36,8 @@ log = logging.getLogger(__name__)
 @cache
 def catalogue() -> dict[str, dict[str, str]]:
     """Each dataset's entry in OGB's master.csv, read without importing OGB."""
-    spec, entries = find_spec("ogb"), {}
+    spec = find_spec("ogb")
+    entries: dict[str, dict[str, str]] = {}
     assert spec is not None and spec.origin is not None
     for package in "nodeproppred", "graphproppred":
         with (Path(spec.origin).parent / package / "master.csv").open(encoding="utf-8") as file:

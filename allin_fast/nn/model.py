@@ -70,7 +70,7 @@ class AllIn(nn.Module):
         self.edge_operators, self.backend = edge_operators, backend
 
         first = -1 if projection_dim is None else projection_dim + walk_length
-        self.mixers = nn.ModuleList(
+        self.mixers: Any = nn.ModuleList(
             Mixer(width if i else first, width, hops, combine, operators, edge_operators)
             for i in range(num_layers)
         )

@@ -2,8 +2,9 @@
 
 import numpy as np
 import torch
-from allin_kernels.layout import widest_float
 from torch import Tensor
+
+from allin_kernels.layout import widest_float
 
 from .. import checks
 from ..edges import undirected

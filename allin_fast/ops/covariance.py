@@ -3,8 +3,9 @@
 from typing import Any
 
 import torch
-from allin_kernels.layout import Segments
 from torch import Tensor
+
+from allin_kernels.layout import Segments
 
 from ..backends import kernels
 

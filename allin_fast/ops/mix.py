@@ -4,8 +4,9 @@ from itertools import islice
 from typing import Any
 
 import torch
-from allin_kernels.layout import Csr
 from torch import Tensor
+
+from allin_kernels.layout import Csr
 
 from ..backends import kernels
 from .covariance import covariance, covariance_into

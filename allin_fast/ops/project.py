@@ -3,8 +3,9 @@
 from typing import Any
 
 import torch
-from allin_kernels.layout import widest_float
 from torch import Tensor
+
+from allin_kernels.layout import widest_float
 
 from ..backends import kernels
 from .products import expand, gram, save_operands

@@ -44,7 +44,8 @@ def run_experiment(
     if not len(splits[0][0].valid):
         log.warning("There are no validation labels, so the last epoch is kept.")
     torch.set_float32_matmul_precision("highest" if options.precision == "fp32" else "high")
-    files, runs = {}, []
+    files: dict[str, bytes] = {}
+    runs = []
     for seed, folds in zip(seeds, splits, strict=True):
         hardware = device, backend, options.precision == "bf16"
         fits = [fit(dataset, split, settings, seed, *hardware) for split in folds]

@@ -46,7 +46,7 @@ def write(folder: Path, files: dict[str, bytes]) -> None:
 
 
 def predictions_table(fits: list[Fit]) -> bytes:
-    """One run's predictions. Under cross-validation, each row's come from the fold that tests it."""
+    """One run's predictions. With folds, each row's come from the fold that tests it."""
     predictions = fits[0].predictions.numpy().copy()
     parts = np.full(len(predictions), "", dtype=object)
     for name, rows in fits[0].split._asdict().items():

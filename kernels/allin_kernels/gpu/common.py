@@ -31,6 +31,14 @@ class Tile(NamedTuple):
         ]
         return Tile._make([*sizes, self.warps, self.stages])
 
+    def for_operands(self, parts: int, *matrices: Tensor) -> "Tile":
+        """Loads that cannot be vectorised need a register pair each, so they get half the depth."""
+        is_aligned = all(
+            m.data_ptr() % 16 == m.stride(0) % 16 == m.shape[1] % (16 * parts) == 0
+            for m in matrices
+        )
+        return self if is_aligned else self._replace(depth=16)
+
     def options(self) -> dict[str, int]:
         names = "ROWS", "COLUMNS", "DEPTH", "num_warps", "num_stages"
         return dict(zip(names, self, strict=True))

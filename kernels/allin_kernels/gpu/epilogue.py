@@ -139,9 +139,10 @@ def epilogue(
 ) -> None:
     y, tile = row_major(y), _tile(y.shape[1], FORWARD_FLOATS, FORWARD_WARPS)
     residual = None if residual is None else row_major(residual)
+    residual_stride = 0 if residual is None else residual.stride(0)
     launch(
         epilogue_kernel, ceil_div(len(y), tile["ROWS"]),
-        y, y.stride(0), affine.contiguous(), residual, 0 if residual is None else residual.stride(0),
+        y, y.stride(0), affine.contiguous(), residual, residual_stride,
         out, out.stride(0), seed, *dropout.threshold_and_gain(probability), *y.shape, **tile,
     )  # fmt: skip
 

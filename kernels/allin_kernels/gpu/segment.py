@@ -10,7 +10,7 @@ from .common import Tile, dot, launch, load_tile, part, precision, store_tile
 from .expand import expand
 from .gram import partial_grams
 
-TILE = Tile(32, 128, 32, 4, 2)
+TILE = Tile(32, 64, 32, 4, 2)
 
 
 @triton.jit(do_not_specialize=["nodes"])
@@ -67,7 +67,7 @@ def segment_product(
     assert spans is not None and first_span is not None
     q, k, v = row_major(q), row_major(k), row_major(v)
     width = ceil_div(v.shape[1], parts)
-    tile = TILE.fitted(None, width, ceil_div(k.shape[1], parts))
+    tile = TILE.fitted(None, width, ceil_div(k.shape[1], parts)).for_operands(parts, q, k, v)
     launch(
         small_graphs_kernel, ceil_div(len(q), tile.rows) * parts * ceil_div(width, tile.columns),
         q, q.stride(0), k, k.stride(0), v, v.stride(0), out, out.stride(0), bounds, len(q),

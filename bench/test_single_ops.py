@@ -1,0 +1,96 @@
+"""Each op beside plain PyTorch, at the sizes of one ogbn-arxiv layer."""
+
+import pytest
+import torch
+from workloads import BACKEND, DEVICE, random, with_gradients
+
+from allin_fast.ops.covariance import covariance
+from allin_fast.ops.epilogue import epilogue
+from allin_fast.ops.products import expand, gram, linear
+from allin_fast.ops.project import project
+
+both = pytest.mark.parametrize("who", ["allin_fast", "pytorch"])
+
+
+@both
+def test_project(checked, workload, who):
+    x, basis = random(workload.nodes, 128), random(128, 128)
+
+    def plain():
+        out = x @ basis
+        return out, out.sum(0)
+
+    checked(plain if who == "pytorch" else lambda: project(x, basis, BACKEND), plain)
+
+
+@pytest.mark.parametrize("who", ["allin_fast", "torch_csr", "embedding_bag"])
+@pytest.mark.parametrize("width", [16, 64, 256])
+def test_propagate(checked, workload, who, width):
+    h = random(workload.nodes, width)
+    contenders = {
+        "allin_fast": lambda: workload.graph._adjacency.times(h, BACKEND),
+        "torch_csr": lambda: workload.csr @ h,
+        "embedding_bag": lambda: workload.bag(h),
+    }
+    checked(contenders[who], lambda: workload.csr.double() @ h.double())
+
+
+@both
+def test_gram(checked, workload, who):
+    f, h = random(workload.nodes, 3 * 128), random(workload.nodes, 3 * 64)
+
+    def plain():
+        return torch.stack([a.T @ b for a, b in zip(f.chunk(3, 1), h.chunk(3, 1), strict=True)])
+
+    checked(plain if who == "pytorch" else lambda: gram(f, h, 3, BACKEND), plain)
+
+
+@both
+def test_expand(checked, workload, who):
+    f, blocks = random(workload.nodes, 3 * 128), random(3, 128, 64)
+
+    def plain():
+        return torch.cat([a @ b for a, b in zip(f.chunk(3, 1), blocks, strict=True)], 1)
+
+    checked(plain if who == "pytorch" else lambda: expand(f, blocks, 3 * 64, BACKEND), plain)
+
+
+@both
+def test_linear_with_gradients(checked, workload, who):
+    h, weight = random(workload.nodes, 320, grad=True), random(320, 320, grad=True)
+    cotangent = random(workload.nodes, 320)
+
+    def run(backend):
+        return lambda: with_gradients(linear(h, weight, backend), cotangent, h, weight)
+
+    checked(run("torch" if who == "pytorch" else BACKEND), run("torch"))
+
+
+@both
+def test_epilogue_with_gradients(checked, workload, who):
+    y, affine = random(workload.nodes, 320, grad=True), random(3, 320, grad=True)
+    residual, cotangent = random(*y.shape), random(*y.shape)
+    seed = torch.tensor(0, device=DEVICE)
+
+    def plain(dropout):
+        out = torch.layer_norm(y + affine[0], [320], affine[1], affine[2]).relu()
+        return with_gradients(torch.dropout(out, dropout, True) + residual, cotangent, y, affine)
+
+    def fused(dropout):
+        out = epilogue(y, affine, residual, seed, dropout, BACKEND)
+        return with_gradients(out, cotangent, y, affine)
+
+    contender = plain if who == "pytorch" else fused  # masks differ, so it is checked without
+    checked(lambda: contender(0.5), lambda: plain(0.0), actual=lambda: contender(0.0))
+
+
+@pytest.mark.parametrize("who", ["allin_fast", "factored", "dense"])
+def test_covariance_on_10_000_nodes(checked, who):
+    f, h = random(10_000, 128), random(10_000, 64)
+    k = f @ f.T
+    contenders = {
+        "allin_fast": lambda: covariance(f, f, h, [], 1, BACKEND),
+        "factored": lambda: f @ (f.T @ h),
+        "dense": lambda: k @ h,
+    }
+    checked(contenders[who], lambda: f.double() @ (f.double().T @ h.double()))
