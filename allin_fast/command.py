@@ -1,6 +1,7 @@
 """What the commands share: parsing flags, and ending without a traceback."""
 
 import logging
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,7 +22,10 @@ def parse(name: str, defaults: Flags, arguments: list[str] | None) -> Flags:
 
 
 @contextmanager
-def plain_errors() -> Iterator[None]:
+def running() -> Iterator[None]:
+    """Wraps a whole command, from before torch is imported."""
+    # torch's switch for huge pages on Linux, which make a fresh large tensor far cheaper.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     log, handler = logging.getLogger("allin_fast"), logging.StreamHandler(sys.stderr)
     log.setLevel(logging.INFO)
     log.addHandler(handler)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
-from .command import parse, plain_errors
+from .command import parse, running
 from .training.settings import RunOptions, Settings
 
 
@@ -15,7 +15,7 @@ class _Flags:
 
 
 def main(arguments: list[str] | None = None) -> None:
-    with plain_errors():
+    with running():
         options = parse("demo", _Flags(), arguments).run
         from .data.synthetic import planted_graph
         from .training.experiment import run_experiment

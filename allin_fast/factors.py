@@ -8,6 +8,7 @@ from allin_kernels.layout import widest_float
 from .batching import Batching
 from .ops import listed
 from .ops.covariance import covariance
+from .ops.join import join
 from .ops.products import gram
 from .ops.project import project
 from .sparse import SparseMatrix
@@ -44,7 +45,7 @@ def build_factors(
             r = adjacency.times(r, backend)
         rows.append(r)
     # From here on the work is in place where autograd allows: fresh memory costs more than a pass.
-    centred, by_hop = torch.cat(rows, 1), (hops + 1, r.shape[1])
+    centred, by_hop = join(rows, backend), (hops + 1, r.shape[1])
     del rows, r
     if batching is None:
         mean = (torch.cat(column_sums) / max(1, centred.shape[0])).to(centred.dtype)[None]

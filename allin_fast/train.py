@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .command import parse, plain_errors
+from .command import parse, running
 from .errors import InputError
 from .training.settings import RunOptions, Settings
 
@@ -35,7 +35,7 @@ class _Flags:
 
 
 def main(arguments: list[str] | None = None) -> None:
-    with plain_errors():
+    with running():
         flags = parse("train", _Flags(), arguments)
         if (flags.dataset is None) == (flags.graph is None):
             raise InputError("pass one of --dataset NAME and --graph FILE.npz")

@@ -10,6 +10,7 @@ from allin_fast.batching import Batching
 from allin_fast.ops import listed
 from allin_fast.ops.covariance import covariance
 from allin_fast.ops.epilogue import epilogue, epilogue_backward
+from allin_fast.ops.join import join
 from allin_fast.ops.mix import mix
 from allin_fast.ops.products import expand, gram
 from allin_fast.ops.project import project
@@ -23,6 +24,7 @@ NAMES = [
     "covariance",
     "segments",
     "mix",
+    "join",
     "epilogue",
     "epilogue_backward",
 ]
@@ -45,6 +47,7 @@ def call(name, device, dtype):
         "covariance": (covariance, random(9, 4), random(9, 4), random(9, 5), [], 2),
         "segments": (covariance, random(9, 4), random(9, 4), random(9, 5), segments, 2),
         "mix": (mix, random(9, 7), *adjacency, [random(9, 4)], segments, [2, 2, 3], 2),
+        "join": (join, [random(9, 2), random(9, 3)]),
         "epilogue": (epilogue, random(9, 5), random(3, 5), random(9, 5), seed, 0.3),
         "epilogue_backward": (epilogue_backward, *plain, seed, 0.3),
     }[name]

@@ -33,10 +33,8 @@ class Mixer(nn.Module):
         is_summed = checks.one_of("combine", combine, ("sum", "concat")) == "sum"
         counts = [int("I" in operators), int("A" in operators), (hops + 1) * ("K" in operators)]
         counts.append((hops + 1) * edge_operators)
-        self.out_channels, self.columns = (
-            out_channels,
-            out_channels * (sum(counts) if is_summed else 1),
-        )
+        self.out_channels = out_channels
+        self.columns = out_channels * sum(counts) if is_summed else out_channels
         slices = iter(torch.empty(self.columns, device="meta").tensor_split(sum(counts)))
         self.widths = [sum(len(next(slices)) for _ in range(count)) for count in counts]
         self.weight: nn.Parameter = UninitializedParameter()  # type: ignore[assignment]
@@ -86,8 +84,12 @@ class Mixer(nn.Module):
         out = mix(z, adjacency, transposed, factors, operators._segments, widths, hops, backend)
         if self.gates is None:
             return out
-        terms += out.split(self.out_channels, 1) if sum(widths) else []
-        return sum(terms[1:], terms[0])
+        if not terms:
+            return out.unflatten(1, (-1, self.out_channels)).sum(1)
+        total, *rest = terms + list(out.split(self.out_channels, 1) if sum(widths) else [])
+        for term in rest:
+            total += term
+        return total
 
     def _inner_weights_win(self, h: Tensor, operators: Operators) -> bool:
         """Whether F ((Fᵀ H) W) takes fewer operations than F (Fᵀ (H W))."""

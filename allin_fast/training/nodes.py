@@ -15,7 +15,7 @@ from .settings import Settings
 from .targets import Targets, merit, score
 
 LABEL_FOLDS = 6  # one in so many training labels is hidden at each step, and is the target
-LABEL_HOPS = 2
+LABEL_HOPS = 4
 SMOOTHING_STRENGTHS, SMOOTHING_STEPS = (0.0, 0.5, 0.8, 0.9), 10
 CONFIDENT, SELF_TRAINING_RAMP = 0.8, 50  # a probability; epochs
 

@@ -22,21 +22,20 @@ def recipe(name: str, dataset: Dataset, training_labels: int) -> Settings:
     if dataset.ptr is not None:
         return replace(
             shared,
-            hidden_channels=128,
+            hidden_channels=64,
             num_layers=4,
             combine="sum",
             dropout=0.1,
-            epochs=30,
-            lr=0.001,
+            epochs=20 if training_labels >= _MANY_LABELS else 40,
+            lr=0.003,
             anneal=True,
-            batch_size=64,
+            batch_size=128 if training_labels >= _MANY_LABELS else 32,
         )
-    nodes_recipe = replace(
+    few_labels = replace(
         shared,
         hidden_channels=64,
         num_layers=2,
         combine="sum",
-        input_dropout=0.7 if dataset.x.is_sparse else 0.0,
         epochs=150,
         lr=0.01,
         weight_decay=5e-4,
@@ -44,6 +43,16 @@ def recipe(name: str, dataset: Dataset, training_labels: int) -> Settings:
         smoothing=True,
         self_training=1.0,
     )
+    if dataset.x.is_sparse:  # a bag of words: easy to overfit, and drowned by a dense encoding
+        few_labels = replace(few_labels, input_dropout=0.7, weight_decay=5e-3, walk_length=0)
     if training_labels < _MANY_LABELS:
-        return nodes_recipe
-    return replace(nodes_recipe, num_layers=3, dropout=0.2, weight_decay=0.0, anneal=True)
+        return few_labels
+    return replace(
+        few_labels,
+        hidden_channels=128,
+        dropout=0.2,
+        weight_decay=0.0,
+        anneal=True,
+        eval_every=10,
+        self_training=0.0,
+    )
