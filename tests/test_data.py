@@ -85,6 +85,13 @@ def test_a_damaged_ogb_file_is_named_and_nothing_is_deleted(tmp_path, name, dama
     assert files_under(tmp_path) == before
 
 
+def test_a_shortened_split_is_noticed(tmp_path):
+    write_ogb_nodes(tmp_path / "ogbn_arxiv")
+    (tmp_path / "ogbn_arxiv/split/time/test.csv.gz").write_bytes(gzip.compress(b"199\n"))
+    with pytest.raises(InputError, match="leaves out 39 labelled rows"):
+        read_dataset("ogbn-arxiv", tmp_path, True)
+
+
 def test_no_features_needs_no_feature_file(tmp_path):
     write_ogb_nodes(tmp_path / "ogbn_arxiv")
     (tmp_path / "ogbn_arxiv/raw/node-feat.csv.gz").unlink()

@@ -18,6 +18,7 @@ from safetensors.torch import load, save
 
 from allin_fast import AllIn, Graph, Operators, reference
 from allin_fast.nn.walks import return_probabilities
+from allin_fast.sparse import SparseMatrix
 
 SMALL = {"hidden_channels": 22, "num_layers": 2, "projection_dim": 12, "walk_length": 3}
 
@@ -151,9 +152,35 @@ def test_the_expected_operator_ties_a_model_to_its_features():
         model(torch.randn(9, 5), ring(9))
 
 
-def test_prepared_in_inference_mode_then_trained_on():
-    model, x = AllIn(**SMALL | {"projection_dim": None}), torch.randn(9, 4)
+@pytest.mark.parametrize("projection_dim", [4, 64, None])
+def test_sparse_features_with_input_dropout(target, projection_dim):
+    settings = SMALL | {"projection_dim": projection_dim, "dropout": 0, "input_dropout": 0.5}
+    model = AllIn(**settings, backend=target.backend).to(target.device).eval()
+    x, edge_index = on(target.device, (torch.rand(30, 20) < 0.2).float(), ring(30))
+    sparse, dense = model(x.to_sparse(), edge_index), model(x, edge_index)
+    assert_same_gradients(sparse, dense, list(model.parameters()))
+    assert not torch.allclose(model.train()(x.to_sparse(), edge_index), sparse)
+
+
+def test_dropping_sparse_entries_drops_them_in_the_transpose_too():
+    matrix = SparseMatrix.from_tensor(torch.randn(9, 7).relu())
+    dropped = matrix.scaled(torch.rand(len(matrix.rows.values)))
+    assert torch.equal(dropped.times(torch.eye(7), "cpu").T, dropped.T.times(torch.eye(9), "cpu"))
+
+
+def test_an_evaluation_does_not_cut_later_gradients():
+    model, x = AllIn(**SMALL, seed=0).eval(), torch.randn(9, 4, requires_grad=True)
+    operators = Operators(x, Graph(ring(9), 9), projection_dim=12)
+    with torch.no_grad():
+        model(x, operators)
+    assert_same_gradients(model(x, operators), model(x, ring(9)), [x])
+
+
+@pytest.mark.parametrize("walk_length", [0, 3])
+def test_prepared_in_inference_mode_then_trained_on(walk_length):
+    model = AllIn(**SMALL | {"projection_dim": None, "walk_length": walk_length})
     with torch.inference_mode():
+        x = torch.randn(9, 4)
         operators = model.prepare(x, ring(9))
     model(x, operators).square().sum().backward()
     assert all(parameter.grad.any() for parameter in model.parameters())

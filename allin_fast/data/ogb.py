@@ -94,7 +94,9 @@ def read_ogb(name: str, root: Path, with_features: bool) -> Dataset:
         is_ogb=True,
     )
     if left_out := int(dataset.is_labelled.sum() - dataset.is_labelled[torch.cat(split)].sum()):
-        log.warning("%s: %d labelled rows are in none of the split's files", name, left_out)
+        raise InputError(
+            f"{files[0].parent} leaves out {left_out} labelled rows: a file was cut or changed"
+        )
     return dataset
 
 

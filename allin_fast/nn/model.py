@@ -10,6 +10,7 @@ from ..factors import projected
 from ..graph import Graph
 from ..operators import Operators, check_settings
 from ..ops.epilogue import epilogue
+from ..ops.join import join
 from ..projection import resolve_seed
 from ..sparse import SparseMatrix
 from .mixer import Mixer
@@ -194,17 +195,26 @@ class AllIn(nn.Module):
         """H₀, except that X stands for X C where it is narrower. Kept with the operators."""
         key = "inputs", self.walk_length, self.seed
         if key not in operators._derived:
-            dtype, c = operators._factors[0].dtype, operators.projection
-            with checks.reusable(), torch.autocast(operators.x.device.type, enabled=False):
-                x = operators._ordered_x().to(dtype)
-                if c is not None and c.shape[0] >= c.shape[1]:
-                    x = projected(x, c.to(dtype), operators.backend)[0]
-                if self.walk_length:
-                    settings = self.walk_length, self.seed, dtype, operators.backend
-                    walks = return_probabilities(operators.graph, *settings)
-                    x = torch.cat([x, walks.to_sparse() if x.is_sparse else walks], 1)
-                operators._derived[key] = SparseMatrix.from_tensor(x) if x.is_sparse else x
+            # It outlives this call, so it is built as the factors were, whatever the mode is now.
+            with (
+                checks.reusable(),
+                torch.set_grad_enabled(operators._factors[0].requires_grad),
+                torch.autocast(operators.x.device.type, enabled=False),
+            ):
+                operators._derived[key] = self._build_inputs(operators)
         return operators._derived[key]
+
+    def _build_inputs(self, operators: Operators) -> Tensor | SparseMatrix:
+        dtype, c, backend = operators._factors[0].dtype, operators.projection, operators.backend
+        x = operators._ordered_x().to(dtype, copy=operators.x.is_inference())
+        if c is not None and c.shape[0] >= c.shape[1]:
+            x = projected(x, c.to(dtype), backend)[0]
+        if self.walk_length:
+            walks = return_probabilities(
+                operators.graph, self.walk_length, self.seed, dtype, backend
+            )
+            x = torch.cat([x, walks.to_sparse()], 1) if x.is_sparse else join([x, walks], backend)
+        return SparseMatrix.from_tensor(x) if x.is_sparse else x
 
     def _first_weight(self, operators: Operators) -> Tensor:
         """(X C) W = X (C W)"""

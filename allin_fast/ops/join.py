@@ -23,4 +23,6 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.widths = [matrix.shape[1] for matrix in inputs[0]]
 
 
-join.register_autograd(lambda ctx, grad: (list(grad.split(ctx.widths, 1)), None), setup_context=_save)
+join.register_autograd(
+    lambda ctx, grad: (list(grad.split(ctx.widths, 1)), None), setup_context=_save
+)
