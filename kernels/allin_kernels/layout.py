@@ -1,6 +1,6 @@
 """How sparse matrices and batches are stored, and how their work is divided on a GPU."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -16,6 +16,8 @@ SPAN_ROWS = 1024
 _WINDOW = 8192
 # torch.compile specialises on sizes 0 and 1, so tables that can be so short get blank first rows.
 PADDING = 2
+
+_Tables = TypeVar("_Tables", "Csr", "Segments")
 
 
 class Csr(NamedTuple):
@@ -51,7 +53,7 @@ class Csr(NamedTuple):
 
     def to(self, device: torch.device) -> "Csr":
         moved = Csr._make(None if field is None else field.to(device) for field in self)
-        return moved.scheduled() if moved.offsets.is_cuda else moved
+        return _resizable(moved.scheduled()) if moved.offsets.is_cuda else moved
 
 
 class Segments(NamedTuple):
@@ -79,7 +81,7 @@ class Segments(NamedTuple):
 
     def to(self, device: torch.device) -> "Segments":
         moved = Segments._make(None if field is None else field.to(device) for field in self)
-        return moved.scheduled() if moved.ptr.is_cuda else moved
+        return _resizable(moved.scheduled()) if moved.ptr.is_cuda else moved
 
 
 def _split(starts: Tensor, stops: Tensor, chunk: Tensor, counts: Tensor) -> tuple[Tensor, ...]:
@@ -88,6 +90,13 @@ def _split(starts: Tensor, stops: Tensor, chunk: Tensor, counts: Tensor) -> tupl
     place = torch.arange(len(owner), device=owner.device) - (counts.cumsum(0) - counts)[owner]
     start = starts[owner] + place * chunk[owner]
     return owner, start, torch.minimum(start + chunk[owner], stops[owner])
+
+
+def _resizable(tables: _Tables) -> _Tables:
+    """Stops torch.compile from tying a table's length to another size that it happens to equal."""
+    for table in tables:
+        torch._dynamo.maybe_mark_dynamic(table, 0)
+    return tables
 
 
 def _padded(table: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ Every grid has one axis, which alone has no limit of 65,535. Widths are compile-
 so that loads vectorise; counts of nodes, edges and graphs never are.
 """
 
+from functools import cache
 from typing import Any, NamedTuple
 
 import torch
@@ -26,22 +27,33 @@ class Tile(NamedTuple):
     def fitted(self, rows: int | None, columns: int, depth: int | None) -> "Tile":
         """No larger than the matrix needs. None stands for a count of nodes."""
         sizes = [
-            limit if size is None else min(limit, max(16, triton.next_power_of_2(size)))
+            limit if size is None else min(limit, max(16, power_of_2(size)))
             for limit, size in zip(self[:3], (rows, columns, depth), strict=True)
         ]
         return Tile._make([*sizes, self.warps, self.stages])
 
-    def for_operands(self, parts: int, *matrices: Tensor) -> "Tile":
-        """Loads that cannot be vectorised need a register pair each, so they get half the depth."""
-        is_aligned = all(
-            m.data_ptr() % 16 == m.stride(0) % 16 == m.shape[1] % (16 * parts) == 0
-            for m in matrices
-        )
-        return self if is_aligned else self._replace(depth=16)
-
     def options(self) -> dict[str, int]:
         names = "ROWS", "COLUMNS", "DEPTH", "num_warps", "num_stages"
         return dict(zip(names, self, strict=True))
+
+
+def choose_tile(portable: Tile, hopper: Tile, parts: int, *matrices: Tensor) -> Tile:
+    """`hopper` was the fastest on an H100. `portable` compiles without spills everywhere."""
+    for m in matrices:
+        if m.data_ptr() % 16 or m.stride(0) % 16 or m.shape[1] % (16 * parts):
+            return portable._replace(depth=16)  # unvectorised loads need a register pair each
+    return hopper if _architecture(matrices[0].get_device()) == 90 else portable
+
+
+@cache
+def _architecture(device: int) -> int | None:
+    with torch.cuda.device(device):
+        return None if INTERPRETED else triton.runtime.driver.active.get_current_target().arch
+
+
+def power_of_2(size: int) -> int:
+    """triton.next_power_of_2, without the microseconds that its wrapper takes."""
+    return 1 << max(0, size - 1).bit_length()
 
 
 def launch(kernel: Any, programs: int, first: Tensor, *arguments: Any, **options: Any) -> None:
@@ -74,14 +86,8 @@ def dot(a: tl.tensor, b: tl.tensor, total: tl.tensor, PRECISION: tl.constexpr) -
         total = tl.dot(a.to(tl.bfloat16), b.to(tl.bfloat16), total)
     elif PRECISION == "tf32":
         total = tl.dot(_to_tf32(a), _to_tf32(b), total, input_precision="tf32")
-    elif PRECISION == "tf32a":
-        total = tl.dot(_to_tf32(a), b, total, input_precision="tf32")
-    elif PRECISION == "tf32t":
-        total = tl.dot(a, b, total, input_precision="tf32")
-    elif PRECISION == "fp32":
-        total += tl.dot(a, b, input_precision="tf32x3")
     else:
-        total = tl.dot(a, b, total, input_precision=PRECISION)
+        total += tl.dot(a, b, input_precision="tf32x3")
     return total
 
 

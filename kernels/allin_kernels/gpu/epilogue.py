@@ -9,10 +9,11 @@ from torch import Tensor
 
 from .. import dropout
 from ..layout import ceil_div, row_major
-from .common import launch, load_tile, store_tile
+from .common import launch, load_tile, power_of_2, store_tile
 
-FORWARD_FLOATS, FORWARD_WARPS = 2048, 4
-BACKWARD_FLOATS, BACKWARD_WARPS, BACKWARD_PROGRAMS = 1024, 4, 1056
+# The fastest on an H100 at width 320. Forward, 16-bit rows are best left to one warp.
+_FLOATS, _FORWARD_WARPS = 1024, {4: 4, 2: 1}
+_BACKWARD_WARPS, _BACKWARD_PROGRAMS = 2, 2112
 
 _MULTIPLIER_1 = tl.constexpr(dropout.MULTIPLIER_1)
 _MULTIPLIER_2 = tl.constexpr(dropout.MULTIPLIER_2)
@@ -122,11 +123,11 @@ def epilogue_backward_kernel(
     tl.store(at + 2 * WIDTH, tl.sum(shift_grad, 0), columns < WIDTH)
 
 
-def _tile(width: int, floats: int, warps: int) -> dict[str, int]:
-    """Whole rows, about `floats` to a program. A wider row gets more warps."""
-    columns = triton.next_power_of_2(width)
-    more_warps = min(16, warps * max(1, columns // floats))
-    return {"ROWS": max(1, floats // columns), "COLUMNS": columns, "num_warps": more_warps}
+def _tile(width: int, warps: int) -> dict[str, int]:
+    """Whole rows, about _FLOATS to a program. A wider row gets more warps."""
+    columns = power_of_2(width)
+    more_warps = min(16, warps * max(1, columns // _FLOATS))
+    return {"ROWS": max(1, _FLOATS // columns), "COLUMNS": columns, "num_warps": more_warps}
 
 
 def epilogue(
@@ -137,7 +138,7 @@ def epilogue(
     probability: float,
     out: Tensor,
 ) -> None:
-    y, tile = row_major(y), _tile(y.shape[1], FORWARD_FLOATS, FORWARD_WARPS)
+    y, tile = row_major(y), _tile(y.shape[1], _FORWARD_WARPS[y.element_size()])
     residual = None if residual is None else row_major(residual)
     residual_stride = 0 if residual is None else residual.stride(0)
     launch(
@@ -151,8 +152,8 @@ def epilogue_backward(
     grad: Tensor, y: Tensor, affine: Tensor, seed: Tensor, probability: float, out: Tensor
 ) -> Tensor:
     grad, y = row_major(grad), row_major(y)
-    tile = _tile(y.shape[1], BACKWARD_FLOATS, BACKWARD_WARPS)
-    programs = min(BACKWARD_PROGRAMS, ceil_div(len(y), tile["ROWS"]))
+    tile = _tile(y.shape[1], _BACKWARD_WARPS)
+    programs = min(_BACKWARD_PROGRAMS, ceil_div(len(y), tile["ROWS"]))
     partial = y.new_empty((programs, *affine.shape), dtype=torch.float32)
     launch(
         epilogue_backward_kernel, programs,

@@ -6,12 +6,13 @@ import triton.language as tl
 from torch import Tensor
 
 from ..layout import SPAN_ROWS, ceil_div, row_major
-from .common import Tile, dot, launch, load_tile, part, precision, store_tile
+from .common import Tile, choose_tile, dot, launch, load_tile, part, precision, store_tile
 
-TILES = {
+_PORTABLE = Tile(128, 64, 32, 8, 3)
+_HOPPER = {  # at ogbn-arxiv's size, these run at 80% to 95% of the rate of a copy
     "fp32": Tile(128, 64, 32, 8, 3),
     "tf32": Tile(128, 64, 32, 8, 3),
-    "bf16": Tile(128, 64, 32, 8, 3),
+    "bf16": Tile(64, 64, 64, 4, 3),
 }
 
 
@@ -68,7 +69,7 @@ def _launch(
     left: Tensor, blocks: Tensor, out: Tensor, mode: str, spans: Tensor | None, with_sums: bool
 ) -> Tensor | None:
     left, (parts, a, b) = row_major(left), blocks.shape[-3:]
-    tile = TILES[mode].fitted(None, b, a).for_operands(parts, left, out)
+    tile = choose_tile(_PORTABLE, _HOPPER[mode], parts, left, out).fitted(None, b, a)
     span_tiles = SPAN_ROWS // tile.rows
     row_tiles = ceil_div(len(left), tile.rows) if spans is None else len(spans) * span_tiles
     sums = out.new_empty((row_tiles, out.shape[1]), dtype=torch.float64) if with_sums else None

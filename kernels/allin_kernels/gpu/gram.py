@@ -6,14 +6,15 @@ import triton.language as tl
 from torch import Tensor
 
 from ..layout import ceil_div, row_major
-from .common import Tile, dot, launch, load_tile, part, precision, store_tile
+from .common import Tile, choose_tile, dot, launch, load_tile, part, precision, store_tile
 
-TILES = {
-    "fp32": Tile(128, 64, 32, 8, 3),
-    "tf32": Tile(128, 64, 32, 8, 3),
-    "bf16": Tile(128, 64, 32, 8, 3),
+_PORTABLE = Tile(128, 64, 32, 8, 3)
+_HOPPER = {
+    "fp32": Tile(128, 64, 32, 4, 3),
+    "tf32": Tile(128, 64, 16, 4, 4),
+    "bf16": Tile(64, 64, 64, 4, 3),
 }
-PROGRAMS = 528  # four for each multiprocessor of an H100
+PROGRAMS = 264  # two for each multiprocessor of an H100; more only add partial blocks to sum
 _MIN_SPAN = 256
 
 
@@ -65,7 +66,7 @@ def partial_grams(left: Tensor, right: Tensor, parts: int, spans: Tensor | None)
     """One Gram block for each span of rows, as [spans, parts, a, b] in float32."""
     left, right, mode = row_major(left), row_major(right), precision(left, right)
     a, b = ceil_div(left.shape[1], parts), ceil_div(right.shape[1], parts)
-    tile = TILES[mode].fitted(a, b, None).for_operands(parts, left, right)
+    tile = choose_tile(_PORTABLE, _HOPPER[mode], parts, left, right).fitted(a, b, None)
     per_span = parts * ceil_div(a, tile.rows) * ceil_div(b, tile.columns)
     wanted = max(1, PROGRAMS // max(1, per_span))
     span_rows = max(_MIN_SPAN, ceil_div(len(left), wanted * tile.depth) * tile.depth)

@@ -10,9 +10,11 @@ import triton.language as tl
 from torch import Tensor
 
 from ..layout import PADDING, ROW_CHUNK, Csr, ceil_div, row_major
-from .common import launch, store_tile
+from .common import launch, power_of_2, store_tile
 
-TILE_FLOATS, MAX_COLUMNS, UNROLL, WARPS = 1024, 128, 4, 4
+# One warp that loads 16 bytes a thread takes 0.7 of the time of a tile eight times as large.
+_TILE_BYTES, _MAX_COLUMNS, _UNROLL = 512, 128, 8
+_SUMMING_WARPS = 8  # each tile writes a row of sums, so there should be few tiles
 
 
 @triton.jit(do_not_specialize=["count"])
@@ -66,8 +68,9 @@ def propagate(csr: Csr, h: Tensor, out: Tensor, with_sums: bool = False) -> Tens
     h, merges, width = row_major(h), merges[PADDING:], out.shape[1]
     pieces = len(tasks) - len(out) + len(merges)
     scratch = out.new_empty((max(1, pieces), width), dtype=torch.float32)
-    columns = min(MAX_COLUMNS, max(8, triton.next_power_of_2(width)))
-    rows = min(ROW_CHUNK, TILE_FLOATS // columns)
+    columns = min(_MAX_COLUMNS, max(8, power_of_2(width)))
+    warps = _SUMMING_WARPS if with_sums else 1
+    rows = min(ROW_CHUNK, max(1, warps * _TILE_BYTES // (columns * h.element_size())))
 
     def stage(table: Tensor, sparse: tuple[Tensor | None, ...], dense: Tensor) -> Tensor | None:
         tiles = ceil_div(len(table), rows)
@@ -75,7 +78,7 @@ def propagate(csr: Csr, h: Tensor, out: Tensor, with_sums: bool = False) -> Tens
         launch(
             propagate_kernel, tiles * ceil_div(width, columns),
             table, len(table), *sparse, dense, dense.stride(0), out, out.stride(0), scratch, sums,
-            width, rows, columns, UNROLL, num_warps=WARPS,
+            width, rows, columns, _UNROLL, num_warps=warps,
         )  # fmt: skip
         return sums
 

@@ -6,11 +6,16 @@ import triton.language as tl
 from torch import Tensor
 
 from ..layout import PADDING, Segments, ceil_div, row_major
-from .common import Tile, dot, launch, load_tile, part, precision, store_tile
+from .common import Tile, choose_tile, dot, launch, load_tile, part, precision, store_tile
 from .expand import expand
 from .gram import partial_grams
 
-TILE = Tile(32, 64, 32, 4, 2)
+_PORTABLE = Tile(32, 64, 32, 4, 2)
+_HOPPER = {  # the fastest on molecules; in fp32, a greater depth spills
+    "fp32": Tile(32, 64, 16, 2, 2),
+    "tf32": Tile(32, 64, 128, 4, 1),
+    "bf16": Tile(32, 64, 128, 4, 1),
+}
 
 
 @triton.jit(do_not_specialize=["nodes"])
@@ -66,12 +71,12 @@ def segment_product(
     _, bounds, spans, first_span = segments.scheduled()
     assert spans is not None and first_span is not None
     q, k, v = row_major(q), row_major(k), row_major(v)
-    width = ceil_div(v.shape[1], parts)
-    tile = TILE.fitted(None, width, ceil_div(k.shape[1], parts)).for_operands(parts, q, k, v)
+    rank, width, mode = ceil_div(k.shape[1], parts), ceil_div(v.shape[1], parts), precision(q, k, v)
+    tile = choose_tile(_PORTABLE, _HOPPER[mode], parts, q, k, v).fitted(None, width, rank)
     launch(
         small_graphs_kernel, ceil_div(len(q), tile.rows) * parts * ceil_div(width, tile.columns),
         q, q.stride(0), k, k.stride(0), v, v.stride(0), out, out.stride(0), bounds, len(q),
-        k.shape[1], v.shape[1], parts, precision(q, k, v), **tile.options(),
+        k.shape[1], v.shape[1], parts, mode, **tile.options(),
     )  # fmt: skip
     if len(spans) > PADDING and out.numel():
         partial = partial_grams(k, v, parts, spans[PADDING:])
