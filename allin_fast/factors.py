@@ -11,7 +11,7 @@ from .ops.covariance import covariance
 from .ops.join import join
 from .ops.products import gram
 from .ops.project import project
-from .sparse import SparseMatrix
+from .sparse import SparseMatrix, dense
 
 SCALES = ("frobenius", "none")
 
@@ -19,7 +19,7 @@ SCALES = ("frobenius", "none")
 def projected(x: Tensor, basis: Tensor | None, backend: str) -> tuple[Tensor, Tensor]:
     """X B and its column sums. A sparse X stays sparse in the product."""
     if basis is None:
-        x = x.to_dense()
+        x = dense(x)
         return x, x.sum(0, dtype=widest_float(x.device))
     if x.layout == torch.strided:
         return project(x, basis, backend)

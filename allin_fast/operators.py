@@ -13,6 +13,7 @@ from .graph import Graph
 from .ops import listed
 from .ops.covariance import covariance
 from .projection import EDGE_STREAM, NODE_STREAM, basis, draw, resolve_seed
+from .sparse import dense
 
 
 def check_settings(hops: int, projection_dim: int | None, scale: str, backend: str) -> None:
@@ -168,6 +169,16 @@ class Operators:
     def _segments(self) -> list[Tensor]:
         return listed(None if self.graph._batching is None else self.graph._batching.segments)
 
+    def _factors_in(self, dtype: torch.dtype) -> list[Tensor]:
+        """Constant factors get a copy in bfloat16, which halves the bytes that products read."""
+        is_constant = not any(factors.requires_grad for factors in self._factors)
+        if dtype != torch.bfloat16 or not is_constant or torch.compiler.is_compiling():
+            return list(self._factors)
+        if dtype not in self._derived:
+            with checks.reusable():
+                self._derived[dtype] = [factors.to(dtype) for factors in self._factors]
+        return list(self._derived[dtype])
+
     def _ordered_x(self) -> Tensor:
         return self.graph._enter(
             self.x if self.x.layout == torch.strided else self.x.to_sparse_coo()
@@ -199,7 +210,7 @@ class Operators:
 
     def _apply(self, h: Tensor, operator: Callable[[Tensor], Tensor]) -> Tensor:
         working, result = self._dtypes(h)
-        return self.graph._leave(operator(self.graph._enter(h.to_dense().to(working)))).to(result)
+        return self.graph._leave(operator(self.graph._enter(dense(h).to(working)))).to(result)
 
     def _covariance(self, factors: Tensor, h: Tensor, hop: int) -> Tensor:
         rank = factors.shape[1] // (self.hops + 1)

@@ -54,6 +54,11 @@ class SparseMatrix(NamedTuple):
         return propagate(h, listed(self.rows), listed(self.columns), True, backend)
 
 
+def dense(matrix: Tensor) -> Tensor:
+    """Under torch.compile, torch 2.11's to_dense() cuts a dense tensor off from its gradient."""
+    return matrix if matrix.layout == torch.strided else matrix.to_dense()
+
+
 def offsets_of(index: Tensor, size: int) -> Tensor:
     """Where each value of `index` would start and stop, were it sorted."""
     return torch.cat([index.new_zeros(1), index.bincount(minlength=size).cumsum(0)])

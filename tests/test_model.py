@@ -19,6 +19,7 @@ from safetensors.torch import load, save
 from allin_fast import AllIn, Graph, Operators, reference
 from allin_fast.nn.walks import return_probabilities
 from allin_fast.sparse import SparseMatrix
+from allin_fast.training.capture import CapturedSteps, backpropagate
 
 SMALL = {"hidden_channels": 22, "num_layers": 2, "projection_dim": 12, "walk_length": 3}
 
@@ -57,6 +58,28 @@ def test_matches_the_reference(target, features, settings, learn_x):
     expected = dense_model(model, operators, edge_index, weight)
     assert_same_gradients(model(x, operators), expected, [*model.parameters(), *[x] * learn_x])
     assert_close(model(x, edge_index, weight, edge_attr=edge_attr), expected)
+
+
+@pytest.mark.parametrize("combine", ["sum", "concat"])
+@pytest.mark.parametrize("letters", ["IAK", "K", "A"])
+@pytest.mark.parametrize("has_edge_features", [False, True])
+def test_the_folded_first_layer_of_training_changes_nothing(
+    target, combine, letters, has_edge_features
+):
+    settings = {"combine": combine, "operators": letters, "dropout": 0, "edge_operators": True}
+    model = AllIn(**SMALL | settings, backend=target.backend).to(target.device)
+    model.affine.data += torch.randn_like(model.affine)  # with no bias, the norm undoes a lone gate
+    edge_attr = torch.randn(400, 2) if has_edge_features else None
+    x, edge_index, weight, edge_attr = on(
+        target.device, torch.randn(67, 5) + 1, *awkward_graph(), edge_attr
+    )
+    operators = model.prepare(x, edge_index, edge_weight=weight, edge_attr=edge_attr)
+    with torch.inference_mode():
+        model(x, operators)
+    assert any(key[0] == "folded" for key in operators._derived)
+    model.mixers[0].reset_parameters()
+    folded, parameters = model(x, operators), list(model.parameters())
+    assert_same_gradients(folded, model.eval()(x, operators), parameters)
 
 
 def test_batched_equals_one_by_one(target):
@@ -221,6 +244,31 @@ def test_gpu_step_never_waits_for_the_host(sizes):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert model.affine.grad.isfinite().all()
+
+
+@needs_gpu
+@pytest.mark.parametrize("sizes", [[3000], [30] * 20 + [400]])
+def test_gpu_captured_steps_equal_uncaptured_ones(sizes):
+    edge_index, batch, _ = on("cuda", *batch_of(sizes))
+    x, y = (torch.randn(len(batch), width, device="cuda") for width in (5, 22))
+
+    def train(differentiate):
+        torch.manual_seed(1)
+        model, losses = AllIn(**SMALL, input_dropout=0.1 * (len(sizes) > 1)).cuda(), []
+        optimiser = torch.optim.Adam(model.parameters())
+        for seed in 1, 2:
+            model.redraw(seed)
+            operators = model.prepare(x, edge_index, batch=batch)
+
+            def step(operators=operators):
+                return (model(x, operators) - y).square().mean()
+
+            for _ in range(10):
+                losses.append(differentiate(step, model.parameters()))
+                optimiser.step()
+        return torch.stack(losses), *model.parameters()
+
+    assert all(map(torch.equal, train(CapturedSteps(x.device)), train(backpropagate)))
 
 
 @needs_gpu

@@ -15,6 +15,7 @@ from allin_fast.ops.mix import mix
 from allin_fast.ops.products import expand, gram
 from allin_fast.ops.project import project
 from allin_fast.ops.propagate import propagate
+from allin_fast.ops.slices import expand_slices
 
 NAMES = [
     "project",
@@ -25,6 +26,7 @@ NAMES = [
     "segments",
     "mix",
     "join",
+    "expand_slices",
     "epilogue",
     "epilogue_backward",
 ]
@@ -48,6 +50,7 @@ def call(name, device, dtype):
         "segments": (covariance, random(9, 4), random(9, 4), random(9, 5), segments, 2),
         "mix": (mix, random(9, 7), *adjacency, [random(9, 4)], segments, [2, 2, 3], 2),
         "join": (join, [random(9, 2), random(9, 3)]),
+        "expand_slices": (expand_slices, plain[:2], [random(1, 5, 2), random(2, 3, 2)], [2, 4]),
         "epilogue": (epilogue, random(9, 5), random(3, 5), random(9, 5), seed, 0.3),
         "epilogue_backward": (epilogue_backward, *plain, seed, 0.3),
     }[name]
@@ -56,12 +59,14 @@ def call(name, device, dtype):
 @pytest.mark.parametrize("name", NAMES)
 def test_opcheck(target, name):
     op, *arguments = call(name, target.device, torch.float32)
-    results = torch.library.opcheck(op, (*arguments, target.backend))
+    results = torch.library.opcheck(op.registered, (*arguments, target.backend))
     assert set(results.values()) == {"SUCCESS"}
 
 
 @pytest.mark.parametrize("name", NAMES[:-1])
-def test_gradcheck(name):
+@pytest.mark.parametrize("route", ["eager", "registered"])
+def test_gradcheck(name, route):
     op, *arguments = call(name, "cpu", torch.float64)
+    op = op if route == "eager" else op.registered
     leaves, tree = tree_flatten([*arguments, "torch"])  # gradcheck does not look inside lists
     assert torch.autograd.gradcheck(lambda *flat: op(*tree_unflatten(flat, tree)), leaves)

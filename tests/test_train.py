@@ -156,6 +156,7 @@ def test_public_layouts(run, tmp_path, name, write, metric, rows):
         ("--split 3", "has splits 0 to 0"),
         ("--no-overwrite", "--overwrite"),
         ("--device abacus", "--device abacus"),
+        ("--cuda-graph", "needs the triton backend"),
         ("--precision bf16", "needs the triton backend"),
         pytest.param(
             "--device cuda", "no CUDA", marks=pytest.mark.skipif(HAS_GPU, reason="has a GPU")
@@ -235,6 +236,16 @@ def test_gpu_training(run, tmp_path, flags):
     assert metrics["settings"]["backend"] == "triton"
     assert metrics["test"] < 0.25 if "ogbg" in flags else metrics["test"] > 0.8
     assert table.equals(run(f"--device cuda {flags}")[1])
+
+
+@needs_gpu
+@pytest.mark.parametrize("flags", ["", "--precision bf16", "--dataset ogbg-molesol --batch-size 8"])
+def test_gpu_capture_changes_no_result(run, tmp_path, flags):
+    write_molecules(tmp_path / "esol", 1)
+    (plain, expected), (captured, table) = (
+        run(f"--device cuda {flags} {capture}") for capture in ("", "--cuda-graph")
+    )
+    assert table.equals(expected) and captured["valid"] == plain["valid"]
 
 
 def test_commands_as_processes(tmp_path):

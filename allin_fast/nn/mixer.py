@@ -1,6 +1,6 @@
 """One sub-layer O H W for each operator, concatenated or summed: what layer and model share."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +11,14 @@ from ..operators import Operators
 from ..ops import listed
 from ..ops.mix import mix
 from ..ops.products import gram, linear
+from ..ops.slices import expand_slices
 from ..sparse import SparseMatrix
+
+
+class Folded(NamedTuple):
+    lefts: list[Tensor]  # H, A H, and the factors F of nodes and of edges
+    reduced: list[Tensor]  # Hᵀ F for each F
+    hops: int
 
 
 class Mixer(nn.Module):
@@ -66,11 +73,8 @@ class Mixer(nn.Module):
         """h is in the graph's order and the working dtype. `weight` replaces the gated weight."""
         weight = self.gated_weight() if weight is None else weight
         backend, hops = operators.backend, operators.hops + 1
-        factors = list(operators._factors)
-        if self.widths[3] and len(factors) == 1:
-            # No edge features means zero operators. Their weights still get a gradient.
-            factors.append(factors[0].new_zeros(factors[0].shape[0], hops))
-        factors = [f for f, width in zip(factors, self.widths[2:], strict=False) if width]
+        working = h.dtype if isinstance(h, Tensor) else weight.dtype
+        factors = self._used(operators._factors_in(working), hops)
         widths = self.widths[:2] + [width for width in self.widths[2:] if width]
 
         terms = []
@@ -90,6 +94,35 @@ class Mixer(nn.Module):
         for term in rest:
             total += term
         return total
+
+    def fold(self, h: Tensor, operators: Operators, dtype: torch.dtype) -> Folded:
+        """The part of `forward` that a constant h on one graph needs only once."""
+        backend, hops = operators.backend, operators.hops + 1
+        lefts = [h.to(dtype), operators._adjacency.times(h, backend).to(dtype)]
+        reduced = [gram(h, f, 1, backend)[0] for f in self._used(operators._factors, hops)]
+        return Folded(lefts + self._used(operators._factors_in(dtype), hops), reduced, hops)
+
+    def on_folded(self, folded: Folded, weight: Tensor, backend: str) -> Tensor:
+        """H W, (A H) W and F ((Fᵀ H) W): no sparse product, and one dense one each way."""
+        widths = self.widths[:2] + [width for width in self.widths[2:] if width]
+        own, local, *inner = weight.split(widths, 1)
+        blocks = [own[None], local[None]]
+        for reduced, each in zip(folded.reduced, inner, strict=True):
+            blocks.append(gram(reduced, each, folded.hops, backend))
+        used = [i for i, width in enumerate(widths) if width]
+        lefts, blocks = ([each[i] for i in used] for each in (folded.lefts, blocks))
+        if self.gates is None:
+            return expand_slices(lefts, blocks, [widths[i] for i in used], backend)
+        total = linear(lefts[0], blocks[0].flatten(0, 1), backend)
+        for left, block in zip(lefts[1:], blocks[1:], strict=True):
+            total += linear(left, block.flatten(0, 1), backend)
+        return total
+
+    def _used(self, factors: list[Tensor], hops: int) -> list[Tensor]:
+        if self.widths[3] and len(factors) == 1:
+            # No edge features means zero operators. Their weights still get a gradient.
+            factors = [*factors, factors[0].new_zeros(factors[0].shape[0], hops)]
+        return [f for f, width in zip(factors, self.widths[2:], strict=False) if width]
 
     def _inner_weights_win(self, h: Tensor, operators: Operators) -> bool:
         """Whether F ((Fᵀ H) W) takes fewer operations than F (Fᵀ (H W))."""

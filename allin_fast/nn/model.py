@@ -154,21 +154,33 @@ class AllIn(nn.Module):
             x, edge_index, edge_weight=edge_weight, batch=batch, ptr=ptr, edge_attr=edge_attr
         )
         working, result = operators._dtypes(x)
-        inputs = self._inputs(operators)
-        if self.training and self.input_dropout:
-            inputs = _dropped(inputs, self.input_dropout)
         dropout = self.dropout if self.training else 0.0
         seeds = torch.zeros(self.num_layers, dtype=torch.int64, device=x.device)
         if dropout:
             seeds = torch.randint_like(seeds, 2**31)
         affine = self.affine.to(torch.promote_types(working, torch.float32)).unbind()
-        inputs = inputs.to(working) if isinstance(inputs, Tensor) else inputs
-        y = self.mixers[0](inputs, operators, self._first_weight(operators).to(working))
+        y = self._first_layer(operators, working, is_reused=operators is edge_index)
         h = epilogue(y, affine[0], None, seeds[0], dropout, operators.backend)
         for i in range(1, self.num_layers):
             y = self.mixers[i](h, operators)
             h = epilogue(y, affine[i], h, seeds[i], dropout, operators.backend)
         return operators.graph._leave(h).to(result)
+
+    def _first_layer(self, operators: Operators, working: torch.dtype, is_reused: bool) -> Tensor:
+        mixer, weight = self.mixers[0], self._first_weight(operators)
+        inputs = self._inputs(operators)
+        if self.training and self.input_dropout:
+            inputs = _dropped(inputs, self.input_dropout)
+        elif self.training and is_reused and _is_foldable(inputs, operators):
+            precision = working, torch.backends.cuda.matmul.fp32_precision
+            key = "folded", self.walk_length, self.seed, *mixer.widths[2:], *precision
+            if key not in operators._derived:
+                with checks.reusable():
+                    operators._derived[key] = mixer.fold(inputs, operators, working)
+            weight = weight.to(operators._factors[0].dtype)
+            return mixer.on_folded(operators._derived[key], weight, operators.backend)
+        inputs = inputs.to(working) if isinstance(inputs, Tensor) else inputs
+        return mixer(inputs, operators, weight.to(working))
 
     def _check(self, x: Tensor, operators: Operators) -> None:
         if x is not operators.x:
@@ -228,6 +240,13 @@ class AllIn(nn.Module):
     def _load_from_state_dict(self, *arguments: Any) -> None:
         super()._load_from_state_dict(*arguments)
         self.seed = int(self.projection_seed)
+
+
+def _is_foldable(inputs: Tensor | SparseMatrix, operators: Operators) -> bool:
+    if torch.compiler.is_compiling() or not isinstance(inputs, Tensor) or operators._segments:
+        return False
+    sources = inputs, operators._adjacency.rows.values, *operators._factors
+    return not any(source.requires_grad for source in sources)
 
 
 def _dropped(inputs: Tensor | SparseMatrix, probability: float) -> Tensor | SparseMatrix:

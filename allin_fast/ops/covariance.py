@@ -2,12 +2,12 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from allin_kernels.layout import Segments
 
 from ..backends import kernels
+from .dispatch import Op
 
 
 def covariance_into(
@@ -21,7 +21,7 @@ def covariance_into(
         run.expand(q, run.gram(k, v, parts), out)
 
 
-@torch.library.custom_op("allin_fast::covariance", mutates_args=())
+@Op
 def covariance(
     q: Tensor, k: Tensor, v: Tensor, segments: list[Tensor], parts: int, backend: str
 ) -> Tensor:

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from ..backends import kernels
+from .dispatch import Op
 
 
-@torch.library.custom_op("allin_fast::epilogue", mutates_args=())
+@Op
 def epilogue(
     y: Tensor, affine: Tensor, residual: Tensor | None, seed: Tensor, dropout: float, backend: str
 ) -> Tensor:
@@ -17,7 +17,7 @@ def epilogue(
     return out
 
 
-@torch.library.custom_op("allin_fast::epilogue_backward", mutates_args=())
+@Op
 def epilogue_backward(
     grad: Tensor, y: Tensor, affine: Tensor, seed: Tensor, dropout: float, backend: str
 ) -> tuple[Tensor, Tensor]:

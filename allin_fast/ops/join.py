@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 
 from ..backends import kernels
+from .dispatch import Op
 
 
-@torch.library.custom_op("allin_fast::join", mutates_args=())
+@Op
 def join(matrices: list[Tensor], backend: str) -> Tensor:
     width = sum(matrix.shape[1] for matrix in matrices)
     return torch.cat(matrices, 1, out=kernels(backend).empty(len(matrices[0]), width, matrices[0]))

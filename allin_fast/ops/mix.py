@@ -3,17 +3,17 @@
 from itertools import islice
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from allin_kernels.layout import Csr
 
 from ..backends import kernels
 from .covariance import covariance, covariance_into
+from .dispatch import Op
 from .propagate import matrix_gradient
 
 
-@torch.library.custom_op("allin_fast::mix", mutates_args=())
+@Op
 def mix(
     z: Tensor,
     adjacency: list[Tensor],

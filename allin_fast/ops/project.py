@@ -2,16 +2,16 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from allin_kernels.layout import widest_float
 
 from ..backends import kernels
+from .dispatch import Op
 from .products import expand, gram, save_operands
 
 
-@torch.library.custom_op("allin_fast::project", mutates_args=())
+@Op
 def project(x: Tensor, basis: Tensor, backend: str) -> tuple[Tensor, Tensor]:
     out = kernels(backend).empty(len(x), basis.shape[1], x)
     return out, kernels(backend).project(x, basis, out)
@@ -24,7 +24,7 @@ def _(x: Tensor, basis: Tensor, backend: str) -> tuple[Tensor, Tensor]:
 
 
 def _backward(ctx: Any, grad: Tensor, sums_grad: Tensor) -> tuple[Tensor | None, ...]:
-    (x, basis), needs = ctx.saved_tensors, ctx.needs_input_grad
+    (x, basis), needs = ctx.saved_tensors, ctx.needs
     grad = grad + sums_grad.to(grad.dtype)
     return (
         expand(grad, basis.T[None], x.shape[1], ctx.backend) if needs[0] else None,

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from allin_kernels.layout import Csr, widest_float
 
 from ..backends import kernels
+from .dispatch import Op
 
 
-@torch.library.custom_op("allin_fast::propagate", mutates_args=())
+@Op
 def propagate(
     h: Tensor, matrix: list[Tensor], transposed: list[Tensor], with_sums: bool, backend: str
 ) -> tuple[Tensor, Tensor]:

@@ -37,6 +37,8 @@ def run_experiment(
         raise InputError(
             f"--use-labels needs labels on nodes, and {dataset.name} has them on graphs"
         )
+    if settings.use_labels and options.cuda_graph:
+        raise InputError("--cuda-graph cannot capture --use-labels, whose inputs change each step")
     folder = output.make_folder(options.out, dataset.name)
 
     log.info("%s: %d nodes, %d edges", dataset.name, dataset.num_nodes, dataset.edge_index.shape[1])
@@ -47,7 +49,7 @@ def run_experiment(
     files: dict[str, bytes] = {}
     runs = []
     for seed, folds in zip(seeds, splits, strict=True):
-        hardware = device, backend, options.precision == "bf16"
+        hardware = device, backend, options.precision == "bf16", options.cuda_graph
         fits = [fit(dataset, split, settings, seed, *hardware) for split in folds]
         runs.append({"seed": seed, **_summary(fits)})
         if not files:
@@ -86,6 +88,8 @@ def _hardware(options: RunOptions) -> tuple[torch.device, str, str]:
         raise InputError(f"--device {name}: {str(error).splitlines()[0]}") from error
     if options.precision != "fp32" and backend != "triton":
         raise InputError(f"--precision {options.precision} needs the triton backend, on a GPU")
+    if options.cuda_graph and (backend, device.type) != ("triton", "cuda"):
+        raise InputError("--cuda-graph needs the triton backend, on a GPU")
     return device, backend, reason
 
 

@@ -3,7 +3,7 @@
 Batches are drawn and prepared once; each epoch only visits them in a new order.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from itertools import chain
 
@@ -13,6 +13,7 @@ from torch import Tensor
 from ..data.dataset import Dataset, Split
 from ..operators import Operators
 from ..sparse import offsets_of
+from .capture import Step
 from .predictor import Predictor
 from .settings import Settings
 from .targets import Targets, score
@@ -41,12 +42,12 @@ class GraphProblem:
             (self._prepare(graphs), targets.encode(dataset.y[graphs]).to(self.device))
             for graphs in self.train.split(settings.batch_size)
         ]
+        self.all_steps = [partial(self._loss, *batch) for batch in self.batches]
         self.valid_batches = list(self._prepare_all(split.valid))
         self.operators = self.batches[0][0]
 
-    def steps(self, epoch: int) -> list[Callable[[], Tensor]]:
-        """Functions that each compute the loss of one step."""
-        return [partial(self._loss, *self.batches[i]) for i in torch.randperm(len(self.batches))]
+    def steps(self, epoch: int) -> list[Step]:
+        return [self.all_steps[i] for i in torch.randperm(len(self.batches))]
 
     def _loss(self, operators: Operators, y: Tensor) -> Tensor:
         return self.targets.loss(self.model(operators), y)

@@ -4,6 +4,7 @@ import copy
 import math
 import time
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -11,6 +12,7 @@ from tqdm import tqdm
 
 from ..data.dataset import Dataset, Split
 from ..errors import InputError
+from .capture import CapturedSteps, backpropagate
 from .graphs import GraphProblem
 from .nodes import NodeProblem
 from .predictor import Predictor
@@ -39,6 +41,7 @@ def fit(
     device: torch.device,
     backend: str,
     bfloat16: bool = False,
+    capture: bool = False,
 ) -> Fit:
     """Keeps the epoch that is best on validation, or the last if there is no validation."""
     started = time.perf_counter()
@@ -52,7 +55,11 @@ def fit(
     optimiser = torch.optim.Adam(
         model.parameters(), settings.lr, weight_decay=settings.weight_decay, fused=True
     )
-    autocast = torch.autocast(device.type, torch.bfloat16, enabled=bfloat16)
+    autocast = torch.autocast(device.type, torch.bfloat16, enabled=bfloat16, cache_enabled=False)
+    in_precision, differentiate = (
+        cache(autocast),
+        CapturedSteps(device) if capture else backpropagate,
+    )
 
     best_merit, best_epoch, best_state = -math.inf, 0, {}
     progress = tqdm(range(1, settings.epochs + 1), f"seed {seed}", unit="epoch", mininterval=1)
@@ -64,12 +71,8 @@ def fit(
             model.train()
             losses = []
             for step in problem.steps(epoch):
-                optimiser.zero_grad()
-                with autocast:
-                    loss = step()
-                loss.backward()
+                losses.append(differentiate(in_precision(step), model.parameters()))
                 optimiser.step()
-                losses.append(loss.detach())
             if epoch % settings.eval_every and epoch < settings.epochs:
                 _finite_mean(losses, seed, epoch)
                 continue

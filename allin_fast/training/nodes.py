@@ -1,6 +1,5 @@
 """Full-graph steps and predictions for labels on nodes."""
 
-from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -10,6 +9,7 @@ from ..backends import choose
 from ..data.dataset import Dataset, Split
 from ..graph import Graph
 from ..operators import Operators
+from .capture import Step
 from .predictor import Predictor
 from .settings import Settings
 from .targets import Targets, merit, score
@@ -45,22 +45,24 @@ class NodeProblem:
         )
         self.operators = self._prepare(torch.ones_like(self.train, dtype=torch.bool))
         self.guesses: tuple[Tensor, Tensor] | None = None  # probabilities, and a weight for each
+        # A captured step sees only changes in place, so these tensors are never replaced.
+        self.ramp, self.step = torch.zeros((), device=device), partial(self._loss, None)
 
-    def steps(self, epoch: int) -> list[Callable[[], Tensor]]:
-        """Functions that each compute the loss of one step."""
-        return [partial(self._loss, epoch)]
+    def steps(self, epoch: int) -> list[Step]:
+        self.ramp.fill_(min(1, epoch / SELF_TRAINING_RAMP))
+        return [self.step]
 
-    def _loss(self, epoch: int) -> Tensor:
+    def _loss(self, guesses: tuple[Tensor, Tensor] | None) -> Tensor:
         operators, rows, y = self.operators, self.train, self.y
         if self.settings.use_labels:
             is_hidden = torch.randperm(len(rows), device=rows.device) % LABEL_FOLDS == 0
             operators, rows, y = self._prepare(~is_hidden), rows[is_hidden], y[is_hidden]
         outputs = self.model(operators)
         loss = self.targets.loss(outputs[rows], y)
-        if self.guesses is not None:
-            probabilities, weights = self.guesses
+        if guesses is not None:
+            probabilities, weights = guesses
             misfit = nn.functional.cross_entropy(outputs, probabilities, reduction="none")
-            loss = loss + min(1, epoch / SELF_TRAINING_RAMP) * (misfit * weights).mean()
+            loss = loss + self.ramp * (misfit * weights).mean()
         return loss
 
     def validate(self) -> float | None:
@@ -78,7 +80,11 @@ class NodeProblem:
             probabilities = candidates[best].softmax(1)
             weight = self.settings.self_training * (scores[best] or 0) ** 2
             weights = (probabilities.amax(1) > CONFIDENT) * weight
-            self.guesses = probabilities, weights.index_fill(0, self.train, 0)
+            if self.guesses is None:
+                self.guesses = torch.empty_like(probabilities), torch.empty_like(weights)
+                self.step = partial(self._loss, self.guesses)
+            self.guesses[0].copy_(probabilities)
+            self.guesses[1].copy_(weights).index_fill_(0, self.train, 0)
         return scores[best]
 
     def outputs(self) -> Tensor:

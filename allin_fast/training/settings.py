@@ -87,6 +87,8 @@ class RunOptions:
     """The kernels to use."""
     precision: Literal["fp32", "tf32", "bf16"] = "fp32"
     """Of the matrix products in training, on a GPU."""
+    cuda_graph: bool = False
+    """Replay each step from a CUDA graph. The results are the same, and small graphs gain most."""
     out: Path | None = None
     """The folder for metrics, predictions and the model. Otherwise a new one under runs/."""
     overwrite: bool = False

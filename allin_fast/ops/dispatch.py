@@ -1,0 +1,72 @@
+"""A torch.library op that plain eager calls reach without the dispatcher.
+
+The dispatcher's handling of list arguments takes longer than an H100 needs to run the kernels.
+Compilers, tracers and tensor subclasses still see the registered op.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+class Op:
+    """Decorates a function of tensors, lists of tensors and scalars that changes none of them."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        self.registered = torch.library.custom_op(
+            f"allin_fast::{function.__name__}", function, mutates_args=()
+        )
+        self.register_fake = self.registered.register_fake
+        self.backward: Callable[..., Any] | None = None
+
+    def register_autograd(
+        self, backward: Callable[..., Any], setup_context: Callable[..., None]
+    ) -> None:
+        """`setup_context` must note which inputs need gradients: needs_input_grad is not kept."""
+        self.backward, self.setup_context = backward, setup_context
+        self.registered.register_autograd(backward, setup_context=setup_context)
+
+    def __call__(self, *arguments: Any) -> Any:
+        if torch.compiler.is_compiling() or _is_intercepted(arguments[0]):
+            return self.registered(*arguments)
+        if torch.is_grad_enabled():
+            flat = _flattened(arguments)
+            if places := [i for i, x in enumerate(flat) if getattr(x, "requires_grad", False)]:
+                if self.backward is None:
+                    return self.registered(*arguments)  # which raises if it is differentiated
+                return _Eager.apply(self, arguments, places, *(flat[i] for i in places))
+        return self.function(*arguments)
+
+
+class _Eager(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, op: Op, arguments: tuple[Any, ...], places: list[int], *_: Tensor) -> Any:
+        output = op.function(*arguments)
+        op.setup_context(ctx, arguments, output)
+        ctx.op, ctx.places = op, places
+        ctx.lengths = [len(x) if isinstance(x, list) else 1 for x in arguments]
+        return output
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        flat: list[Tensor | None] = []
+        for gradient, length in zip(ctx.op.backward(ctx, *grads), ctx.lengths, strict=True):
+            flat += gradient if isinstance(gradient, list) else [gradient] * length
+        return None, None, None, *(flat[i] for i in ctx.places)
+
+
+def _flattened(arguments: Sequence[Any]) -> list[Any]:
+    return [x for each in arguments for x in (each if isinstance(each, list) else (each,))]
+
+
+def _is_intercepted(first: Tensor | list[Tensor]) -> bool:
+    tensor = first[0] if isinstance(first, list) else first
+    return (
+        type(tensor) not in (Tensor, torch.nn.Parameter)
+        or torch._C._len_torch_dispatch_stack() > 0
+        or torch._C._are_functorch_transforms_active()
+        or torch.jit.is_tracing()
+    )
