@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench results
 
 demo: .venv/installed
 	$(BIN)/allin-fast demo
@@ -16,6 +16,11 @@ lint: .venv/installed
 
 bench: .venv/installed
 	$(BIN)/pytest bench/ --benchmark-only
+
+# make results NAME=h100-tf32 FLAGS=--tf32
+results: test
+	$(BIN)/pytest bench/ --benchmark-only --full --benchmark-json .benchmarks.json $(FLAGS)
+	$(BIN)/python bench/report.py .benchmarks.json docs/results/$(or $(NAME),mine).md
 
 .venv/installed: pyproject.toml setup.py
 	test -d .venv || $(PYTHON) -m venv .venv

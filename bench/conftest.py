@@ -1,67 +1,77 @@
 """Fixtures for the benchmarks, which run on the GPU if there is one."""
 
-import os
-from pathlib import Path
+from importlib.metadata import distributions
 
-import numpy as np
 import pytest
 import torch
-import torch_geometric
-from workloads import DEVICE, Workload
+from machine import DEVICE, ceilings, finish, peak_megabytes
+from workloads import Workload, real_graph
 
 from allin_fast.data.synthetic import planted_graph
+
+_PACKAGES = "torch", "triton", "numba", "torch-geometric", "torch-sparse", "torch-scatter"
 
 
 def pytest_addoption(parser):
     parser.addoption("--tf32", action="store_true", help="allow TF32 on a GPU, for all contenders")
+    parser.addoption("--full", action="store_true", help="add the slow sweeps and rivals")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--full"):
+        items[:] = [item for item in items if not item.get_closest_marker("full")]
 
 
 def pytest_benchmark_update_machine_info(config, machine_info):
     del machine_info["node"]  # the host's name has no place in published results
+    versions = {each.name.replace("_", "-"): each.version for each in distributions()}
+    allow_tf32(config.getoption("--tf32"))
     machine_info["allin_fast"] = {
-        "device": torch.cuda.get_device_name() if DEVICE == "cuda" else "cpu",
+        "device": torch.cuda.get_device_name() if DEVICE == "cuda" else None,
         "threads": torch.get_num_threads(),
-        "torch": torch.__version__,
-        "torch_geometric": torch_geometric.__version__,
+        "versions": {name: versions[name] for name in _PACKAGES if name in versions},
         "tf32": config.getoption("--tf32"),
+        **ceilings(),
     }
+
+
+def allow_tf32(is_allowed):
+    torch.set_float32_matmul_precision("high" if is_allowed else "highest")
 
 
 @pytest.fixture(scope="session")
 def workload():
     """ogbn-arxiv's graph if ALLIN_DATA has it. Otherwise a synthetic one, smaller on a CPU."""
-    torch.manual_seed(0)
-    if "ALLIN_DATA" in os.environ:
-        path = Path(os.environ["ALLIN_DATA"], "ogbn_arxiv/raw/edge.csv.gz")
-        edge_index = torch.from_numpy(np.loadtxt(path, delimiter=",", dtype=np.int64)).T
-        return Workload(edge_index, int(edge_index.max()) + 1)
-    nodes = 170_000 if DEVICE == "cuda" else 50_000
-    return Workload(planted_graph(nodes, 7 * nodes, features=1).edge_index, nodes)
+    nodes = 170_000 if DEVICE == "cuda" else 30_000
+    return Workload(real_graph("arxiv") or (planted_graph(nodes, 7 * nodes, 1).edge_index, nodes))
 
 
 @pytest.fixture
 def checked(benchmark, request):
-    """Times a function, but only once its result has matched the expected one."""
-    allows_tf32 = request.config.getoption("--tf32")
+    """Times a function, but only once its result has matched the expected one.
 
-    def run(function, expected, actual=None):
-        torch.set_float32_matmul_precision("high" if allows_tf32 else "highest")
+    `actual` is checked in its place if it is random. `work` is its least operations and bytes.
+    """
+    has_tf32, params = request.config.getoption("--tf32"), request.node.callspec.params
+    torch.manual_seed(0)
+
+    def run(function, expected, actual=None, work=None, footprint=None):
+        allow_tf32(has_tf32)
         ours = (actual or function)()
-        torch.set_float32_matmul_precision("highest")
+        allow_tf32(False)
         for a, b in zip(as_tuple(ours), as_tuple(expected()), strict=True):
-            assert (a - b).norm() <= (3e-2 if allows_tf32 else 1e-3) * b.norm()
-        del ours
+            assert (a - b).norm() <= (3e-2 if has_tf32 else 1e-3) * b.norm()
+        del ours, a, b
 
-        def finished():
-            function()
-            if DEVICE == "cuda":
-                torch.cuda.synchronize()
-
-        torch.set_float32_matmul_precision("high" if allows_tf32 else "highest")
-        benchmark.group = request.node.name.replace(request.node.callspec.params["who"], "*")
-        benchmark.extra_info["who"] = request.node.callspec.params["who"]
-        finished()
-        benchmark(finished)
+        allow_tf32(has_tf32)
+        finish(function)
+        case = ", ".join(str(value) for name, value in params.items() if name != "who")
+        benchmark.group = f"{request.node.originalname.removeprefix('test_')} [{case}]"
+        megabytes = peak_megabytes(footprint or function)
+        benchmark.extra_info |= {"who": params["who"], "work": work, "megabytes": megabytes}
+        finish(function)
+        benchmark(finish, function)
+        allow_tf32(False)
 
     return run
 

@@ -2,9 +2,10 @@
 
 import pytest
 import torch
+from machine import DEVICE
 from torch_geometric.nn import GINConv
 from torch_geometric.utils import scatter, to_dense_batch
-from workloads import DEVICE, molecules, random, with_gradients
+from workloads import molecules, random, with_gradients
 
 from allin_fast import FusedCovarianceConv, Graph, Operators
 

@@ -2,7 +2,8 @@
 
 import pytest
 import torch
-from workloads import BACKEND, DEVICE, random, with_gradients
+from machine import BACKEND, DEVICE
+from workloads import random, with_gradients
 
 from allin_fast.ops.covariance import covariance
 from allin_fast.ops.epilogue import epilogue
@@ -20,19 +21,8 @@ def test_project(checked, workload, who):
         out = x @ basis
         return out, out.sum(0)
 
-    checked(plain if who == "pytorch" else lambda: project(x, basis, BACKEND), plain)
-
-
-@pytest.mark.parametrize("who", ["allin_fast", "torch_csr", "embedding_bag"])
-@pytest.mark.parametrize("width", [16, 64, 256])
-def test_propagate(checked, workload, who, width):
-    h = random(workload.nodes, width)
-    contenders = {
-        "allin_fast": lambda: workload.graph._adjacency.times(h, BACKEND),
-        "torch_csr": lambda: workload.csr @ h,
-        "embedding_bag": lambda: workload.bag(h),
-    }
-    checked(contenders[who], lambda: workload.csr.double() @ h.double())
+    work = 2 * x.numel() * 128, 2 * x.nbytes
+    checked(plain if who == "pytorch" else lambda: project(x, basis, BACKEND), plain, work=work)
 
 
 @both
@@ -42,7 +32,8 @@ def test_gram(checked, workload, who):
     def plain():
         return torch.stack([a.T @ b for a, b in zip(f.chunk(3, 1), h.chunk(3, 1), strict=True)])
 
-    checked(plain if who == "pytorch" else lambda: gram(f, h, 3, BACKEND), plain)
+    work = 2 * f.numel() * 64, f.nbytes + h.nbytes
+    checked(plain if who == "pytorch" else lambda: gram(f, h, 3, BACKEND), plain, work=work)
 
 
 @both
@@ -52,7 +43,8 @@ def test_expand(checked, workload, who):
     def plain():
         return torch.cat([a @ b for a, b in zip(f.chunk(3, 1), blocks, strict=True)], 1)
 
-    checked(plain if who == "pytorch" else lambda: expand(f, blocks, 3 * 64, BACKEND), plain)
+    contender = plain if who == "pytorch" else lambda: expand(f, blocks, 3 * 64, BACKEND)
+    checked(contender, plain, work=(2 * f.numel() * 64, 1.5 * f.nbytes))
 
 
 @both
@@ -63,7 +55,8 @@ def test_linear_with_gradients(checked, workload, who):
     def run(backend):
         return lambda: with_gradients(linear(h, weight, backend), cotangent, h, weight)
 
-    checked(run("torch" if who == "pytorch" else BACKEND), run("torch"))
+    work = 6 * h.numel() * 320, 6 * h.nbytes
+    checked(run("torch" if who == "pytorch" else BACKEND), run("torch"), work=work)
 
 
 @both
@@ -81,13 +74,15 @@ def test_epilogue_with_gradients(checked, workload, who):
         return with_gradients(out, cotangent, y, affine)
 
     contender = plain if who == "pytorch" else fused  # masks differ, so it is checked without
-    checked(lambda: contender(0.5), lambda: plain(0.0), actual=lambda: contender(0.0))
+    work = 0, 6 * y.nbytes
+    checked(lambda: contender(0.5), lambda: plain(0.0), lambda: contender(0.0), work)
 
 
 @pytest.mark.parametrize("who", ["allin_fast", "factored", "dense"])
-def test_covariance_on_10_000_nodes(checked, who):
-    f, h = random(10_000, 128), random(10_000, 64)
-    k = f @ f.T
+@pytest.mark.parametrize("nodes", [1000, 10_000, pytest.param(30_000, marks=pytest.mark.full)])
+def test_covariance(checked, nodes, who):
+    f, h = random(nodes, 128), random(nodes, 64)
+    k = f @ f.T if who == "dense" else None
     contenders = {
         "allin_fast": lambda: covariance(f, f, h, [], 1, BACKEND),
         "factored": lambda: f @ (f.T @ h),

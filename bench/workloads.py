@@ -1,16 +1,32 @@
 """Inputs for the benchmarks, and ALL-IN in careful plain PyTorch as the rival."""
 
 import os
+from functools import partial
 from pathlib import Path
+from uuid import uuid4
 
+import numpy as np
 import torch
+from machine import DEVICE
+from scipy.sparse import load_npz
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 
 from allin_fast import Graph
 from allin_fast.edges import undirected
 
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-BACKEND = "triton" if DEVICE == "cuda" else "cpu"
+ROOT = Path(os.environ.get("ALLIN_DATA", "absent"))
+
+
+def real_graph(name):
+    """edge_index and the number of nodes, or None if ALLIN_DATA does not hold it."""
+    path = ROOT / ("ogbn_arxiv/raw/edge.csv.gz" if name == "arxiv" else f"{name}.npz")
+    if not path.is_file():
+        return None
+    if name == "arxiv":
+        edges = np.loadtxt(path, delimiter=",", dtype=np.int64).T
+    else:
+        edges = np.stack(load_npz(path).nonzero()).astype(np.int64)
+    return torch.from_numpy(edges), int(edges.max()) + 1
 
 
 def random(*shape, grad=False):
@@ -24,13 +40,15 @@ def with_gradients(out, cotangent, *inputs):
 class Workload:
     """A symmetric graph, prepared for us and for the rivals."""
 
-    def __init__(self, edge_index, nodes):
+    def __init__(self, graph):
+        edge_index, nodes = graph
         self.nodes, self.edge_index = nodes, undirected(edge_index, nodes)[0].to(DEVICE)
         self.graph = Graph(self.edge_index, nodes)
         index, weight = gcn_norm(self.edge_index, None, nodes)
         csr = torch.sparse_coo_tensor(index, weight, (nodes, nodes)).coalesce().to_sparse_csr()
         parts = csr.crow_indices().int(), csr.col_indices().int(), csr.values()
         self.csr = torch.sparse_csr_tensor(*parts, csr.shape)
+        self.propagate = _as_op(self.csr.matmul if DEVICE == "cuda" else self.bag)
 
     def bag(self, h):
         return torch.nn.functional.embedding_bag(
@@ -42,10 +60,6 @@ class Workload:
             include_last_offset=True,
         )
 
-    def propagate(self, h):
-        """PyTorch's fastest sparse product on this device, with the same one as its gradient."""
-        return _Symmetric.apply(h, self.csr.matmul if h.is_cuda else self.bag)
-
     def factors(self, x, projection):
         """At rank d, and scaled as ours are."""
         basis = torch.linalg.cholesky((projection @ projection.T).double()).float()
@@ -55,31 +69,30 @@ class Workload:
         centred = [hop - hop.mean(0) for hop in hops]
         return [each / (each.T @ each).square().sum() ** 0.25 for each in centred]
 
-    def terms(self, z, factors):
-        own, local, *rest = z.tensor_split(5, 1)
-        covariances = [f @ (f.T @ part) for f, part in zip(factors, rest, strict=True)]
-        return [own, self.propagate(local), *covariances]
 
+def _as_op(product):
+    """PyTorch's fastest sparse product, which is its own gradient, out of the compiler's sight."""
 
-class _Symmetric(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx, h, product):
-        ctx.product = product
-        return product(h.contiguous())
+    class Symmetric(torch.autograd.Function):
+        forward = staticmethod(lambda _, h: product(h.contiguous()))
+        backward = staticmethod(lambda _, grad: product(grad.contiguous()))
 
-    @staticmethod
-    def backward(ctx, grad):
-        return ctx.product(grad.contiguous()), None
+    name, schema = f"bench::propagate_{uuid4().hex}", "(Tensor h) -> Tensor"
+    op = torch.library.custom_op(
+        name, partial(Symmetric.forward, None), mutates_args=(), schema=schema
+    )
+    op.register_fake(lambda h: h.new_empty(h.shape))
+    op.register_autograd(lambda _, grad: op(grad))
+    return lambda h: op(h) if torch.compiler.is_compiling() else Symmetric.apply(h)
 
 
 def molecules(count=256):
     """edge_index and batch of ogbg-molhiv graphs if ALLIN_DATA has them, or of trees as large."""
     torch.manual_seed(0)
-    root = Path(os.environ.get("ALLIN_DATA", "absent"))
-    if (root / "ogbg_molhiv").is_dir():
+    if (ROOT / "ogbg_molhiv").is_dir():
         from allin_fast.data.ogb import read_ogb
 
-        dataset = read_ogb("ogbg-molhiv", root, with_features=False)
+        dataset = read_ogb("ogbg-molhiv", ROOT, with_features=False)
         graph_of = torch.repeat_interleave(dataset.ptr.diff())
         is_chosen = torch.isin(graph_of, torch.randperm(len(dataset.y))[:count])
         edge_index = (is_chosen.cumsum(0) - 1)[

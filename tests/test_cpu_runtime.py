@@ -73,6 +73,19 @@ def test_a_buffer_is_reused_only_when_no_view_of_it_lives(monkeypatch):
     assert not buffers._pool.spare
 
 
+def test_smaller_spare_buffers_make_way_and_a_loop_still_settles(monkeypatch):
+    monkeypatch.setattr(buffers, "_pool", pool := buffers._Pool())
+
+    def loop():
+        return [cpu.empty(rows, 1000, torch.empty(0)).data_ptr() for rows in (300, 600, 900)]
+
+    loop()
+    assert [len(block) for block, _ in pool.spare] == [900_000]
+    loop(), loop()
+    kept = [block for block, _ in pool.spare]
+    assert sorted(loop()) == sorted(block.ctypes.data for block in kept)
+
+
 def test_with_no_triton_no_writable_cache_and_narrow_vectors():
     """numba's zip locator finds no place for a cache, as when nothing is writable."""
     environment = {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_LOCATOR_CLASSES": "ZipCacheLocator"}

@@ -40,6 +40,12 @@ class _Pool:
                     return block
                 if self.requests - released < _STALE_REQUESTS:
                     self.spare.appendleft((block, released))
+            # Smaller blocks make way. A loop still settles, from its largest size downward.
+            for _ in range(len(self.spare)):
+                if len(self.spare[-1][0]) < size:
+                    self.spare.pop()
+                else:
+                    self.spare.rotate()
         block = np.empty(size + 16, np.float32)  # numpy asks for huge pages, and torch does not
         start = -block.ctypes.data % 64 // 4  # rows should start on cache lines
         return block[start : start + size]

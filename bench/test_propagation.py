@@ -1,0 +1,57 @@
+"""The sparse product beside every rival that is installed."""
+
+from functools import lru_cache
+
+import pytest
+import torch
+from machine import BACKEND
+from workloads import Workload, random, real_graph
+
+RIVALS = ["allin_fast", "torch_csr", "embedding_bag", "torch_sparse", "torch_scatter"]
+
+
+@lru_cache(maxsize=1)
+def prepared(name, order):
+    if (graph := real_graph(name)) is None:
+        pytest.skip(f"ALLIN_DATA does not hold {name}")
+    edge_index, nodes = graph
+    return Workload(
+        (torch.randperm(nodes)[edge_index] if order == "shuffled" else edge_index, nodes)
+    )
+
+
+def time_product(checked, workload, who, width):
+    h, csr = random(workload.nodes, width), workload.csr
+    offsets, columns, values = csr.crow_indices().long(), csr.col_indices().long(), csr.values()
+    contenders = {
+        "allin_fast": lambda: workload.graph._adjacency.times(h, BACKEND),
+        "torch_csr": lambda: csr @ h,
+        "embedding_bag": lambda: workload.bag(h),
+    }
+    if who == "torch_sparse":
+        matrix = pytest.importorskip(who).SparseTensor(
+            rowptr=offsets, col=columns, value=values, sparse_sizes=csr.shape, is_sorted=True
+        )
+        contenders[who] = lambda: matrix @ h
+    elif who == "torch_scatter":
+        segment_csr = pytest.importorskip(who).segment_csr
+        if len(values) * width > 2**30:
+            pytest.skip("its messages would take more than 4 GB")
+        contenders[who] = lambda: segment_csr(h[columns].mul_(values[:, None]), offsets)
+    work = 2 * len(values) * width, 8 * len(values) + 2 * h.nbytes
+    checked(contenders[who], lambda: csr.double() @ h.double(), work=work)
+
+
+@pytest.mark.parametrize("who", RIVALS)
+@pytest.mark.parametrize("width", [64])
+def test_propagate(checked, workload, who, width):
+    time_product(checked, workload, who, width)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("who", RIVALS)
+@pytest.mark.parametrize("width", [16, 64, 128, 512])
+@pytest.mark.parametrize("order", ["ordered", "shuffled"])
+@pytest.mark.parametrize("name", ["arxiv", "cnr-2000"])
+def test_propagate_on(checked, name, order, width, who):
+    time_product(checked, prepared(name, order), who, width)
