@@ -12,7 +12,7 @@ from helpers import awkward_graph
 
 from allin_fast import AllIn
 from allin_kernels import cpu
-from allin_kernels.cpu import buffers, runtime
+from allin_kernels.cpu import buffers, runtime, threads
 
 CHECK = """
 import sys, torch
@@ -25,14 +25,15 @@ assert (out - model(x, edges)).abs().max() < 1e-4
 """
 
 
-@pytest.fixture
-def step():
-    threads = torch.get_num_threads()
+@pytest.fixture(params=dict.fromkeys([threads.together, threads.on_own_pool]))
+def step(request, monkeypatch):
+    monkeypatch.setattr(runtime, "together", request.param)
+    before = torch.get_num_threads()
     torch.set_num_threads(3)
     model, x = AllIn(backend="cpu", walk_length=0).eval(), torch.randn(5000, 64)
     operators = model.prepare(x, awkward_graph(5000, 20_000)[0])
     yield torch.no_grad()(lambda *_: model(x, operators))
-    torch.set_num_threads(threads)
+    torch.set_num_threads(before)
 
 
 def test_python_threads_do_not_disturb_each_other(step):
@@ -45,8 +46,17 @@ def test_results_do_not_depend_on_the_number_of_threads(step, monkeypatch):
     f = torch.randn(20_000, 100)
     threaded = cpu.gram(f, f, 2)
     torch.set_num_threads(1)
-    monkeypatch.setattr(runtime, "_helpers", None)  # one thread must not ask for helpers
+    monkeypatch.setattr(runtime, "together", None)  # one thread must not ask for helpers
     assert torch.equal(cpu.gram(f, f, 2), threaded)
+
+
+def test_an_error_on_any_thread_reaches_the_caller(step):
+    def fails_last(first, last):
+        if last == 100:
+            raise MemoryError
+
+    with pytest.raises(MemoryError):
+        runtime.run(fails_last, 100, 1e12)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs fork")

@@ -1,14 +1,12 @@
 """Compiling and threading the numba kernels.
 
-Kernels are serial and release the GIL, and our own threads share out their tasks. numba's
-threading layers are each unsafe either after a fork or under Python threads. Tasks do not depend
-on the number of threads, so neither do results.
+Kernels are serial and release the GIL, and `run` shares out their tasks. numba's threading layers
+are each unsafe either after a fork or under Python threads. Tasks do not depend on the number of
+threads, so neither do results.
 """
 
-import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numba
@@ -17,11 +15,13 @@ import torch
 from torch import Tensor
 
 from ..layout import row_major
+from .threads import together
 
 # A matrix inside a kernel: element (i, j) is data[i * stride + j].
 Matrix = tuple[np.ndarray, int]
 
-_FLOPS_PER_THREAD = 2e7  # about 0.1 ms, the cost of waking a thread
+_FLOPS_PER_THREAD = 1e7  # about 0.1 ms, the cost of waking a thread
+_FLOPS_PER_PIECE = 1e8  # each piece waits for the GIL
 _PIECES_PER_THREAD = 8
 
 
@@ -39,32 +39,21 @@ def kernel(function: Callable[..., Any]) -> Any:
 inline: Any = numba.njit(inline="always")
 
 
-@cache
-def _helpers(process: int, count: int) -> ThreadPoolExecutor:
-    """Keyed by process, because a forked child inherits the pool but not its threads."""
-    return ThreadPoolExecutor(count, thread_name_prefix="allin_kernels")
-
-
 def run(function: Callable[..., None], tasks: int, flops: float, *arguments: Any) -> None:
     """Call function(first, last, *arguments) over range(tasks), on torch's number of threads."""
-    available = torch.get_num_threads()
-    threads = min(available, tasks, int(flops / _FLOPS_PER_THREAD))
+    threads = min(torch.get_num_threads(), tasks, int(flops / _FLOPS_PER_THREAD))
     if threads <= 1:
         function(0, tasks, *arguments)
         return
-    count = min(tasks, threads * _PIECES_PER_THREAD)
+    count = min(tasks, threads * _PIECES_PER_THREAD, int(flops / _FLOPS_PER_PIECE))
+    count = max(threads, count - count % threads)
     pieces = iter(range(count))
 
     def work() -> None:
         for piece in pieces:
             function(piece * tasks // count, (piece + 1) * tasks // count, *arguments)
 
-    pool = _helpers(os.getpid(), available - 1)
-    helpers = [pool.submit(work) for _ in range(threads - 1)]
-    work()
-    for helper in helpers:
-        if not helper.cancel():
-            helper.result()
+    together(work, threads)
 
 
 def array(tensor: Tensor) -> np.ndarray:
