@@ -4,12 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .adaptation.estimator import Transfer
     from .graph import Graph
     from .nn.conv import FusedCovarianceConv
     from .nn.model import AllIn
     from .operators import Operators
 
-__all__ = ["AllIn", "FusedCovarianceConv", "Graph", "Operators"]
+__all__ = ["AllIn", "FusedCovarianceConv", "Graph", "Operators", "Transfer"]
 
 # Imported on first use, so that a command's --help does not wait for torch.
 _MODULES = {
@@ -17,6 +18,7 @@ _MODULES = {
     "FusedCovarianceConv": ".nn.conv",
     "Graph": ".graph",
     "Operators": ".operators",
+    "Transfer": ".adaptation.estimator",
 }
 
 

@@ -6,6 +6,10 @@ from importlib import import_module
 
 _COMMANDS = {
     "train": "train on a public dataset or on your own graph",
+    "transfer": "fit heads on the pre-trained encoder",
+    "predict": "apply a saved model",
+    "embed": "write the encoder's output for each node or graph",
+    "pretrain": "train an encoder on many datasets",
     "demo": "train on a built-in synthetic graph",
 }
 

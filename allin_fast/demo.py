@@ -1,16 +1,16 @@
 """The `demo` command."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from .command import parse, running
-from .training.settings import RunOptions, Settings
+from .training.settings import Settings, TrainOptions
 
 
 @dataclass(frozen=True)
 class _Flags:
     """Train ALL-IN on a built-in synthetic graph. Nothing is downloaded."""
 
-    run: RunOptions = field(default_factory=RunOptions)
+    run: TrainOptions = field(default_factory=TrainOptions)
     settings: Settings = field(default_factory=Settings)
 
 
@@ -21,7 +21,7 @@ def main(arguments: list[str] | None = None) -> None:
         from .training.experiment import run_experiment
 
         run_experiment(
-            lambda: planted_graph() if options.features else replace(planted_graph(), x=None),
+            planted_graph,
             options,
             lambda recipe: parse("demo", _Flags(settings=recipe), arguments).settings,
         )

@@ -121,6 +121,20 @@ class Graph:
         edge = torch.arange(self.num_edges, device=self.device)
         return SparseMatrix.from_entries(target, edge, shares, (self.num_nodes, self.num_edges))
 
+    def _neighbour_means(self, dtype: torch.dtype) -> SparseMatrix:
+        """[nodes, nodes]: averages over each node's sources, without loops, by |weight|."""
+        edges = self._edges.long()
+        weights = torch.ones_like(edges[0]) if self._weights is None else self._weights.abs()
+        weights = weights.to(dtype) * (edges[0] != edges[1])
+        totals = sum_by(edges[1], weights, self.num_nodes)
+        shares = weights / totals.where(totals > 0, 1)[edges[1]]
+        return SparseMatrix.from_entries(edges[1], edges[0], shares, (self.num_nodes,) * 2)
+
+    def _log_degrees(self) -> Tensor:
+        """[nodes, 1]: log(1 + incoming edges), without loops."""
+        source, target = self._edges
+        return target[source != target].bincount(minlength=self.num_nodes)[:, None].log1p()
+
     def _enter(self, h: Tensor) -> Tensor:
         """The caller's rows in our order."""
         order = None if self._batching is None else self._batching.order

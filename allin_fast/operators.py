@@ -105,8 +105,7 @@ class Operators:
         with torch.autocast(x.device.type, enabled=False):
             self._factors = [factors(self._ordered_x().to(dtype), projection)]
             if edge_attr is not None:
-                means = graph._edge_means(dtype).times(edge_attr.to(dtype), self.backend)
-                self._factors.append(factors(means, edge_projection))
+                self._factors.append(factors(self._edge_means(dtype), edge_projection))
 
     def adjacency(self, h: Tensor) -> Tensor:
         """A h"""
@@ -125,7 +124,7 @@ class Operators:
     def redraw(self, seed: int | None) -> "Operators":
         """New Operators with another C, on the same prepared graph."""
         self._check_unmodified()
-        return Operators(
+        return type(self)(
             self.x,
             self.graph,
             hops=self.hops,
@@ -184,6 +183,10 @@ class Operators:
             self.x if self.x.layout == torch.strided else self.x.to_sparse_coo()
         )
 
+    def _edge_means(self, dtype: torch.dtype) -> Tensor:
+        assert self.edge_attr is not None
+        return self.graph._edge_means(dtype).times(self.edge_attr.to(dtype), self.backend)
+
     def _is_unmodified(self) -> bool:
         return self._versions == _versions(self.x, self.edge_attr)
 
@@ -213,9 +216,13 @@ class Operators:
         return self.graph._leave(operator(self.graph._enter(dense(h).to(working)))).to(result)
 
     def _covariance(self, factors: Tensor, h: Tensor, hop: int) -> Tensor:
+        checks.whole_number("hop", hop, 0, self.hops + 1)
+        return self._apply(h, lambda rows: self._ordered_covariance(factors, rows, hop))
+
+    def _ordered_covariance(self, factors: Tensor, h: Tensor, hop: int) -> Tensor:
         rank = factors.shape[1] // (self.hops + 1)
-        f = factors.narrow(1, checks.whole_number("hop", hop, 0, self.hops + 1) * rank, rank)
-        return self._apply(h, lambda rows: covariance(f, f, rows, self._segments, 1, self.backend))
+        f = factors.narrow(1, hop * rank, rank)
+        return covariance(f, f, h, self._segments, 1, self.backend)
 
 
 def checked_features(

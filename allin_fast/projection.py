@@ -11,7 +11,7 @@ from allin_kernels.layout import widest_float
 from . import checks
 
 # Each use of a seed has its own stream. Stored models depend on these numbers.
-NODE_STREAM, EDGE_STREAM, PROBE_STREAM = 0, 1, 2
+NODE_STREAM, EDGE_STREAM, PROBE_STREAM, STRUCTURE_STREAM = 0, 1, 2, 3
 
 
 def resolve_seed(seed: int | None) -> int:

@@ -51,3 +51,10 @@ def data_root():
     if "ALLIN_DATA" not in os.environ:
         pytest.skip("set ALLIN_DATA to a folder of real datasets")
     return Path(os.environ["ALLIN_DATA"])
+
+
+@pytest.fixture
+def command(tmp_path):
+    from commands import Commands
+
+    return Commands(tmp_path)

@@ -85,3 +85,20 @@ def write_zinc(folder):
     for part, rows in [("train", range(40)), ("val", range(40, 50)), ("test", range(50, 60))]:
         (folder / f"{part}.pickle").write_bytes(pickle.dumps(molecules))
         (folder / f"{part}.index").write_text(",".join(map(str, rows)) + "\n")
+
+
+def write_ogb_links(folder, name):
+    """A ring, with links to the five nearest nodes on each side."""
+    random = np.random.RandomState(0)
+    source = np.repeat(np.arange(200), 5)
+    edges = random.permutation(np.stack([source, (source + 1 + np.arange(1000) % 5) % 200], 1))
+    tables = {"edge": edges[:800], "num-node-list": [200], "node-feat": random.randn(200, 4)}
+    write_tables(folder / "raw", tables)
+    split = folder / "split" / ("target" if name == "ddi" else "time")
+    split.mkdir(parents=True)
+    for part, links in zip(["train", "valid", "test"], np.split(edges, [800, 900]), strict=True):
+        others = (links[:, :1] + random.randint(6, 195, (len(links), 10))) % 200
+        arrays = {"source_node": links[:, 0], "target_node": links[:, 1], "target_node_neg": others}
+        if name == "ddi":
+            arrays = {"edge": links, "edge_neg": np.stack([links[:, 0], others[:, 0]], 1)}
+        torch.save(arrays, split / f"{part}.pt")

@@ -195,7 +195,7 @@ def test_npz_as_people_save_it(tmp_path):
         ({"y": np.array(["a"] * 30)}, "must hold numbers"),
         ({"y": np.full(30, np.inf)}, "infinite"),
         ({"y": np.full(30, -2)}, "-1 means unlabelled"),
-        ({"y": np.ones((30, 3), int)}, "one class for each node"),
+        ({"y": np.full((30, 3), 2)}, "must hold 0, 1, or -1"),
         ({"train_mask": np.arange(30)}, "True or False"),
         ({"train_mask": np.ones(30, bool), "test_mask": np.arange(30) < 2}, "2 nodes are in two"),
         ({"valid_mask": np.ones(30, bool)}, "named 'val_mask'"),

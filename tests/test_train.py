@@ -1,47 +1,21 @@
 """The train and demo commands, from flags to the files in --out."""
 
-import json
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 import torch
+from commands import GRAPH, MASKS
 from conftest import HAS_GPU, needs_gpu
 from folders import write_molecules, write_ogb_nodes, write_tu, write_zinc
 
-from allin_fast import train
-from allin_fast.data.dataset import Split
-from allin_fast.data.features import model_inputs
-from allin_fast.data.npz import read_npz
-from allin_fast.data.synthetic import planted_graph
-from allin_fast.errors import InputError
-from allin_fast.training import model_file, output
-from allin_fast.training.nodes import NodeProblem
-
-GRAPH = planted_graph(300, 1500, 8, 3)
-PART = np.arange(300) % 5
-MASKS = {"train_mask": PART < 3, "val_mask": PART == 3, "test_mask": PART == 4}
+from allin_fast.training import output
 
 
 @pytest.fixture
-def run(tmp_path):
-    """Trains on GRAPH with some arrays changed, or on a --dataset under tmp_path."""
-
-    def command(flags="", **changes):
-        arrays = {"edge_index": GRAPH.edge_index, "x": GRAPH.x, "y": GRAPH.y, **MASKS, **changes}
-        np.savez(tmp_path / "graph.npz", **{k: v for k, v in arrays.items() if v is not None})
-        source = (
-            ["--root", tmp_path] if "--dataset" in flags else ["--graph", tmp_path / "graph.npz"]
-        )
-        common = ["--out", tmp_path / "out", "--overwrite", "--epochs", 30, "--device", "cpu"]
-        train.main([*map(str, source + common), *flags.split()])
-        metrics = json.loads((tmp_path / "out/metrics.json").read_text())
-        return metrics, pd.read_csv(tmp_path / "out/predictions.csv")
-
-    return command
+def run(command):
+    return lambda flags="", **changes: command("train", f"--epochs 30 {flags}", **changes)
 
 
 def test_classification(run, capsys):
@@ -165,10 +139,10 @@ def test_public_layouts(run, tmp_path, name, write, metric, rows):
 )
 def test_a_failed_run_says_why_and_leaves_the_earlier_one(run, tmp_path, flags, message):
     run("--epochs 1")
-    before = {path: path.read_bytes() for path in (tmp_path / "out").iterdir()}
+    before = {path: path.read_bytes() for path in (tmp_path / "train").iterdir()}
     with pytest.raises(SystemExit, match=message):
         run(flags)
-    assert {path: path.read_bytes() for path in (tmp_path / "out").iterdir()} == before
+    assert {path: path.read_bytes() for path in (tmp_path / "train").iterdir()} == before
 
 
 @pytest.mark.parametrize("flag", ["--epochs 0", "--lr -1", "--lr nan", "--runs 0", "--seed -1"])
@@ -186,44 +160,6 @@ def test_a_failed_write_replaces_nothing(tmp_path):
         "a": b"old",
         "b": b"old",
     }
-
-
-def predictions_of(model_path, graph_path):
-    saved = model_file.load(model_path)
-    dataset = model_inputs(
-        read_npz(graph_path, saved.with_features), saved.directed, saved.scalings
-    )[0]
-    split = Split(*torch.arange(3).split(1))
-    with torch.no_grad():
-        outputs = NodeProblem(saved.model, dataset, split, saved.targets, saved.settings).outputs()
-    return saved.targets.decode(outputs)[:, 0].numpy()
-
-
-@pytest.mark.parametrize("flags", ["", "--recipe paper --epochs 2"])
-def test_the_saved_model_reproduces_its_predictions(run, tmp_path, flags):
-    table = run(flags, y=GRAPH.x[:, 0])[1]
-    reloaded = predictions_of(tmp_path / "out/model.safetensors", tmp_path / "graph.npz")
-    np.testing.assert_allclose(reloaded, table.prediction, atol=1e-9)
-
-
-def test_a_model_of_format_1_still_opens(tmp_path):
-    fixtures, graph = Path(__file__).with_name("fixtures"), planted_graph(20, 50, 3, 2)
-    np.savez(tmp_path / "graph.npz", edge_index=graph.edge_index, x=graph.x, y=graph.x[:, 0])
-    reloaded = predictions_of(fixtures / "model-1.safetensors", tmp_path / "graph.npz")
-    expected = pd.read_csv(fixtures / "predictions-1.csv").prediction
-    np.testing.assert_allclose(reloaded, expected, atol=1e-4)
-
-
-def test_a_newer_or_damaged_model_is_refused(run, tmp_path, monkeypatch):
-    path = tmp_path / "out/model.safetensors"
-    with monkeypatch.context() as patch:
-        patch.setattr(model_file, "FORMAT", 99)
-        run("--epochs 1")
-    with pytest.raises(InputError, match="newer allin_fast"):
-        model_file.load(path)
-    path.write_bytes(path.read_bytes()[:-9])
-    with pytest.raises(InputError, match="damaged"):
-        model_file.load(path)
 
 
 @needs_gpu

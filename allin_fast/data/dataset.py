@@ -1,7 +1,8 @@
 """What every reader returns: one graph or many, with labels and splits."""
 
+import copy
 from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,7 +17,7 @@ Task = Literal["classes", "binary", "regression"]
 
 
 class Split(NamedTuple):
-    """Row numbers of nodes, or of graphs."""
+    """Row numbers of nodes, of graphs or of pairs."""
 
     train: Tensor
     valid: Tensor
@@ -37,11 +38,14 @@ class Dataset:
     ptr: Tensor | None = None  # the nodes of each graph, if labels belong to graphs
     splits: list[Split] = field(default_factory=list)
     folds: int = 0  # cross-validate instead
-    is_ogb: bool = False
+    is_ogb: bool = False  # and scored by its evaluator
+    pairs: Tensor | None = None  # [2, P], if labels say which of them are links
 
     def __post_init__(self) -> None:
         try:
             edge_list(self.edge_index, self.num_nodes, self.edge_weight, "source_to_target")
+            if self.pairs is not None:
+                edge_list(self.pairs, self.num_nodes, None, "source_to_target")
             edges = self.edge_index.shape[1]
             for name, rows in ("x", self.num_nodes), ("edge_attr", edges):
                 if (features := getattr(self, name)) is not None:
@@ -49,9 +53,7 @@ class Dataset:
                     checks.finite(name, features)
         except (ValueError, TypeError) as error:
             raise InputError(f"{self.name}: {error}") from error
-        rows, unit = (
-            (self.num_nodes, "nodes") if self.ptr is None else (len(self.ptr) - 1, "graphs")
-        )
+        rows, unit = self.rows, f"{self.level}s"
         if len(self.y) != rows:
             raise InputError(f"{self.name}: there are {len(self.y)} labels for {rows} {unit}")
         if self.y.isinf().any():
@@ -66,8 +68,25 @@ class Dataset:
                 raise InputError(f"{self.name}: {repeats} {unit} are in two parts of one split")
 
     @property
+    def level(self) -> str:
+        return "link" if self.pairs is not None else "node" if self.ptr is None else "graph"
+
+    @property
+    def rows(self) -> int:
+        if self.pairs is not None:
+            return self.pairs.shape[1]
+        return self.num_nodes if self.ptr is None else len(self.ptr) - 1
+
+    @property
     def is_labelled(self) -> Tensor:
         return self.y >= 0 if self.task == "classes" else ~self.y.isnan().all(1)
+
+    def unlabelled(self, **changes: Any) -> "Dataset":
+        """With these changes, which may alter the number of rows, and without labels or splits."""
+        draft = copy.copy(self)
+        vars(draft).update(changes)
+        y = torch.full((draft.rows,), -1)
+        return replace(draft, y=y, task="classes", splits=[], folds=0, is_ogb=False)
 
     def undirected(self) -> "Dataset":
         """Edge features must be numbers by now, since they are averaged."""

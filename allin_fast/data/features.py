@@ -1,12 +1,14 @@
 """Bringing a dataset's features to a common scale, with statistics that a saved model keeps."""
 
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from ..errors import InputError
 from ..sparse import sum_by
+from ..storage import Tensors, group
 from .dataset import Dataset
 
 _SPARSE_DENSITY, _SPARSE_WIDTH = 0.1, 200
@@ -54,35 +56,68 @@ def is_bag_of_words(x: Tensor) -> bool:
     return x.shape[1] >= _SPARSE_WIDTH and bool(x.count_nonzero() < _SPARSE_DENSITY * x.numel())
 
 
-def model_inputs(
-    dataset: Dataset, directed: bool, scalings: dict[str, Scaling] | None = None
-) -> tuple[Dataset, dict[str, Scaling]]:
-    """The dataset with cleaned edges and scaled features, and the scalings, fitted unless given.
+@dataclass
+class Inputs:
+    """Cleans edges and scales features. The first dataset sets the statistics for later ones.
 
     Nodes without features get their log-degree, a constant, and the mean of their edges' features.
     """
-    scalings = dict(scalings or {})
 
-    def scaled(name: str, values: Tensor) -> Tensor:
-        if name not in scalings:
-            scalings[name] = Scaling.fit(values)
-        return scalings[name].apply(values)
+    directed: bool = False
+    with_features: bool = True
+    columns: dict[str, int] = field(default_factory=dict)  # as read; 0 if there were none
+    is_sparse: bool | None = None
+    scalings: dict[str, Scaling] = field(default_factory=dict)
 
-    x, edge_attr = dataset.x, dataset.edge_attr
-    has_edge_features = edge_attr is not None and edge_attr.numel()
-    edge_attr = (
-        scaled("edge_attr", edge_attr) if edge_attr is not None and has_edge_features else None
-    )
-    dataset = replace(dataset, x=None, edge_attr=edge_attr)
-    dataset = dataset if directed else dataset.undirected()
-    if x is None or not x.numel():
-        target = dataset.edge_index[1]
-        degree = target.bincount(minlength=dataset.num_nodes)[:, None]
-        columns = [degree.log1p(), torch.ones(dataset.num_nodes, 1)]
-        if dataset.edge_attr is not None:
-            columns.append(sum_by(target, dataset.edge_attr, len(degree)) / degree.clamp(min=1))
-        x = torch.cat(columns, 1)
-    x = scaled("x", x)
-    if is_bag_of_words(x):  # a document's length says little about its subject
-        x = torch.nn.functional.normalize(x).to_sparse()
-    return replace(dataset, x=x), scalings
+    def __call__(self, dataset: Dataset) -> Dataset:
+        x, edge_attr = (self._checked(dataset, name) for name in ("x", "edge_attr"))
+        edge_attr = None if edge_attr is None else self._scaled("edge_attr", edge_attr)
+        dataset = replace(dataset, x=None, edge_attr=edge_attr)
+        dataset = dataset if self.directed else dataset.undirected()
+        if x is None:
+            target = dataset.edge_index[1]
+            degree = target.bincount(minlength=dataset.num_nodes)[:, None]
+            columns = [degree.log1p(), torch.ones(dataset.num_nodes, 1)]
+            if dataset.edge_attr is not None:
+                columns.append(sum_by(target, dataset.edge_attr, len(degree)) / degree.clamp(min=1))
+            x = torch.cat(columns, 1)
+        x = self._scaled("x", x)
+        if self.is_sparse is None:
+            self.is_sparse = is_bag_of_words(x)
+        if self.is_sparse:  # a document's length says little about its subject
+            x = torch.nn.functional.normalize(x, out=x).to_sparse()
+        return replace(dataset, x=x)
+
+    def _checked(self, dataset: Dataset, name: str) -> Tensor | None:
+        if not dataset.num_nodes:
+            raise InputError(f"{dataset.name} has no nodes")
+        values = getattr(dataset, name) if self.with_features else None
+        width = 0 if values is None else values.shape[1]
+        if name == "edge_attr" and not dataset.edge_index.numel():
+            width = self.columns.get(name, 0)
+            values = torch.zeros(0, width)
+        if self.columns.setdefault(name, width) != width:
+            raise InputError(
+                f"{dataset.name} has {width} columns in {name}, but the model was fitted on "
+                f"{self.columns[name]}"
+            )
+        return values if width else None
+
+    def _scaled(self, name: str, values: Tensor) -> Tensor:
+        if name not in self.scalings:
+            self.scalings[name] = Scaling.fit(values)
+        return self.scalings[name].apply(values)
+
+    def stored(self) -> tuple[dict[str, Any], Tensors]:
+        header = {name: value for name, value in vars(self).items() if name != "scalings"}
+        tensors = {
+            f"{name}.{part}": value
+            for name, scaling in self.scalings.items()
+            for part, value in scaling._asdict().items()
+        }
+        return header, tensors
+
+    @staticmethod
+    def restored(header: dict[str, Any], tensors: Tensors) -> "Inputs":
+        names = {key.split(".")[0] for key in tensors}
+        return Inputs(**header, scalings={name: Scaling(**group(tensors, name)) for name in names})

@@ -1,4 +1,4 @@
-"""OGB's node and graph sets, from their raw files.
+"""OGB's node, graph and link sets, from their raw files.
 
 OGB's own loaders fail on today's torch, prompt on standard input, and can delete the dataset.
 Only its catalogue and evaluators are used.
@@ -7,6 +7,7 @@ Only its catalogue and evaluators are used.
 import csv
 import logging
 import sys
+from dataclasses import replace
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
@@ -22,6 +23,7 @@ from torch import Tensor
 
 from ..errors import InputError
 from .dataset import Dataset, Split, Task
+from .links import read_pairs, with_pairs
 from .npz import read_arrays
 from .tables import read_numbers
 
@@ -29,7 +31,9 @@ _TASKS: dict[str, Task] = {
     "multiclass classification": "classes",
     "binary classification": "binary",
     "regression": "regression",
+    "link prediction": "binary",
 }
+_PACKAGES = {"ogbn": "nodeproppred", "ogbg": "graphproppred", "ogbl": "linkproppred"}
 log = logging.getLogger(__name__)
 
 
@@ -39,7 +43,7 @@ def catalogue() -> dict[str, dict[str, str]]:
     spec = find_spec("ogb")
     entries: dict[str, dict[str, str]] = {}
     assert spec is not None and spec.origin is not None
-    for package in "nodeproppred", "graphproppred":
+    for package in _PACKAGES.values():
         with (Path(spec.origin).parent / package / "master.csv").open(encoding="utf-8") as file:
             keys, *columns = zip(*csv.reader(file), strict=True)
         entries |= {column[0]: dict(zip(keys, column, strict=True)) for column in columns}
@@ -49,15 +53,16 @@ def catalogue() -> dict[str, dict[str, str]]:
 @cache
 def evaluator(name: str) -> Any:
     sys.modules["outdated"] = None  # type: ignore[assignment]  # stops OGB's online version check
-    package = "nodeproppred" if name.startswith("ogbn") else "graphproppred"
-    return import_module(f"ogb.{package}").Evaluator(name)
+    return import_module(f"ogb.{_PACKAGES[name[:4]]}").Evaluator(name)
 
 
 def read_ogb(name: str, root: Path, with_features: bool) -> Dataset:
     entry, is_node_level = catalogue()[name], name.startswith("ogbn")
     if entry.get("is hetero") == "True" or entry["task type"] not in _TASKS:
-        raise InputError(f"{name} is not supported: it needs typed nodes, or predicts sequences")
+        raise InputError(f"{name} is not supported: it has typed nodes or edges, or sequences")
     folder = _locate(name, entry, root)
+    if name.startswith("ogbl"):
+        return _read_links(name, entry, folder, with_features)
     wanted = [kind for kind in ("node", "edge") if entry[f"has_{kind}_attr"] == "True"]
     reader = _read_binary if entry["binary"] == "True" else _read_text
     sizes, edge_counts, edges, y, features = reader(folder, entry, wanted * with_features)
@@ -127,17 +132,36 @@ def _read_text(folder: Path, entry: dict[str, str], kinds: list[str]) -> _Raw:
     )
 
 
-def _read_binary(folder: Path, entry: dict[str, str], kinds: list[str]) -> _Raw:
-    def raw(file: str, *names: str) -> list[Tensor]:
-        arrays = read_arrays(folder / "raw" / file, names)[0]
-        if missing := [name for name in names if name not in arrays]:
-            raise InputError(f"{folder / 'raw' / file} has no array {missing[0]!r}")
-        return [torch.from_numpy(arrays[name]) for name in names]
+def _arrays(folder: Path, file: str, *names: str) -> list[Tensor]:
+    arrays = read_arrays(folder / "raw" / file, names)[0]
+    if missing := [name for name in names if name not in arrays]:
+        raise InputError(f"{folder / 'raw' / file} has no array {missing[0]!r}")
+    return [torch.from_numpy(arrays[name]) for name in names]
 
+
+def _read_binary(folder: Path, entry: dict[str, str], kinds: list[str]) -> _Raw:
     names = "num_nodes_list", "num_edges_list", "edge_index", *(f"{kind}_feat" for kind in kinds)
-    sizes, edge_counts, edge_index, *features = raw("data.npz", *names)
-    y = raw("node-label.npz", "node_label")[0].float()
+    sizes, edge_counts, edge_index, *features = _arrays(folder, "data.npz", *names)
+    y = _arrays(folder, "node-label.npz", "node_label")[0].float()
     return sizes, edge_counts, edge_index.T, y, dict(zip(kinds, features, strict=True))
+
+
+def _read_links(name: str, entry: dict[str, str], folder: Path, with_features: bool) -> Dataset:
+    """The graph is the training split's edges. Edge features and weights are not read."""
+    wanted = with_features and entry["has_node_attr"] == "True"
+    if entry["binary"] == "True":
+        sizes, *features = _arrays(folder, "data.npz", "num_nodes_list", *["node_feat"] * wanted)
+    else:
+        sizes = _table(folder, folder / "raw/num-node-list.csv.gz", np.int64, 1)
+        files = [folder / "raw/node-feat.csv.gz"] * wanted
+        features = [_table(folder, file, np.float32, int(sizes)) for file in files]
+    train, valid, test = (
+        read_pairs(folder / "split" / entry["split"] / f"{part}.pt", part != "train")
+        for part in Split._fields
+    )
+    y, x = torch.full((int(sizes),), -1), features[0] if features else None
+    graph = Dataset(name, int(sizes), train[0], y, "classes", entry["eval metric"], x)
+    return replace(with_pairs(graph, valid, test), is_ogb=True)
 
 
 def _locate(name: str, entry: dict[str, str], root: Path) -> Path:

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import torch
 
 from ..errors import InputError
+from .arrays import splits_from_masks
 from .dataset import Dataset, Split
-from .npz import splits_from_masks
 
 
 class Source(NamedTuple):

@@ -10,6 +10,8 @@ from .dataset import Dataset, Split
 
 def splits_of_run(dataset: Dataset, run: int, seed: int, chosen: int | None) -> list[Split]:
     """One split, or every fold. They hold labelled rows only."""
+    if dataset.pairs is not None and chosen in (None, 0):
+        return dataset.splits  # links are learned from the graph's own edges
     if dataset.folds:
         folds = _deal(dataset, dataset.folds, seed)
         available = [_from_folds(folds, i, (i + 1) % len(folds)) for i in range(len(folds))]

@@ -1,4 +1,4 @@
-"""A seeded graph with planted classes and hubs, for the demo, tests and benchmarks."""
+"""Seeded graphs with planted classes, for the demo, pre-training, tests and benchmarks."""
 
 import numpy as np
 import torch
@@ -26,4 +26,28 @@ def planted_graph(
         task="classes",
         metric="acc",
         x=torch.from_numpy(x[order]).float(),
+    )
+
+
+def varied_graph(seed: int, nodes: int = 2000) -> Dataset:
+    """Each seed has its own density, noise, and pattern of edges between classes."""
+    random = np.random.RandomState(seed)
+    classes, features = random.randint(2, 9), 2 ** random.randint(3, 8)
+    y = np.arange(nodes) % classes
+    affinity = random.randn(classes, classes) * random.rand()
+    affinity = np.exp(affinity + affinity.T + random.uniform(-2, 4) * np.eye(classes))
+    activity = random.lognormal(0, random.rand(), nodes)
+    edges = int(nodes * 2 ** random.uniform(0, 3))
+    source, target = random.choice(nodes, (2, 50 * edges), p=activity / activity.sum())
+    is_kept = random.rand(len(source)) * affinity.max() < affinity[y[source], y[target]]
+    signal = 2 ** random.uniform(-1.5, 1) * features**-0.5
+    x = random.randn(classes, features)[y] * signal + random.randn(nodes, features)
+    return Dataset(
+        name="synthetic",
+        num_nodes=nodes,
+        edge_index=torch.from_numpy(np.stack([source, target])[:, is_kept][:, :edges]).long(),
+        y=torch.from_numpy(y).long(),
+        task="classes",
+        metric="acc",
+        x=torch.from_numpy(x).float(),
     )

@@ -1,5 +1,6 @@
 """The ALL-IN encoder: node states of one width from features of any width."""
 
+from os import PathLike
 from typing import Any
 
 import torch
@@ -7,17 +8,16 @@ from torch import Tensor, nn
 
 from .. import checks
 from ..factors import projected
-from ..graph import Graph
-from ..operators import Operators, check_settings
+from ..operators import Operators
 from ..ops.epilogue import epilogue
 from ..ops.join import join
-from ..projection import resolve_seed
 from ..sparse import SparseMatrix
+from .encoder import Encoder
 from .mixer import Mixer
 from .walks import return_probabilities
 
 
-class AllIn(nn.Module):
+class AllIn(Encoder):
     """Layers over {I, A, K₀ … Kₖ} on H₀ = [X C, random-walk encoding].
 
     Each layer ends in bias, layer norm, ReLU and dropout, with a residual from the second on.
@@ -39,8 +39,6 @@ class AllIn(nn.Module):
         input_dropout: The probability of dropping an input feature in training.
     """
 
-    projection_seed: Tensor
-
     def __init__(
         self,
         *,
@@ -58,17 +56,12 @@ class AllIn(nn.Module):
         operators: str = "IAK",
         input_dropout: float = 0.0,
     ) -> None:
-        super().__init__()
-        check_settings(hops, projection_dim, scale, backend)
-        if not operators or not set(operators) <= set("IAK"):
-            raise ValueError(f"operators must be some of the letters I, A and K, not {operators!r}")
+        super().__init__(hops, projection_dim, scale, backend, operators, edge_operators)
         self.out_channels = width = checks.whole_number("hidden_channels", hidden_channels, 1)
         self.num_layers = checks.whole_number("num_layers", num_layers, 1)
         self.walk_length = checks.whole_number("walk_length", walk_length, 0)
         self.dropout = checks.probability("dropout", dropout)
         self.input_dropout = checks.probability("input_dropout", input_dropout)
-        self.hops, self.projection_dim, self.scale = hops, projection_dim, scale
-        self.edge_operators, self.backend = edge_operators, backend
 
         first = -1 if projection_dim is None else projection_dim + walk_length
         self.mixers: Any = nn.ModuleList(
@@ -78,7 +71,6 @@ class AllIn(nn.Module):
         # For each layer: its bias, and the norm's scale and shift.
         self.affine = nn.Parameter(torch.empty(num_layers, 3, width))
         self._reset_affine()
-        self.register_buffer("projection_seed", torch.tensor(0))
         self.redraw(seed)
 
     def _reset_affine(self) -> None:
@@ -91,54 +83,16 @@ class AllIn(nn.Module):
             mixer.reset_parameters()
         self._reset_affine()
 
-    def redraw(self, seed: int | None) -> None:
-        """Use another C from now on. Operators prepared earlier need `redraw` with that seed."""
-        self.seed = resolve_seed(seed)
-        self.projection_seed.fill_(self.seed)
+    @staticmethod
+    def from_pretrained(name: str | PathLike[str] = "v1") -> Encoder:
+        """The shipped encoder, or the one in a folder from `pretrain`, in eval mode.
 
-    def prepare(
-        self,
-        x: Tensor,
-        edge_index: Any,
-        *,
-        edge_weight: Tensor | None = None,
-        batch: Tensor | None = None,
-        ptr: Tensor | None = None,
-        edge_attr: Tensor | None = None,
-        projection: Tensor | None = None,
-    ) -> Operators:
-        """All that depends only on the graph and its features, for `model(x, operators)`."""
-        if isinstance(edge_index, Operators):
-            checks.not_given(
-                "Operators",
-                edge_weight=edge_weight,
-                batch=batch,
-                ptr=ptr,
-                edge_attr=edge_attr,
-                projection=projection,
-            )
-            operators = edge_index
-        else:
-            checks.float_matrix("x", x, None, None)
-            if isinstance(graph := edge_index, Graph):
-                checks.not_given("Graph", edge_weight=edge_weight, batch=batch, ptr=ptr)
-            else:
-                graph = Graph(edge_index, len(x), edge_weight=edge_weight, batch=batch, ptr=ptr)
-            self.seed = int(self.projection_seed)  # DDP may have replaced it with rank 0's
-            operators = Operators(
-                x,
-                graph,
-                hops=self.hops,
-                projection_dim=self.projection_dim,
-                scale=self.scale,
-                seed=self.seed,
-                projection=projection,
-                edge_attr=edge_attr,
-                backend=self.backend,
-            )
-        self._check(x, operators)
-        self._inputs(operators)
-        return operators
+        It has `prepare`, `forward` and `out_channels`, and first brings each graph's features to a
+        common scale. A name's weights never change.
+        """
+        from .pretrained import load
+
+        return load(name)
 
     def forward(
         self,
@@ -183,17 +137,7 @@ class AllIn(nn.Module):
         return mixer(inputs, operators, weight.to(working))
 
     def _check(self, x: Tensor, operators: Operators) -> None:
-        if x is not operators.x:
-            raise ValueError(
-                "x is not the tensor that was prepared: pass operators.x, or prepare x"
-            )
-        operators._check_unmodified()
-        operators._check_settings(self.hops, self.projection_dim, self.scale, self.backend)
-        checks.fits_weights(x, self.affine)
-        if operators.seed is not None and self.projection_dim is not None:
-            checks.same_setting("seed", self.seed, operators.seed, "Operators")
-        if operators.edge_attr is not None and not self.edge_operators:
-            raise ValueError("edge_attr needs a model built with edge_operators=True")
+        super()._check(x, operators)
         if self.projection_dim is None:
             self.mixers[0].materialize(x.shape[1] + self.walk_length)
             known = self.mixers[0].weight.shape[0] - self.walk_length
@@ -202,6 +146,9 @@ class AllIn(nn.Module):
                     f"x has {x.shape[1]} columns, but with projection_dim=None this model is tied "
                     f"to the {known} that it first saw"
                 )
+
+    def _warm(self, operators: Operators) -> None:
+        self._inputs(operators)
 
     def _inputs(self, operators: Operators) -> Tensor | SparseMatrix:
         """H₀, except that X stands for X C where it is narrower. Kept with the operators."""
@@ -236,10 +183,6 @@ class AllIn(nn.Module):
         for_features, for_walks = weight.split([c.shape[1], self.walk_length])
         with torch.autocast(weight.device.type, enabled=False):
             return torch.cat([c.to(weight.dtype) @ for_features, for_walks])
-
-    def _load_from_state_dict(self, *arguments: Any) -> None:
-        super()._load_from_state_dict(*arguments)
-        self.seed = int(self.projection_seed)
 
 
 def _is_foldable(inputs: Tensor | SparseMatrix, operators: Operators) -> bool:

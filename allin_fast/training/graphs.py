@@ -10,13 +10,14 @@ from itertools import chain
 import torch
 from torch import Tensor
 
+from ..data.collection import GraphCollection
 from ..data.dataset import Dataset, Split
 from ..operators import Operators
-from ..sparse import offsets_of
 from .capture import Step
-from .predictor import Predictor
+from .metrics import score
+from .predictor import Predictor, prepare
 from .settings import Settings
-from .targets import Targets, score
+from .targets import Targets
 
 _PREDICTION_BATCH = 512
 
@@ -30,13 +31,8 @@ class GraphProblem:
         targets: Targets,
         settings: Settings,
     ) -> None:
-        assert dataset.ptr is not None
         self.model, self.dataset, self.split, self.targets = model, dataset, split, targets
-        self.device, self.ptr = model.smoothing.device, dataset.ptr
-        graph_of_edge = torch.repeat_interleave(self.ptr.diff())[dataset.edge_index[0]]
-        self.edge_order = graph_of_edge.argsort(stable=True)
-        self.edge_ptr = offsets_of(graph_of_edge, len(dataset.y))
-
+        self.device, self.graphs = model.smoothing.device, GraphCollection(dataset)
         self.train = split.train[torch.randperm(len(split.train))]
         self.batches = [
             (self._prepare(graphs), targets.encode(dataset.y[graphs]).to(self.device))
@@ -73,29 +69,4 @@ class GraphProblem:
         return (self._prepare(batch) for batch in graphs.split(_PREDICTION_BATCH) if len(batch))
 
     def _prepare(self, graphs: Tensor) -> Operators:
-        dataset, encoder = self.dataset, self.model.encoder
-        assert dataset.x is not None
-        nodes, ptr = _ranges(self.ptr, graphs)
-        edges, edge_ptr = _ranges(self.edge_ptr, graphs)
-        edges = self.edge_order[edges]
-        shift = (ptr[:-1] - self.ptr[graphs]).repeat_interleave(edge_ptr.diff())
-        edge_attr = dataset.edge_attr if encoder.edge_operators else None
-        edge_weight, edge_attr = (
-            None if values is None else values[edges].to(self.device)
-            for values in (dataset.edge_weight, edge_attr)
-        )
-        return encoder.prepare(
-            dataset.x.index_select(0, nodes).to(self.device),
-            (dataset.edge_index[:, edges] + shift).to(self.device),
-            edge_weight=edge_weight,
-            ptr=ptr.to(self.device),
-            edge_attr=edge_attr,
-        )
-
-
-def _ranges(ptr: Tensor, chosen: Tensor) -> tuple[Tensor, Tensor]:
-    """The rows of the chosen ranges, end to end, and their new ptr."""
-    sizes = ptr[chosen + 1] - ptr[chosen]
-    packed = torch.cat([sizes.new_zeros(1), sizes.cumsum(0)])
-    shift = (ptr[chosen] - packed[:-1]).repeat_interleave(sizes)
-    return torch.arange(len(shift)) + shift, packed
+        return prepare(self.model.encoder, self.graphs.take(graphs))

@@ -11,13 +11,14 @@ from torch import Tensor
 from tqdm import tqdm
 
 from ..data.dataset import Dataset, Split
-from ..errors import InputError
+from ..errors import InputError, as_input_error
 from .capture import CapturedSteps, backpropagate
 from .graphs import GraphProblem
+from .metrics import merit, score
 from .nodes import NodeProblem
 from .predictor import Predictor
 from .settings import Settings
-from .targets import Targets, merit, score
+from .targets import Targets
 
 
 @dataclass(frozen=True)
@@ -47,11 +48,9 @@ def fit(
     started = time.perf_counter()
     torch.manual_seed(seed)
     targets, pools = Targets.fit(dataset, split.train), dataset.ptr is not None
-    try:
+    with as_input_error():
         model = Predictor(settings, targets.width, pools, seed, backend).to(device)
         problem = (GraphProblem if pools else NodeProblem)(model, dataset, split, targets, settings)
-    except ValueError as error:  # the library has refused a setting or the graph
-        raise InputError(str(error)) from error
     optimiser = torch.optim.Adam(
         model.parameters(), settings.lr, weight_decay=settings.weight_decay, fused=True
     )

@@ -10,9 +10,10 @@ from ..data.dataset import Dataset, Split
 from ..graph import Graph
 from ..operators import Operators
 from .capture import Step
+from .metrics import merit, score
 from .predictor import Predictor
 from .settings import Settings
-from .targets import Targets, merit, score
+from .targets import Targets
 
 LABEL_FOLDS = 6  # one in so many training labels is hidden at each step, and is the target
 LABEL_HOPS = 4

@@ -4,6 +4,9 @@ import torch
 from torch import Tensor, nn
 
 from ..backends import dtypes
+from ..data.dataset import Dataset
+from ..errors import as_input_error
+from ..nn.encoder import Encoder
 from ..nn.model import AllIn
 from ..operators import Operators
 from ..ops.products import linear
@@ -40,12 +43,24 @@ class Predictor(nn.Module):
     def forward(self, operators: Operators) -> Tensor:
         h = self.encoder(operators.x, operators)
         if self.readout is not None:
-            return self.head(self.readout(_pooled(h, operators))).float()
+            return self.head(self.readout(pooled(h, operators))).float()
         h = h.to(dtypes(operators.backend, h)[0])
         return linear(h, self.head.weight.T, operators.backend) + self.head.bias
 
 
-def _pooled(h: Tensor, operators: Operators) -> Tensor:
+def prepare(encoder: Encoder, dataset: Dataset) -> Operators:
+    """The dataset's operators, on the encoder's device."""
+    edge_attr = dataset.edge_attr if encoder.edge_operators else None
+    x, edges, weights, ptr, edge_attr = (
+        None if values is None else values.to(encoder.projection_seed.device)
+        for values in (dataset.x, dataset.edge_index, dataset.edge_weight, dataset.ptr, edge_attr)
+    )
+    assert x is not None
+    with as_input_error():
+        return encoder.prepare(x, edges, edge_weight=weights, ptr=ptr, edge_attr=edge_attr)
+
+
+def pooled(h: Tensor, operators: Operators) -> Tensor:
     """Each graph's mean, and that mean times its log-size, which a mean alone would hide."""
     h, batching = h.float(), operators.graph._batching
     if batching is None:

@@ -1,12 +1,12 @@
-"""The flags of a run, its model and its optimiser. Imports no torch, so that --help is quick."""
+"""The flags of `train`, its model and its optimiser. Imports no torch, so that --help is quick."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Annotated, Literal
 
 import tyro
 
 from ..errors import InputError
+from .options import RunOptions
 
 _RECIPE = tyro.conf.arg(help_behavior_hint="(default: from --recipe)")
 
@@ -66,36 +66,12 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class RunOptions:
+class TrainOptions(RunOptions):
     """Runs, hardware and output."""
 
     recipe: Literal["default", "paper"] = "default"
     """Where the model's and the optimiser's defaults come from."""
-    features: bool = True
-    """--no-features ignores the features of nodes and edges."""
-    directed: bool = False
-    """Keep the edges as given. Otherwise: no loops, and one edge each way for each pair."""
-    split: int | None = None
-    """Which of the dataset's splits or folds to use. Otherwise run i takes split i."""
-    runs: int = 1
-    """The number of runs, with seeds from --seed onward."""
-    seed: int = 0
-    """The seed of the first run."""
-    device: str | None = None
-    """CUDA if there is one, else the CPU."""
-    backend: Literal["auto", "triton", "cpu", "torch"] = "auto"
-    """The kernels to use."""
     precision: Literal["fp32", "tf32", "bf16"] = "fp32"
     """Of the matrix products in training, on a GPU."""
     cuda_graph: bool = False
-    """Replay each step from a CUDA graph. The results are the same, and small graphs gain most."""
-    out: Path | None = None
-    """The folder for metrics, predictions and the model. Otherwise a new one under runs/."""
-    overwrite: bool = False
-    """Replace an earlier run in --out."""
-
-    def __post_init__(self) -> None:
-        if self.runs < 1:
-            raise InputError("--runs must be at least 1")
-        if not 0 <= self.seed <= 2**32 - self.runs:
-            raise InputError("--seed must be at least 0, and every run's seed below 2**32")
+    """Replay each step from a CUDA graph, which saves the time of its launches."""

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from ..data.dataset import Dataset, Task
-from ..data.ogb import evaluator
+from ..errors import InputError
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,8 @@ class Targets:
     @staticmethod
     def fit(dataset: Dataset, train: Tensor) -> "Targets":
         y = dataset.y[train]
+        if dataset.task != "regression" and len(y[~y.isnan()].unique()) < 2:
+            raise InputError(f"{dataset.name}: the training labels are all of one class")
         if dataset.task == "classes":
             return Targets(dataset.task, dataset.metric, y.unique().tolist(), [], [])
         mean, deviation = torch.zeros(y.shape[1]), torch.ones(y.shape[1])
@@ -65,31 +67,3 @@ class Targets:
         outputs = outputs.cpu().double()
         mean, deviation = torch.tensor([self.mean, self.deviation], dtype=torch.float64)
         return outputs.sigmoid() if self.task == "binary" else outputs * deviation + mean
-
-
-def score(dataset: Dataset, rows: Tensor, predictions: Tensor) -> float | None:
-    """The dataset's metric, or None if these rows' labels do not define it."""
-    if not len(rows):
-        return None
-    y = dataset.y[rows].reshape(len(rows), -1)
-    if dataset.task == "binary":
-        is_scored = (y == 0).any(0) & (y == 1).any(0)
-        if not is_scored.any():
-            return None
-    if dataset.is_ogb:
-        arrays = {"y_true": y.numpy(), "y_pred": predictions.numpy()}
-        return float(evaluator(dataset.name).eval(arrays)[dataset.metric])
-    if dataset.metric == "acc":
-        return float((y == predictions).double().mean())
-    if dataset.metric == "rocauc":
-        from sklearn.metrics import roc_auc_score
-
-        return float(roc_auc_score(y, predictions))
-    errors = (y - predictions).abs()
-    by_task = errors.nanmean(0) if dataset.metric == "mae" else errors.square().nanmean(0).sqrt()
-    return float(by_task.nanmean())
-
-
-def merit(metric: str, value: float) -> float:
-    """The metric, signed so that more is better."""
-    return -value if metric in ("rmse", "mae") else value

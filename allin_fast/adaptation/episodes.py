@@ -1,0 +1,98 @@
+"""Training an encoder through a head that is solved afresh at each step.
+
+A learned head would belong to one draw of C. Ridge regression on a sample of the labels fits any
+draw, and its leave-one-out predictions are differentiable in closed form.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+from tqdm import tqdm
+
+from ..data.collection import GraphCollection
+from ..data.dataset import Dataset
+from ..errors import InputError
+from ..nn.encoder import Encoder
+from ..operators import Operators
+from ..training.predictor import pooled, prepare
+from ..training.targets import Targets
+from .heads import as_values
+
+_SAMPLE = 384
+Labelled = tuple[Dataset, Tensor]  # scaled features, and the rows to learn from
+
+
+class Episodes(nn.Module):
+    """One dataset's head. `draw` gives the data for a new C, and may give the same each time."""
+
+    def __init__(self, draw: Callable[[], Labelled]) -> None:
+        super().__init__()
+        self.draw = draw
+        self.log_penalty, self.log_gain = (
+            nn.Parameter(torch.zeros(())),
+            nn.Parameter(torch.zeros(())),
+        )
+        self.operators: Operators | None = None
+        self.seed: int | None = None
+
+    def forward(self, encoder: Encoder) -> Tensor:
+        if self.seed != encoder.seed:
+            self.seed, (self.dataset, self.rows) = encoder.seed, self.draw()
+            self.targets = Targets.fit(self.dataset, self.rows)
+            self.graphs = None if self.dataset.ptr is None else GraphCollection(self.dataset)
+            self.operators = None if self.graphs else prepare(encoder, self.dataset)
+        rows = self.rows[torch.randperm(len(self.rows))[:_SAMPLE]]
+        operators = prepare(encoder, self.graphs.take(rows)) if self.graphs else self.operators
+        assert operators is not None
+        h = encoder(operators.x, operators)
+        if self.graphs:
+            h = pooled(h, operators)
+        elif self.dataset.pairs is None:
+            h = nn.functional.normalize(h[rows] - h.mean(0))
+        else:
+            h = nn.functional.normalize(h[self.dataset.pairs[:, rows]] - h.mean(0), dim=2).prod(0)
+        return self._loss(h, self.dataset.y[rows])
+
+    def _loss(self, h: Tensor, y: Tensor) -> Tensor:
+        targets, values = self.targets, as_values(self.targets, y).to(h.device)
+        mean = values.nanmean(0).nan_to_num(0)
+        deviations, h = (values - mean).nan_to_num(0), h - h.mean(0)
+        kernel = h @ h.T / (h.square().sum(1).mean() + 1e-12) + 1  # the 1 is an intercept
+        penalty = (self.log_penalty.exp() + 1e-2) * torch.eye(len(h), device=h.device)
+        inverse = torch.linalg.inv(kernel + penalty)
+        left_out = deviations - inverse @ deviations / inverse.diagonal()[:, None]
+        outputs = left_out * self.log_gain.exp()
+        if targets.task == "classes":
+            outputs = 5 * outputs + (mean + 1e-3).log()
+        elif targets.task == "binary":
+            outputs = outputs / (mean * (1 - mean) + 1e-2) + mean.logit(1e-3)
+        return replace(targets, metric="rmse").loss(outputs, targets.encode(y).to(h.device))
+
+
+def train_encoder(
+    encoder: Encoder, sources: list[Episodes], steps: int, lr: float, redraw_every: int | None
+) -> None:
+    """Steps visit the sources in turn. The encoder ends with the C that it began with."""
+    heads, seed = nn.ModuleList(sources).to(encoder.projection_seed.device), encoder.seed
+    optimiser = torch.optim.Adam(encoder.parameters(), lr)
+    optimiser.add_param_group({"params": heads.parameters(), "lr": 0.05})
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
+    losses: dict[int, float] = {}
+    encoder.train()
+    with torch.enable_grad(), tqdm(range(steps), "encoder", unit="step", mininterval=1) as progress:
+        for step in progress:
+            if redraw_every and step % redraw_every == 0:
+                encoder.redraw(None)
+            optimiser.zero_grad()
+            loss = sources[step % len(sources)](encoder)
+            loss.backward()
+            if not math.isfinite(nn.utils.clip_grad_norm_(encoder.parameters(), 1.0)):
+                raise InputError(f"training diverged at step {step}. Try a lower --lr.")
+            optimiser.step()
+            schedule.step()
+            losses[step % len(sources)] = loss.item()
+            progress.set_postfix(loss=sum(losses.values()) / len(losses), refresh=False)
+    encoder.eval().redraw(seed)

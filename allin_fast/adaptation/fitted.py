@@ -1,0 +1,122 @@
+"""A model from `transfer`: its file, and its predictions on later data."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from ..data.dataset import Dataset
+from ..data.features import Inputs
+from ..data.known import KnownNodes
+from ..nn import pretrained
+from ..storage import Tensors, group, pack
+from ..training.metrics import RANKING, measure, score
+from ..training.output import table_of
+from ..training.targets import Targets
+from .graph_views import graph_plan, graph_views
+from .heads import LABELS, Heads, as_values
+from .link_views import link_plan, link_views
+from .node_views import label_view, node_plan, node_views
+from .stack import against_the_rest
+from .viewer import Viewer
+
+VIEWS = {"node": node_views, "graph": graph_views, "link": link_views}
+PLANS = {"node": node_plan, "graph": graph_plan, "link": link_plan}
+
+
+class Predictions(NamedTuple):
+    values: Tensor  # [rows, tasks]: classes, probabilities of 1, or numbers
+    probabilities: Tensor | None  # [rows, classes]
+    classes: list[int]
+
+    def score(self, dataset: Dataset, rows: Tensor) -> float | None:
+        if self.probabilities is None or dataset.metric not in RANKING:
+            return score(dataset, rows, self.values[rows])
+        columns = against_the_rest(dataset.y[rows, None], self.classes, self.probabilities[rows])
+        return measure(dataset.metric, *columns)
+
+    def table(self, pairs: Tensor | None) -> pd.DataFrame:
+        columns = [table_of(self.values)]
+        if pairs is not None:
+            columns.insert(0, pd.DataFrame(pairs.T.numpy(), columns=["source", "target"]))
+        if self.probabilities is not None:
+            names = [f"probability_{name}" for name in self.classes]
+            columns.append(pd.DataFrame(self.probabilities.float().numpy(), columns=names))
+        return pd.concat(columns, axis=1)
+
+
+@dataclass(frozen=True)
+class Fitted:
+    level: str
+    inputs: Inputs
+    viewer: Viewer
+    targets: Targets
+    heads: Heads
+    known: KnownNodes | None  # for labels on nodes
+
+    def to(self, device: torch.device, backend: str) -> "Fitted":
+        if self.viewer.encoder is not None:
+            self.viewer.encoder.to(device).backend = backend
+        return self
+
+    @torch.no_grad()
+    def predict(self, dataset: Dataset, allow_new_graph: bool) -> Predictions:
+        scaled, labels = self.inputs(dataset), {}
+        if self.known is not None:
+            rows, y = self.known.labels_in(dataset, allow_new_graph)
+            labels = labels_as_view(scaled, self.viewer, self.targets, rows, y)
+        return self.from_views(VIEWS[self.level](self.viewer, scaled) | labels)
+
+    def from_views(self, views: Tensors) -> Predictions:
+        outputs, offsets = self.heads(views)
+        probabilities = outputs.double().softmax(1) if self.targets.task == "classes" else None
+        return Predictions(
+            self.targets.decode(outputs + offsets), probabilities, self.targets.classes
+        )
+
+    def table(self, dataset: Dataset, allow_new_graph: bool) -> pd.DataFrame:
+        return self.predict(dataset, allow_new_graph).table(dataset.pairs)
+
+    def serialise(self) -> bytes:
+        (inputs, scalings), encoder = self.inputs.stored(), self.viewer.encoder
+        header = {
+            "level": self.level,
+            "inputs": inputs,
+            "targets": asdict(self.targets),
+            "design": None if encoder is None else asdict(encoder.design),
+            "seed": self.viewer.seed,
+            "plan": self.heads.plan,
+        }
+        groups = {
+            "encoder": {} if encoder is None else encoder.state_dict(),
+            "scaling": scalings,
+            "views": self.viewer.statistics,
+            "heads": self.heads.stored(),
+            "known": {} if self.known is None else self.known._asdict(),
+        }
+        return pack("transfer", header, groups)
+
+    @staticmethod
+    def restore(header: dict[str, Any], tensors: Tensors) -> "Fitted":
+        inputs = Inputs.restored(header["inputs"], group(tensors, "scaling"))
+        encoder = pretrained.restore(header, tensors) if header["design"] else None
+        return Fitted(
+            level=header["level"],
+            inputs=inputs,
+            viewer=Viewer(encoder, header["seed"], inputs.directed, group(tensors, "views")),
+            targets=Targets(**header["targets"]),
+            heads=Heads.restored(header["plan"], group(tensors, "heads")),
+            known=KnownNodes(**group(tensors, "known")) if header["level"] == "node" else None,
+        )
+
+
+def labels_as_view(
+    dataset: Dataset, viewer: Viewer, targets: Targets, rows: Tensor, y: Tensor
+) -> Tensors:
+    if not len(rows):
+        return {}
+    values = as_values(targets, y)
+    centred = (values - values.nanmean(0)).nan_to_num(0)
+    return {LABELS: label_view(dataset, rows, centred, viewer)}

@@ -1,0 +1,18 @@
+"""The flags of `transfer`. Imports no torch, so that --help is quick."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class TransferSettings:
+    """Encoder and heads."""
+
+    encoder: str = "v1"
+    """The shipped encoder, a folder from `pretrain`, random, or none."""
+    finetune: bool = False
+    """Train the encoder on the training labels before the heads."""
+    task: Literal["classes", "multilabel", "regression", "link"] | None = None
+    """Otherwise the dataset's own, or guessed from y. With link, 15% of the links are held out."""
+    metric: str | None = None
+    """What to choose for: acc, f1, rocauc, ap, rmse, mae, mrr or hits@K."""

@@ -1,0 +1,67 @@
+"""Finding the nodes that a model was fitted on in a later version of their graph."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..errors import InputError
+from .dataset import Dataset
+
+
+class KnownNodes(NamedTuple):
+    """A node is recognised by features that no other has, or by an edge kept at its row number."""
+
+    fingerprints: Tensor  # of the features as read; 0 where they are not unique
+    neighbours: Tensor  # each node's lowest; −1 for none
+    train: Tensor
+    labels: Tensor  # of those rows
+
+    @staticmethod
+    def of(dataset: Dataset, train: Tensor) -> "KnownNodes":
+        source, target = _both_ways(dataset)
+        lowest = torch.full((dataset.num_nodes,), -1)
+        lowest.scatter_reduce_(0, source, target, "amin", include_self=False)
+        return KnownNodes(_fingerprints(dataset), lowest, train, dataset.y[train])
+
+    def labels_in(self, dataset: Dataset, allow_new_graph: bool) -> tuple[Tensor, Tensor]:
+        """The rows of the training nodes, and their labels. None of them, for another graph."""
+        source, target = _both_ways(dataset)
+        is_old = source < len(self.neighbours)
+        kept = source[is_old][self.neighbours[source[is_old]] == target[is_old]]
+        now, order = _fingerprints(dataset).sort()
+        at = torch.searchsorted(now, self.fingerprints).clamp(max=len(now) - 1)
+        is_matched = (now[at] == self.fingerprints) & (self.fingerprints != 0)
+        rows = torch.full_like(self.neighbours, -1)
+        rows[kept] = kept.where(~torch.isin(kept, order[at[is_matched]]), -1)
+        rows = order[at].where(is_matched, rows)
+
+        recognisable = int(((self.neighbours >= 0) | (self.fingerprints != 0)).sum())
+        if 2 * (found := int((rows >= 0).sum())) < recognisable:
+            if not allow_new_graph:
+                raise InputError(
+                    f"{dataset.name} has only {found} of the {len(rows)} nodes that the model was "
+                    "fitted on. Predictions depend on the whole graph, so pass the old nodes and "
+                    "the new ones together. For a separate graph, use --allow-new-graph "
+                    "(allow_new_graph=True)."
+                )
+            rows.fill_(-1)
+        is_found = rows[self.train] >= 0
+        return rows[self.train][is_found], self.labels[is_found]
+
+
+def _both_ways(dataset: Dataset) -> Tensor:
+    edges = dataset.edge_index[:, dataset.edge_index[0] != dataset.edge_index[1]]
+    return torch.cat([edges, edges.flip(0)], 1)
+
+
+def _fingerprints(dataset: Dataset) -> Tensor:
+    if dataset.x is None or not dataset.x.numel():
+        return torch.zeros(dataset.num_nodes, dtype=torch.int64)
+    width = dataset.x.shape[1]
+    odd = torch.from_numpy(np.random.RandomState(0).randint(2**62, size=width, dtype=np.int64)) | 1
+    blocks = dataset.x.split(max(1, 2**22 // width))
+    sums = torch.cat([((b.float() + 0).view(torch.int32) * odd).sum(1) for b in blocks])  # wraps
+    _, inverse, counts = sums.unique(return_inverse=True, return_counts=True)
+    return sums * (counts[inverse] == 1)

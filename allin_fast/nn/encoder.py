@@ -1,0 +1,108 @@
+"""What encoders share: a seed for C, and preparing and checking their operators."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .. import checks
+from ..graph import Graph
+from ..operators import Operators, check_settings
+from ..projection import resolve_seed
+from .design import Design
+from .rescaling import RescaledOperators
+
+
+class Encoder(nn.Module):
+    projection_seed: Tensor
+    out_channels: int
+    design: Design  # of one that was built for pre-training
+    rescales = False  # whether `prepare` first brings each graph's features to a common scale
+
+    def __init__(
+        self,
+        hops: int,
+        projection_dim: int | None,
+        scale: str,
+        backend: str,
+        operators: str,
+        edge_operators: bool,
+    ) -> None:
+        super().__init__()
+        check_settings(hops, projection_dim, scale, backend)
+        if not operators or not set(operators) <= set("IAK"):
+            raise ValueError(f"operators must be some of the letters I, A and K, not {operators!r}")
+        self.hops, self.projection_dim, self.scale = hops, projection_dim, scale
+        self.edge_operators, self.backend = edge_operators, backend
+        self.register_buffer("projection_seed", torch.tensor(0))
+
+    def redraw(self, seed: int | None) -> None:
+        """Use another C from now on. Operators prepared earlier need `redraw` with that seed."""
+        self.seed = resolve_seed(seed)
+        self.projection_seed.fill_(self.seed)
+
+    def prepare(
+        self,
+        x: Tensor,
+        edge_index: Any,
+        *,
+        edge_weight: Tensor | None = None,
+        batch: Tensor | None = None,
+        ptr: Tensor | None = None,
+        edge_attr: Tensor | None = None,
+        projection: Tensor | None = None,
+    ) -> Operators:
+        """All that depends only on the graph and its features, for `model(x, operators)`."""
+        if isinstance(edge_index, Operators):
+            checks.not_given(
+                "Operators",
+                edge_weight=edge_weight,
+                batch=batch,
+                ptr=ptr,
+                edge_attr=edge_attr,
+                projection=projection,
+            )
+            operators = edge_index
+        else:
+            checks.float_matrix("x", x, None, None)
+            if isinstance(graph := edge_index, Graph):
+                checks.not_given("Graph", edge_weight=edge_weight, batch=batch, ptr=ptr)
+            else:
+                graph = Graph(edge_index, len(x), edge_weight=edge_weight, batch=batch, ptr=ptr)
+            self.seed = int(self.projection_seed)  # DDP may have replaced it with rank 0's
+            operators = (RescaledOperators if self.rescales else Operators)(
+                x,
+                graph,
+                hops=self.hops,
+                projection_dim=self.projection_dim,
+                scale=self.scale,
+                seed=self.seed,
+                projection=projection,
+                edge_attr=edge_attr,
+                backend=self.backend,
+            )
+        self._check(x, operators)
+        self._warm(operators)
+        return operators
+
+    def _warm(self, operators: Operators) -> None:
+        """Computes what this encoder keeps with its operators."""
+
+    def _check(self, x: Tensor, operators: Operators) -> None:
+        if x is not operators.x:
+            raise ValueError(
+                "x is not the tensor that was prepared: pass operators.x, or prepare x"
+            )
+        operators._check_unmodified()
+        operators._check_settings(self.hops, self.projection_dim, self.scale, self.backend)
+        checks.fits_weights(x, self.projection_seed)
+        if operators.seed is not None and self.projection_dim is not None:
+            checks.same_setting("seed", self.seed, operators.seed, "Operators")
+        if operators.edge_attr is not None and not self.edge_operators:
+            raise ValueError("edge_attr needs a model built with edge_operators=True")
+        if self.rescales and not isinstance(operators, RescaledOperators):
+            raise ValueError("a pre-trained encoder scales its features, so use its own prepare()")
+
+    def _load_from_state_dict(self, *arguments: Any) -> None:
+        super()._load_from_state_dict(*arguments)
+        self.seed = int(self.projection_seed)

@@ -1,0 +1,55 @@
+"""Building, storing and finding pre-trained encoders."""
+
+from dataclasses import asdict
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from .. import storage
+from ..errors import InputError
+from .design import Design
+from .encoder import Encoder
+from .model import AllIn
+from .shared import ChannelShared
+
+SHIPPED, FILE = Path(__file__).parents[1] / "encoders", "encoder.safetensors"
+
+
+def build(design: Design, seed: int, weights: storage.Tensors | None = None) -> Encoder:
+    """In eval mode, with random weights unless they are given. Leaves torch's generator alone."""
+    settings: dict[str, Any] = asdict(design) | {"seed": seed}
+    settings["operators"] = "".join(design.operators).replace(",", "").upper()
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(seed)
+        if settings.pop("architecture") == "paper":
+            encoder: Encoder = AllIn(**settings, dropout=0.1, edge_operators=True)
+        else:
+            del settings["hidden_channels"], settings["num_layers"]
+            encoder = ChannelShared(**settings)
+    if weights is not None:
+        encoder.load_state_dict(weights)
+    encoder.design = design
+    return encoder.eval()
+
+
+def serialise(encoder: Encoder, recipe: dict[str, Any]) -> bytes:
+    header = {"design": asdict(encoder.design), "recipe": recipe}
+    return storage.pack("pretrain", header, {"encoder": encoder.state_dict()})
+
+
+def restore(header: dict[str, Any], tensors: storage.Tensors) -> Encoder:
+    design = Design(**header["design"] | {"operators": tuple(header["design"]["operators"])})
+    return build(design, 0, storage.group(tensors, "encoder"))
+
+
+def load(name: str | PathLike[str]) -> Encoder:
+    """A shipped name comes before a folder of that name."""
+    names = sorted(file.parent.name for file in SHIPPED.glob(f"*/{FILE}"))
+    folder = SHIPPED / name if name in names else Path(name).expanduser()
+    if not folder.is_dir():
+        raise InputError(f"{name} is neither a folder from `pretrain` nor one of {names}")
+    encoder = restore(*storage.unpack(folder / FILE, "pretrain"))
+    encoder.rescales = True
+    return encoder

@@ -1,0 +1,138 @@
+"""An encoder that shares its weights across the channels of X C.
+
+Those channels are exchangeable. A network that only learns how to mix the operators cannot overfit
+one draw of C, and works at any width of C.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .. import checks
+from ..factors import projected
+from ..operators import Operators
+from ..projection import STRUCTURE_STREAM, draw
+from ..sparse import SparseMatrix
+from .encoder import Encoder
+from .walks import return_probabilities
+
+_STATES, _OUTPUTS = 4, 2  # for each channel, after the first and the second round
+_DIFFUSIONS = 2, 5  # powers of A, in multiples of `hops`
+_BLOCK_ROWS = 2048
+
+
+class ChannelShared(Encoder):
+    """Two rounds. Each mixes a node's signals, with weights that depend on how they agree."""
+
+    projection_dim: int
+
+    def __init__(
+        self,
+        *,
+        projection_dim: int = 256,
+        hops: int = 2,
+        walk_length: int = 8,
+        operators: str = "IAK",
+        seed: int | None = None,
+    ) -> None:
+        super().__init__(hops, projection_dim, "frobenius", "auto", operators, edge_operators=True)
+        self.walk_length = checks.whole_number("walk_length", walk_length, 0)
+        self.propagates, self.has_covariances = "A" in operators and hops > 0, "K" in operators
+        signals = 3 + self.propagates * (hops + len(_DIFFUSIONS))
+        signals += self.has_covariances * (hops + 2) + bool(walk_length)
+        self.first = _Blend(signals, _STATES)
+        self.second = _Blend(_STATES * (1 + self.propagates + self.has_covariances), _OUTPUTS)
+        self.redraw(seed)
+
+    @property
+    def out_channels(self) -> int:  # type: ignore[override]
+        return _OUTPUTS * self.projection_dim
+
+    def forward(
+        self,
+        x: Tensor,
+        edge_index: Any,
+        edge_weight: Tensor | None = None,
+        batch: Tensor | None = None,
+        ptr: Tensor | None = None,
+        edge_attr: Tensor | None = None,
+    ) -> Tensor:
+        """[nodes, out_channels], from edges, a `Graph` or the result of `prepare`."""
+        operators = self.prepare(
+            x, edge_index, edge_weight=edge_weight, batch=batch, ptr=ptr, edge_attr=edge_attr
+        )
+        graph, factors, result = operators.graph, operators._factors[0], operators._dtypes(x)[1]
+        with torch.autocast(x.device.type, enabled=False):
+            means, degrees = graph._neighbour_means(factors.dtype), graph._log_degrees().to(factors)
+            h = self.first(self._signals(operators, means, degrees), degrees, self.projection_dim)
+            signals = [h]
+            if self.propagates:
+                signals.append(means.times(h, operators.backend))
+            if self.has_covariances:
+                signals.append(operators._ordered_covariance(factors, h, min(1, self.hops)))
+            return graph._leave(self.second(signals, degrees, self.projection_dim)).to(result)
+
+    def _signals(self, operators: Operators, means: SparseMatrix, degrees: Tensor) -> list[Tensor]:
+        """Each is [n, h], in the graph's order."""
+        graph, backend, dtype = operators.graph, operators.backend, degrees.dtype
+
+        def project(features: Tensor, c: Tensor | None) -> Tensor:
+            assert c is not None
+            return projected(features.to(dtype), c.to(degrees), backend)[0]
+
+        r = project(operators._ordered_x(), operators.projection)
+        zeros, has_edges = r.new_zeros(()).expand_as(r), operators.edge_attr is not None
+        if (batching := graph._batching) is None:
+            signals = [r, r.mean(0).expand_as(r)]
+        else:
+            signals = [r, batching.spread(batching.means(r, backend), backend)]
+        signals.append(
+            project(operators._edge_means(dtype), operators._edge_projection)
+            if has_edges
+            else zeros
+        )
+        if self.propagates:
+            near = far = r
+            for _ in range(self.hops):
+                signals.append(near := means.times(near, backend))
+            for power in range(1, _DIFFUSIONS[-1] * self.hops + 1):
+                far = operators._adjacency.times(far, backend)
+                signals += [far] * (power / self.hops in _DIFFUSIONS)
+        if self.has_covariances:
+            apply, (of_nodes, *of_edges) = operators._ordered_covariance, operators._factors
+            signals += [apply(of_nodes, r, hop) for hop in range(self.hops + 1)]
+            signals.append(apply(of_edges[0], r, min(1, self.hops)) if has_edges else zeros)
+        if self.walk_length:
+            walks = return_probabilities(graph, self.walk_length, self.seed, dtype, backend)
+            structure = torch.cat([4 * walks, degrees - 1, torch.ones_like(degrees)], 1)
+            c = draw(self.seed, STRUCTURE_STREAM, structure.shape[1], self.projection_dim)
+            signals.append(project(structure, c))
+        return signals
+
+
+class _Blend(nn.Module):
+    """PReLU of a weighted sum of unit signals. A gate on their cosines adjusts the weights."""
+
+    def __init__(self, signals: int, outputs: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(outputs, signals) * signals**-0.5)
+        self.slope = nn.Parameter(torch.full((outputs,), 0.25))
+        self.gate = nn.Sequential(
+            nn.Linear(signals**2 + 1, 32), nn.Tanh(), nn.Linear(32, outputs * signals)
+        )
+        with torch.no_grad():
+            for parameter in self.gate[-1].parameters():
+                parameter.mul_(0.1)
+
+    def forward(self, signals: list[Tensor], degrees: Tensor, channels: int) -> Tensor:
+        """Signals are [n, a multiple of `channels`]. They are stacked a block of rows at a time."""
+        outputs = []
+        for own, *parts in zip(*(t.split(_BLOCK_ROWS) for t in (degrees, *signals)), strict=True):
+            stack = torch.cat(parts, 1).unflatten(1, (-1, channels))  # [rows, signals, h]
+            products = stack @ stack.mT / channels
+            unit = (products.diagonal(dim1=1, dim2=2) + 1e-4).rsqrt()[:, None]
+            evidence = torch.cat([(products * unit * unit.mT).flatten(1), own], 1)
+            weight = self.weight + self.gate(evidence).unflatten(1, self.weight.shape)
+            outputs.append(torch.prelu((weight * unit) @ stack, self.slope).flatten(1))
+        return torch.cat(outputs)

@@ -1,0 +1,40 @@
+"""The `predict` command."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from .command import parse, running
+from .errors import InputError
+from .training.options import Options, Source
+
+
+@dataclass(frozen=True)
+class _Flags:
+    """Apply a saved model, with its saved settings, to new graphs or to a graph that has grown."""
+
+    model: Path | None = None
+    """The --out folder of `transfer` or `train`."""
+    allow_new_graph: bool = False
+    """Let a model of nodes predict on a graph that lacks most of the nodes it was fitted on."""
+    source: Source = field(default_factory=Source)
+    run: Options = field(default_factory=Options)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    with running():
+        flags = parse("predict", _Flags(), arguments)
+        if flags.model is None:
+            raise InputError("pass --model DIR, the --out folder of `transfer` or `train`")
+        from .adaptation.applying import for_level, open_model
+        from .training import output
+
+        output.refuse_earlier_run(flags.run)
+        model = open_model(flags.model).to(*flags.run.hardware()[:2])
+        dataset = for_level(flags.source.read(model.inputs.with_features, "none"), model.level)
+        folder = output.make_folder(flags.run.out, dataset.name)
+        table = model.table(dataset, flags.allow_new_graph)
+        output.write(folder, {output.PREDICTIONS: output.as_csv(table)})
+
+
+if __name__ == "__main__":
+    main()

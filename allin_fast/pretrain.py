@@ -1,0 +1,67 @@
+"""The `pretrain` command."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from .command import parse, running
+from .errors import InputError, as_input_error
+from .nn.design import Design
+from .training.options import InputOptions
+
+
+@dataclass(frozen=True)
+class _Flags:
+    """Train one encoder on many datasets at once. The defaults give the shipped encoder."""
+
+    sources: Path | None = None
+    """A text file with a dataset's name, an .npz file or `synthetic` on each line."""
+    root: Path = Path("dataset")
+    """Where datasets are kept. A missing one is downloaded."""
+    steps: int = 1500
+    """Each step takes the next source."""
+    lr: float | None = None
+    """Adam's learning rate: 0.01 for the shared architecture, and 0.001 for the paper's."""
+    redraw_every: int = 100
+    """Steps between draws of the projection."""
+    design: Design = field(default_factory=Design)
+    run: InputOptions = field(default_factory=InputOptions)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    with running():
+        flags = parse("pretrain", _Flags(), arguments)
+        run, lr = flags.run, flags.lr
+        lr = {"shared": 0.01, "paper": 0.001}[flags.design.architecture] if lr is None else lr
+        if min(flags.steps, flags.redraw_every) < 1 or not 0 < lr < float("inf"):
+            raise InputError("--steps, --redraw-every and --lr must be above 0")
+        import torch
+
+        from .adaptation.episodes import Episodes, train_encoder
+        from .adaptation.pretraining import open_source, read_names
+        from .data.features import Inputs
+        from .nn import pretrained
+        from .training import output
+
+        device, backend, _ = run.hardware()
+        output.refuse_earlier_run(run)
+        with as_input_error():
+            encoder = pretrained.build(flags.design, run.seed).to(device)
+        encoder.backend = backend
+        path = (flags.sources or pretrained.SHIPPED / "v1" / "sources.txt").expanduser()
+        names, folder = read_names(path), output.make_folder(run.out, "encoder")
+        places = path.parent, flags.root.expanduser()
+        sources = [open_source(name, *places, Inputs(run.directed, run.features)) for name in names]
+
+        torch.manual_seed(run.seed)
+        train_encoder(encoder, list(map(Episodes, sources)), flags.steps, lr, flags.redraw_every)
+        recipe = {
+            "sources": names,
+            "steps": flags.steps,
+            "lr": lr,
+            "redraw_every": flags.redraw_every,
+        }
+        output.write(folder, {output.ENCODER: pretrained.serialise(encoder, recipe)})
+
+
+if __name__ == "__main__":
+    main()

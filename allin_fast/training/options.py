@@ -1,0 +1,99 @@
+"""The flags that commands share. Imports no torch, so that --help is quick."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from ..errors import InputError
+
+if TYPE_CHECKING:
+    import torch
+
+    from ..data.dataset import Dataset
+
+
+@dataclass(frozen=True)
+class Source:
+    """The data."""
+
+    dataset: str | None = None
+    """A dataset of OGB or PyG, such as ogbn-arxiv, cora or ogbg-molhiv."""
+    root: Path = Path("dataset")
+    """Where datasets are kept. A missing one is downloaded."""
+    graph: Path | None = None
+    """An .npz file with edge_index, and optionally x, y, train_mask, val_mask and test_mask."""
+
+    def read(self, with_features: bool, task: str | None = None) -> "Dataset":
+        """`task` says how to read a file's y."""
+        if (self.dataset is None) == (self.graph is None):
+            raise InputError("pass one of --dataset NAME and --graph FILE.npz")
+        from ..data.catalogue import read_dataset
+        from ..data.npz import read_npz
+
+        if self.graph is not None:
+            return read_npz(self.graph.expanduser(), with_features, task)
+        if task not in (None, "link", "none"):
+            raise InputError(f"--task {task} is for --graph: a public dataset has its own task")
+        return read_dataset(str(self.dataset), self.root.expanduser(), with_features)
+
+
+@dataclass(frozen=True)
+class Options:
+    """Hardware and output."""
+
+    device: str | None = None
+    """CUDA if there is one, else the CPU."""
+    backend: Literal["auto", "triton", "cpu", "torch"] = "auto"
+    """The kernels to use."""
+    out: Path | None = None
+    """The folder for the results. Otherwise a new one under runs/."""
+    overwrite: bool = False
+    """Replace an earlier run in --out."""
+
+    def hardware(self) -> tuple["torch.device", str, str]:
+        """The device, the backend, and why that one."""
+        import torch
+
+        from ..backends import choose
+
+        name = self.device or ("cuda" if torch.cuda.is_available() else "cpu")
+        if name.startswith("cuda") and not torch.cuda.is_available():
+            raise InputError(
+                f"--device {name}: PyTorch finds no CUDA device here. Use --device cpu."
+            )
+        try:
+            device = torch.zeros(1, device=name).device
+            return device, *choose(self.backend, device, torch.float32)
+        except (RuntimeError, AssertionError, ImportError, ValueError) as error:
+            raise InputError(f"--device {name}: {str(error).splitlines()[0]}") from error
+
+
+@dataclass(frozen=True)
+class InputOptions(Options):
+    """Inputs, hardware and output."""
+
+    features: bool = True
+    """--no-features ignores the features of nodes and edges."""
+    directed: bool = False
+    """Keep the edges as given. Otherwise: no loops, and one edge each way for each pair."""
+    seed: int = 0
+    """The seed of the first run."""
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.seed <= 2**32 - getattr(self, "runs", 1):
+            raise InputError("--seed must be at least 0, and every run's seed below 2**32")
+
+
+@dataclass(frozen=True)
+class RunOptions(InputOptions):
+    """Runs, hardware and output."""
+
+    split: int | None = None
+    """Which of the dataset's splits or folds to use. Otherwise run i takes split i."""
+    runs: int = 1
+    """The number of runs, with seeds from --seed onward."""
+
+    def __post_init__(self) -> None:
+        if self.runs < 1:
+            raise InputError("--runs must be at least 1")
+        super().__post_init__()

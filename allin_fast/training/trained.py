@@ -1,0 +1,76 @@
+"""A model from `train`: its file, and its predictions on later data."""
+
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import pandas as pd
+import torch
+
+from ..data.collection import GraphCollection
+from ..data.dataset import Dataset, Split
+from ..data.features import Inputs
+from ..data.known import KnownNodes
+from ..errors import as_input_error
+from ..storage import Tensors, group, pack
+from .nodes import NodeProblem
+from .output import table_of
+from .predictor import Predictor, prepare
+from .settings import Settings
+from .targets import Targets
+
+
+@dataclass(frozen=True)
+class Trained:
+    model: Predictor
+    settings: Settings
+    targets: Targets
+    inputs: Inputs
+    known: KnownNodes | None  # for labels on nodes
+
+    @property
+    def level(self) -> str:
+        return "graph" if self.known is None else "node"
+
+    def to(self, device: torch.device, backend: str) -> "Trained":
+        self.model.to(device).encoder.backend = backend
+        return self
+
+    @torch.no_grad()
+    def table(self, dataset: Dataset, allow_new_graph: bool) -> pd.DataFrame:
+        scaled = self.inputs(dataset)
+        if self.known is None:
+            chunks = GraphCollection(scaled).chunks()
+            outputs = torch.cat([self.model(prepare(self.model.encoder, each)) for each in chunks])
+        else:
+            rows, labels = self.known.labels_in(dataset, allow_new_graph)
+            y = labels.new_zeros(dataset.num_nodes, *labels.shape[1:]).index_put((rows,), labels)
+            scaled, split = (
+                replace(scaled, y=y, task=self.targets.task),
+                Split(rows, *[rows[:0]] * 2),
+            )
+            with as_input_error():
+                problem = NodeProblem(self.model, scaled, split, self.targets, self.settings)
+            outputs = problem.outputs()
+        return table_of(self.targets.decode(outputs))
+
+    def serialise(self, projections: Tensors) -> bytes:
+        inputs, scalings = self.inputs.stored()
+        header = {"settings": asdict(self.settings), "targets": asdict(self.targets)}
+        groups = {
+            "model": self.model.state_dict(),
+            "scaling": scalings,
+            "known": {} if self.known is None else self.known._asdict(),
+            "drawn": projections,
+        }
+        return pack("train", header | {"inputs": inputs, "level": self.level}, groups)
+
+    @staticmethod
+    def restore(header: dict[str, Any], tensors: Tensors) -> "Trained":
+        operators = tuple(header["settings"]["operators"])
+        settings = Settings(**header["settings"] | {"operators": operators})
+        targets, pools = Targets(**header["targets"]), header["level"] == "graph"
+        model = Predictor(settings, targets.width, pools, seed=0)
+        model.load_state_dict(group(tensors, "model"))
+        inputs = Inputs.restored(header["inputs"], group(tensors, "scaling"))
+        known = None if pools else KnownNodes(**group(tensors, "known"))
+        return Trained(model.eval(), settings, targets, inputs, known)

@@ -1,0 +1,151 @@
+"""Which parts of the method matter? Writes a table and a plot of test scores after `transfer`.
+
+python bench/controls.py ROOT docs/results/controls.md
+"""
+
+import math
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+import torch
+import tyro
+from matplotlib.figure import Figure
+
+from allin_fast.adaptation.episodes import Episodes, train_encoder
+from allin_fast.adaptation.fitting import Fitter
+from allin_fast.adaptation.heads import Heads
+from allin_fast.adaptation.pretraining import open_source, read_names
+from allin_fast.adaptation.viewer import ENCODER_RANK
+from allin_fast.data.catalogue import read_dataset
+from allin_fast.data.features import Inputs
+from allin_fast.data.splits import splits_of_run
+from allin_fast.nn import pretrained
+from allin_fast.sparse import dense
+
+RETRAINED_WIDTH = 64
+ALONE = [("linear", ["encoder"]), ("kernel", ["encoder"])]
+
+
+def encoder_like(design, weights, seed=0):
+    encoder = pretrained.build(design, seed, weights)
+    encoder.redraw(seed)
+    return encoder
+
+
+def with_expected_operator(encoder):
+    """With orthogonal rows of length √h, C Cᵀ / h is exactly its mean, the identity."""
+    prepare, width = encoder.prepare, encoder.projection_dim
+    assert width >= ENCODER_RANK
+    c = torch.linalg.qr(torch.randn(width, width)).Q * math.sqrt(width)
+
+    def prepare_with_c(x, edges, **others):
+        is_prepared = hasattr(edges, "projection")
+        return prepare(x, edges, **others, projection=None if is_prepared else c[: x.shape[1]])
+
+    encoder.prepare = prepare_with_c
+    return encoder
+
+
+def permuted(x):
+    return x[:, torch.randperm(x.shape[1])]
+
+
+def rotated(x):
+    return x @ torch.linalg.qr(torch.randn(x.shape[1], x.shape[1])).Q
+
+
+def scores(dataset, encoder, change=None):
+    """With all the heads, and with heads on the encoder's output alone. Changes follow scaling."""
+    fitter, folds = Fitter(dataset, Inputs(False), encoder, 0, False), []
+    if change is not None:
+        x = change(dense(fitter.scaled.x))
+        fitter.scaled = replace(fitter.scaled, x=x.to_sparse() if fitter.scaled.x.is_sparse else x)
+    for split in splits_of_run(dataset, 0, 0, None):
+        fitted, predictions = fitter.fit(split)
+        fold = {"all heads": predictions.score(dataset, split.test)}
+        if encoder is not None:
+            heads = Heads.fit(fitter.views, ALONE, dataset.y, split, fitted.targets, 0)
+            alone = replace(fitted, heads=heads).from_views(fitter.views)
+            fold["encoder alone"] = alone.score(dataset, split.test)
+        folds.append(fold)
+    return 100 * pd.DataFrame(folds).mean()
+
+
+def controls(root, steps):
+    """Each has a name, an encoder and perhaps a change to the features."""
+    shipped = pretrained.load("v1")
+    design, weights = shipped.design, shipped.state_dict()
+    like_shipped = partial(encoder_like, design, weights)
+    yield "shipped", like_shipped(), None
+    yield "random weights", encoder_like(design, None), None
+    yield "no encoder", None, None
+    for seed in range(1, 5):
+        yield f"draw {seed + 1} of C", like_shipped(seed), None
+    for width in 16, 64, 1024:  # shared weights serve any width
+        yield f"width {width}", encoder_like(replace(design, projection_dim=width), weights), None
+    yield "expected operator", with_expected_operator(like_shipped()), None
+    yield "permuted features", like_shipped(), permuted
+    yield "rotated features", like_shipped(), rotated
+
+    names = read_names(pretrained.SHIPPED / "v1" / "sources.txt")
+    sources = [open_source(name, root, root, Inputs(False)) for name in names]
+    changes = {
+        "unchanged": {},
+        "no covariances": {"operators": ("I", "A")},
+        "no structural encoding": {"walk_length": 0},
+        **{f"hops {hops}": {"hops": hops} for hops in (0, 1, 3, 4)},
+    }
+    for name, change in changes.items():
+        changed = replace(design, **change)
+        encoder = pretrained.build(replace(changed, projection_dim=RETRAINED_WIDTH), 0)
+        torch.manual_seed(0)
+        train_encoder(encoder, list(map(Episodes, sources)), steps, 0.01, 100)
+        yield f"retrained: {name}", encoder_like(changed, encoder.state_dict()), None
+
+
+def plot(means, path):
+    figure = Figure(figsize=(7, 5), layout="constrained")
+    axes = figure.subplots(subplot_kw={"xlabel": "mean test score"})
+    for heads in means:
+        axes.plot(means[heads], means.index, "o", label=heads)
+    axes.invert_yaxis()
+    axes.grid(alpha=0.3)
+    axes.legend()
+    figure.savefig(path, dpi=90)
+
+
+def main(
+    root: Path,
+    page: Path,
+    /,
+    targets: tuple[str, ...] = ("Cora", "chameleon", "MUTAG", "ogbg-molbace"),
+    steps: int = 300,
+):
+    datasets, rows = {name: read_dataset(name, root, True) for name in targets}, {}
+    torch.manual_seed(0)
+    for name, encoder, change in controls(root, steps):
+        rows[name] = pd.DataFrame({n: scores(d, encoder, change) for n, d in datasets.items()})
+        rows[name]["mean"] = rows[name].mean(axis=1)
+        print(name, rows[name].round(1), sep="\n", flush=True)
+    plot(pd.DataFrame({n: row["mean"] for n, row in rows.items()}).T, page.with_suffix(".png"))
+    lines = [
+        "# Controls\n",
+        "From `bench/controls.py`. Test scores with all heads / with heads on the encoder's output",
+        "alone, for one seed and the first split, or ten folds. The shipped width is"
+        f" {pretrained.load('v1').projection_dim}.",
+        f"Retrained encoders take {steps} steps at width {RETRAINED_WIDTH}, and run at the shipped"
+        " width.",
+        "[What they show](../transfer.md#controls).\n",
+        f"| control | {' | '.join(targets)} | mean |\n{'|---' * (len(targets) + 2)}|",
+    ]
+    for name, row in rows.items():
+        cells = [" / ".join(f"{value:.1f}" for value in row[column]) for column in row]
+        lines.append(f"| {name} | {' | '.join(cells)} |")
+    lines.append(f"\n![The mean score of each control]({page.stem}.png)\n")
+    page.write_text("\n".join(lines), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    tyro.cli(main)

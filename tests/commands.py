@@ -1,0 +1,43 @@
+"""Running a command in this process, on arrays, and reading what it wrote."""
+
+import json
+from importlib import import_module
+
+import numpy as np
+import pandas as pd
+
+from allin_fast.data.synthetic import planted_graph
+
+GRAPH = planted_graph(300, 1500, 8, 3)
+PART = np.arange(300) % 5
+MASKS = {"train_mask": PART < 3, "val_mask": PART == 3, "test_mask": PART == 4}
+
+
+class Commands:
+    """Each writes to a folder of its own name. It reads GRAPH with changes, or a --dataset."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def __call__(self, name, flags="", **changes):
+        arrays = {"edge_index": GRAPH.edge_index, "x": GRAPH.x, "y": GRAPH.y, **MASKS, **changes}
+        graph, out = self.folder / "graph.npz", self.folder / name
+        np.savez(graph, **{key: value for key, value in arrays.items() if value is not None})
+        reads_root = "--dataset" in flags or name == "pretrain"
+        source = ["--root", self.folder] if reads_root else ["--graph", graph]
+        common = [*source, "--out", out, "--overwrite", "--device", "cpu"]
+        words = [word.replace("@", f"{self.folder}/", word[0] == "@") for word in flags.split()]
+        import_module(f"allin_fast.{name}").main([*map(str, common), *words])
+        if name == "embed":
+            return dict(np.load(out / "embeddings.npz"))
+        if name == "pretrain":
+            return out
+        table = pd.read_csv(out / "predictions.csv")
+        if name == "predict":
+            return table
+        return json.loads((out / "metrics.json").read_text()), table
+
+
+def only(**arrays):
+    """Changes that replace GRAPH altogether."""
+    return dict.fromkeys(["x", "y", *MASKS]) | arrays
