@@ -9,8 +9,9 @@ if TYPE_CHECKING:
     from .nn.conv import FusedCovarianceConv
     from .nn.model import AllIn
     from .operators import Operators
+    from .tables.options import Tables
 
-__all__ = ["AllIn", "FusedCovarianceConv", "Graph", "Operators", "Transfer"]
+__all__ = ["AllIn", "FusedCovarianceConv", "Graph", "Operators", "Tables", "Transfer"]
 
 # Imported on first use, so that a command's --help does not wait for torch.
 _MODULES = {
@@ -18,6 +19,7 @@ _MODULES = {
     "FusedCovarianceConv": ".nn.conv",
     "Graph": ".graph",
     "Operators": ".operators",
+    "Tables": ".tables.options",
     "Transfer": ".adaptation.estimator",
 }
 

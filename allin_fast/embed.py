@@ -37,20 +37,24 @@ def main(arguments: list[str] | None = None) -> None:
         run, (device, backend, _) = flags.run, flags.run.hardware()
         output.refuse_earlier_run(run)
         if flags.model is None:
-            inputs, level = Inputs(run.directed, run.features), None
+            inputs, level = Inputs(run.directed, not run.no_features), None
             encoder = open_encoder(flags.encoder, run.seed, device, backend)
             viewer = Viewer(encoder, run.seed, run.directed)
-        elif (flags.encoder, run.directed, run.features, run.seed) != ("v1", False, True, 0):
-            raise InputError("--model brings its own --encoder, --directed, --features and --seed")
+        elif (flags.encoder, run.directed, run.no_features, run.seed) != ("v1", False, False, 0):
+            raise InputError(
+                "--model brings its own --encoder, --directed, --no-features and --seed"
+            )
         else:
             stored = unpack(flags.model.expanduser() / output.MODEL, "transfer")
             model = Fitted.restore(*stored).to(device, backend)
             inputs, viewer, level = model.inputs, model.viewer, model.level
-        dataset = flags.source.read(inputs.with_features, "none")
+        dataset = flags.source.read(inputs.with_features, "none", inputs.schema)
         dataset = for_level(dataset, "graph") if level == "graph" else dataset
         folder, file = output.make_folder(run.out, dataset.name), io.BytesIO()
         vectors = embeddings(dataset, inputs, viewer).numpy()
-        np.savez(file, format=output.FORMAT, id=np.arange(len(vectors)), embedding=vectors)
+        np.savez(
+            file, format=output.FORMAT, id=np.array(dataset.row_ids.tolist()), embedding=vectors
+        )
         output.write(folder, {output.EMBEDDINGS: file.getvalue()})
 
 

@@ -27,13 +27,15 @@ def main(arguments: list[str] | None = None) -> None:
             raise InputError("pass --model DIR, the --out folder of `transfer` or `train`")
         from .adaptation.applying import for_level, open_model
         from .training import output
+        from .training.predictions import prediction_files
 
         output.refuse_earlier_run(flags.run)
         model = open_model(flags.model).to(*flags.run.hardware()[:2])
-        dataset = for_level(flags.source.read(model.inputs.with_features, "none"), model.level)
+        dataset = flags.source.read(model.inputs.with_features, "none", model.inputs.schema)
+        dataset = for_level(dataset, model.level)
         folder = output.make_folder(flags.run.out, dataset.name)
-        table = model.table(dataset, flags.allow_new_graph)
-        output.write(folder, {output.PREDICTIONS: output.as_csv(table)})
+        table = model.predict(dataset, flags.allow_new_graph).table()
+        output.write(folder, prediction_files(table, dataset))
 
 
 if __name__ == "__main__":

@@ -1,12 +1,12 @@
 """The `pretrain` command."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from .command import parse, running
 from .errors import InputError, as_input_error
 from .nn.design import Design
-from .training.options import InputOptions
+from .training.options import ResumableOptions
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class _Flags:
     redraw_every: int = 100
     """Steps between draws of the projection."""
     design: Design = field(default_factory=Design)
-    run: InputOptions = field(default_factory=InputOptions)
+    run: ResumableOptions = field(default_factory=ResumableOptions)
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -36,11 +36,12 @@ def main(arguments: list[str] | None = None) -> None:
             raise InputError("--steps, --redraw-every and --lr must be above 0")
         import torch
 
-        from .adaptation.episodes import Episodes, train_encoder
+        from .adaptation.episodes import train_encoder
         from .adaptation.pretraining import open_source, read_names
         from .data.features import Inputs
         from .nn import pretrained
         from .training import output
+        from .training.checkpoint import Checkpoint, digests
 
         device, backend, _ = run.hardware()
         output.refuse_earlier_run(run)
@@ -50,16 +51,18 @@ def main(arguments: list[str] | None = None) -> None:
         path = (flags.sources or pretrained.SHIPPED / "v1" / "sources.txt").expanduser()
         names, folder = read_names(path), output.make_folder(run.out, "encoder")
         places = path.parent, flags.root.expanduser()
-        sources = [open_source(name, *places, Inputs(run.directed, run.features)) for name in names]
+        inputs = Inputs(run.directed, not run.no_features)
+        sources = [open_source(name, *places, inputs) for name in names]
 
+        recipe = {"sources": names, "steps": flags.steps, "redraw_every": flags.redraw_every}
+        recipe["lr"] = lr
+        as_read: dict[str, str] = {}
+        for name, draw in zip(names, sources, strict=True):
+            as_read |= {f"{part} of {name}": value for part, value in digests(draw(0)[0]).items()}
+        checkpoint = Checkpoint(folder, run, asdict(run) | asdict(flags.design) | recipe, as_read)
         torch.manual_seed(run.seed)
-        train_encoder(encoder, list(map(Episodes, sources)), flags.steps, lr, flags.redraw_every)
-        recipe = {
-            "sources": names,
-            "steps": flags.steps,
-            "lr": lr,
-            "redraw_every": flags.redraw_every,
-        }
+        with checkpoint.guarding():
+            train_encoder(encoder, sources, flags.steps, lr, flags.redraw_every, checkpoint)
         output.write(folder, {output.ENCODER: pretrained.serialise(encoder, recipe)})
 
 

@@ -1,6 +1,7 @@
 """The `train` command."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from .command import parse, running
 from .training.options import Source
@@ -14,6 +15,8 @@ class _Flags:
     source: Source = field(default_factory=Source)
     run: TrainOptions = field(default_factory=TrainOptions)
     settings: Settings = field(default_factory=Settings)
+    task: Literal["classes", "multilabel", "regression"] | None = None
+    """For your own labels. Otherwise it is guessed."""
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -22,7 +25,7 @@ def main(arguments: list[str] | None = None) -> None:
         from .training.experiment import run_experiment
 
         run_experiment(
-            lambda: flags.source.read(flags.run.features),
+            lambda: flags.source.read(not flags.run.no_features, flags.task),
             flags.run,
             lambda recipe: parse("train", _Flags(settings=recipe), arguments).settings,
         )

@@ -13,7 +13,7 @@ import torch
 import tyro
 from matplotlib.figure import Figure
 
-from allin_fast.adaptation.episodes import Episodes, train_encoder
+from allin_fast.adaptation.episodes import train_encoder
 from allin_fast.adaptation.fitting import Fitter
 from allin_fast.adaptation.heads import Heads
 from allin_fast.adaptation.pretraining import open_source, read_names
@@ -83,7 +83,7 @@ def controls(root, steps):
     yield "no encoder", None, None
     for seed in range(1, 5):
         yield f"draw {seed + 1} of C", like_shipped(seed), None
-    for width in 16, 64, 1024:  # shared weights serve any width
+    for width in 16, 32, 64, 256, 1024:  # shared weights serve any width
         yield f"width {width}", encoder_like(replace(design, projection_dim=width), weights), None
     yield "expected operator", with_expected_operator(like_shipped()), None
     yield "permuted features", like_shipped(), permuted
@@ -101,7 +101,7 @@ def controls(root, steps):
         changed = replace(design, **change)
         encoder = pretrained.build(replace(changed, projection_dim=RETRAINED_WIDTH), 0)
         torch.manual_seed(0)
-        train_encoder(encoder, list(map(Episodes, sources)), steps, 0.01, 100)
+        train_encoder(encoder, sources, steps, 0.01, 100)
         yield f"retrained: {name}", encoder_like(changed, encoder.state_dict()), None
 
 

@@ -1,6 +1,7 @@
 """Running a command in this process, on arrays, and reading what it wrote."""
 
 import json
+import shlex
 from importlib import import_module
 
 import numpy as np
@@ -14,7 +15,10 @@ MASKS = {"train_mask": PART < 3, "val_mask": PART == 3, "test_mask": PART == 4}
 
 
 class Commands:
-    """Each writes to a folder of its own name. It reads GRAPH with changes, or a --dataset."""
+    """Each writes to a folder of its own name. It reads GRAPH with changes, or its flags' data.
+
+    In flags, @ stands for the folder.
+    """
 
     def __init__(self, folder):
         self.folder = folder
@@ -25,14 +29,17 @@ class Commands:
         np.savez(graph, **{key: value for key, value in arrays.items() if value is not None})
         reads_root = "--dataset" in flags or name == "pretrain"
         source = ["--root", self.folder] if reads_root else ["--graph", graph]
-        common = [*source, "--out", out, "--overwrite", "--device", "cpu"]
-        words = [word.replace("@", f"{self.folder}/", word[0] == "@") for word in flags.split()]
+        common = [*source * ("--edges" not in flags), "--out", out, "--device", "cpu"]
+        common += ["--overwrite"] * ("--resume" not in flags)
+        words = [
+            word.replace("@", f"{self.folder}/", word[0] == "@") for word in shlex.split(flags)
+        ]
         import_module(f"allin_fast.{name}").main([*map(str, common), *words])
         if name == "embed":
             return dict(np.load(out / "embeddings.npz"))
         if name == "pretrain":
             return out
-        table = pd.read_csv(out / "predictions.csv")
+        table = pd.read_parquet(out / "predictions.parquet")
         if name == "predict":
             return table
         return json.loads((out / "metrics.json").read_text()), table

@@ -51,7 +51,10 @@ def test_the_units_of_a_column_do_not_matter():
     encoder.redraw(4)
     assert torch.equal(encoder(years, operators.redraw(4)), encoder(years, edges))
     with pytest.raises(ValueError, match="its own prepare"):
-        encoder(years, Operators(years, Graph(edges, 300), projection_dim=256, seed=4))
+        encoder(
+            years,
+            Operators(years, Graph(edges, 300), projection_dim=encoder.projection_dim, seed=4),
+        )
 
 
 @pytest.mark.parametrize("design", ["", "--architecture paper --hidden-channels 40"])

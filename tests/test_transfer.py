@@ -58,10 +58,12 @@ def test_regression_and_many_labels(command):
 
 
 def test_rare_positives_are_found_and_calibrated(command):
-    graph = planted_graph(4000, 12_000, 6, 2)
-    risk = graph.x[:, 0] + graph.x[:, 1] + torch.randn(4000)
+    graph = planted_graph(12_000, 36_000, 6, 2)
+    risk = graph.x[:, 0] + graph.x[:, 1] + torch.randn(12_000)
     y = (risk > risk.quantile(0.99)).long().numpy()
     arrays = only(edge_index=graph.edge_index, x=graph.x, y=y)
+    rows = np.arange(12_000)  # most rows test, since a score on a few positives is mostly luck
+    arrays |= {"val_mask": rows % 12 == 0, "test_mask": rows % 3 != 0}
     metrics, table = command("transfer", "--encoder none", **arrays)
     assert metrics["metric"] == "rocauc" and metrics["test"] > 0.9
     assert 0.005 < table.probability_1[table.split == "test"].mean() < 0.02

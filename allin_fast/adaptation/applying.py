@@ -28,7 +28,7 @@ def for_level(dataset: Dataset, level: str) -> Dataset:
     if dataset.ptr is not None:
         raise InputError(f"{dataset.name} has many graphs, but the model is for {level}s of one")
     if level == "link" and dataset.pairs is None:
-        raise InputError(f"{dataset.name} needs edge_label_index: the [2, P] pairs to score")
+        raise InputError(f"{dataset.name} needs the pairs to score: edge_label_index, or --pairs")
     return dataset.unlabelled(pairs=dataset.pairs if level == "link" else None)
 
 

@@ -5,7 +5,7 @@ draw, and its leave-one-out predictions are differentiable in closed form.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import torch
@@ -17,30 +17,31 @@ from ..data.dataset import Dataset
 from ..errors import InputError
 from ..nn.encoder import Encoder
 from ..operators import Operators
+from ..training.checkpoint import Checkpoint, restore, snapshot
+from ..training.loop import cosine
 from ..training.predictor import pooled, prepare
 from ..training.targets import Targets
 from .heads import as_values
 
-_SAMPLE = 384
+_SAMPLE, _HEAD_LR = 384, 0.05
 Labelled = tuple[Dataset, Tensor]  # scaled features, and the rows to learn from
 
 
 class Episodes(nn.Module):
-    """One dataset's head. `draw` gives the data for a new C, and may give the same each time."""
+    """One dataset's head. `draw` gives the data for a seed, and may give the same each time."""
 
-    def __init__(self, draw: Callable[[], Labelled]) -> None:
+    def __init__(self, draw: Callable[[int], Labelled], number: int = 0) -> None:
         super().__init__()
-        self.draw = draw
-        self.log_penalty, self.log_gain = (
-            nn.Parameter(torch.zeros(())),
-            nn.Parameter(torch.zeros(())),
-        )
+        self.draw, self.number = draw, number
+        self.log_penalty = nn.Parameter(torch.zeros(()))
+        self.log_gain = nn.Parameter(torch.zeros(()))
         self.operators: Operators | None = None
         self.seed: int | None = None
 
     def forward(self, encoder: Encoder) -> Tensor:
         if self.seed != encoder.seed:
-            self.seed, (self.dataset, self.rows) = encoder.seed, self.draw()
+            self.seed = encoder.seed
+            self.dataset, self.rows = self.draw((self.seed + self.number) % 2**32)
             self.targets = Targets.fit(self.dataset, self.rows)
             self.graphs = None if self.dataset.ptr is None else GraphCollection(self.dataset)
             self.operators = None if self.graphs else prepare(encoder, self.dataset)
@@ -73,26 +74,38 @@ class Episodes(nn.Module):
 
 
 def train_encoder(
-    encoder: Encoder, sources: list[Episodes], steps: int, lr: float, redraw_every: int | None
+    encoder: Encoder,
+    sources: Sequence[Callable[[int], Labelled]],
+    steps: int,
+    lr: float,
+    redraw_every: int | None,
+    checkpoint: Checkpoint | None = None,
 ) -> None:
     """Steps visit the sources in turn. The encoder ends with the C that it began with."""
-    heads, seed = nn.ModuleList(sources).to(encoder.projection_seed.device), encoder.seed
-    optimiser = torch.optim.Adam(encoder.parameters(), lr)
-    optimiser.add_param_group({"params": heads.parameters(), "lr": 0.05})
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
+    heads = nn.ModuleList(Episodes(draw, number) for number, draw in enumerate(sources))
+    whole, seed = nn.ModuleList([encoder, heads]).to(encoder.projection_seed.device), encoder.seed
+    optimiser = torch.optim.Adam([{"params": part.parameters()} for part in whole])
+    done = 0
+    if checkpoint is not None and checkpoint.state:
+        restore(whole, optimiser, checkpoint.state)
+        done = checkpoint.state["steps"]
     losses: dict[int, float] = {}
     encoder.train()
-    with torch.enable_grad(), tqdm(range(steps), "encoder", unit="step", mininterval=1) as progress:
+    progress = tqdm(range(done, steps), "encoder", steps, initial=done, unit="step", mininterval=1)
+    with torch.enable_grad(), progress:
         for step in progress:
             if redraw_every and step % redraw_every == 0:
                 encoder.redraw(None)
+            for group, rate in zip(optimiser.param_groups, (lr, _HEAD_LR), strict=True):
+                group["lr"] = rate * cosine(step, steps)
             optimiser.zero_grad()
-            loss = sources[step % len(sources)](encoder)
+            loss = heads[step % len(sources)](encoder)
             loss.backward()
             if not math.isfinite(nn.utils.clip_grad_norm_(encoder.parameters(), 1.0)):
                 raise InputError(f"training diverged at step {step}. Try a lower --lr.")
             optimiser.step()
-            schedule.step()
+            if checkpoint is not None:
+                checkpoint.keep(snapshot(whole, optimiser) | {"steps": step + 1}, step + 1 == steps)
             losses[step % len(sources)] = loss.item()
             progress.set_postfix(loss=sum(losses.values()) / len(losses), refresh=False)
     encoder.eval().redraw(seed)

@@ -1,31 +1,37 @@
-"""`transfer` from Python, on PyG's `Data` and datasets."""
+"""`transfer` from Python, on PyG's `Data` and datasets, and on tables."""
 
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from .. import checks
+from ..data.dataset import Dataset, Split
 from ..data.features import Inputs
 from ..data.links import split_links
 from ..data.objects import from_pyg
 from ..data.splits import splits_of_run
 from ..errors import InputError
 from ..storage import unpack
+from ..tables.options import Tables
+from ..tables.reading import Schema, read_tables
 from ..training import output
 from ..training.options import Options
+from ..training.predictions import class_names, with_names
 from .applying import embeddings, for_level
-from .fitted import Fitted, Predictions
+from .fitted import Fitted
 from .fitting import Fitter, open_encoder, with_metric
 from .viewer import Viewer
 
 
 class Transfer(BaseEstimator):
-    """A frozen encoder, and heads fitted on a PyG `Data` or, for labels on graphs, a dataset.
+    """A frozen encoder, and heads fitted on a PyG `Data`, a dataset of graphs, or `Tables`.
 
     Args:
         encoder: The shipped "v1", a folder from `pretrain`, "random" or "none".
@@ -60,32 +66,40 @@ class Transfer(BaseEstimator):
         """
         if self.task is not None:
             checks.one_of("task", self.task, ("classes", "multilabel", "regression", "link"))
-        dataset = from_pyg(data, y, self.task)
+        dataset = _read(data, y, self.task, None)
         if self.task == "link":  # the held-out pairs are only there to choose on
             dataset = split_links(dataset, self.seed)
             split = dataset.splits[0]._replace(valid=torch.arange(dataset.rows))
         else:
+            rows = torch.arange(dataset.rows)
+            dataset = replace(dataset, splits=dataset.splits or [Split(rows, rows[:0], rows[:0])])
             split = splits_of_run(dataset, 0, self.seed, self.split)[0]
         encoder = open_encoder(self.encoder, self.seed, *self._hardware())
         dataset = with_metric(dataset, self.metric, is_own=True)
-        self.model_ = Fitter(dataset, Inputs(self.directed), encoder, self.seed, self.finetune).fit(
-            split
-        )[0]
+        fitter = Fitter(dataset, Inputs(self.directed), encoder, self.seed, self.finetune)
+        self.model_ = fitter.fit(split)[0]
         return self
 
     @property
     def classes_(self) -> np.ndarray:
-        return np.array(self.model_.targets.classes or [0, 1])
+        return class_names(self.model_.inputs.schema, self.model_.targets.classes or [0, 1])
 
     def predict(self, data: Any, *, allow_new_graph: bool = False) -> np.ndarray:
         """For each node, graph, or column of `edge_label_index`. Nodes need their whole graph."""
-        values = self._predictions(data, allow_new_graph).values
+        dataset = self._unlabelled(data)
+        values = self.model_.predict(dataset, allow_new_graph).values
         values = (values > 0.5).long() if self.model_.targets.task == "binary" else values
-        return values.squeeze(1).numpy()
+        return class_names(self.model_.inputs.schema, values.squeeze(1))
+
+    def predict_table(self, data: Any, *, allow_new_graph: bool = False) -> pd.DataFrame:
+        """The ids, predictions and probabilities, as in predictions.parquet."""
+        dataset = self._unlabelled(data)
+        return with_names(self.model_.predict(dataset, allow_new_graph).table(), dataset)
 
     def predict_proba(self, data: Any, *, allow_new_graph: bool = False) -> np.ndarray:
         """[rows, classes], in the order of `classes_`. For many labels, each one's chance of 1."""
-        values, probabilities, _ = self._predictions(data, allow_new_graph)
+        dataset = self._unlabelled(data)
+        values, probabilities, _ = self.model_.predict(dataset, allow_new_graph)
         if self.model_.targets.task == "regression":
             raise InputError("a regression has no probabilities. For classes, pass y as integers.")
         if probabilities is None:
@@ -95,14 +109,15 @@ class Transfer(BaseEstimator):
     def transform(self, data: Any) -> np.ndarray:
         """The encoder's output for each node or graph. It needs no `fit`, but after one, the
         outputs for all data share one space."""
-        dataset = from_pyg(data, None, "none")
         if hasattr(self, "model_"):
+            inputs, viewer = self.model_.inputs, self.model_.viewer
+            dataset = _read(data, None, "none", inputs.schema)
             dataset = for_level(dataset, "graph") if self.model_.level == "graph" else dataset
-            return embeddings(dataset, self.model_.inputs, self.model_.viewer).numpy()
-        encoder = open_encoder(self.encoder, self.seed, *self._hardware())
-        return embeddings(
-            dataset, Inputs(self.directed), Viewer(encoder, self.seed, self.directed)
-        ).numpy()
+        else:
+            encoder = open_encoder(self.encoder, self.seed, *self._hardware())
+            inputs, viewer = Inputs(self.directed), Viewer(encoder, self.seed, self.directed)
+            dataset = _read(data, None, "none", None)
+        return embeddings(dataset, inputs, viewer).numpy()
 
     def fit_transform(self, data: Any, y: Any = None) -> np.ndarray:
         return self.fit(data, y).transform(data)
@@ -124,7 +139,14 @@ class Transfer(BaseEstimator):
     def _hardware(self) -> tuple[torch.device, str]:
         return Options(None if self.device is None else str(self.device)).hardware()[:2]
 
-    def _predictions(self, data: Any, allow_new_graph: bool) -> Predictions:
+    def _unlabelled(self, data: Any) -> Dataset:
         check_is_fitted(self, "model_")
-        dataset = for_level(from_pyg(data, None, "none"), self.model_.level)
-        return self.model_.predict(dataset, allow_new_graph)
+        return for_level(_read(data, None, "none", self.model_.inputs.schema), self.model_.level)
+
+
+def _read(data: Any, y: Any, task: str | None, schema: Schema | None) -> Dataset:
+    if not isinstance(data, Tables):
+        return from_pyg(data, y, task)
+    if y is not None:
+        raise InputError("with Tables, name the label's column instead of passing y")
+    return read_tables(data, True, task, schema)

@@ -1,9 +1,8 @@
 """A model from `transfer`: its file, and its predictions on later data."""
 
 from dataclasses import asdict, dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
-import pandas as pd
 import torch
 from torch import Tensor
 
@@ -12,39 +11,16 @@ from ..data.features import Inputs
 from ..data.known import KnownNodes
 from ..nn import pretrained
 from ..storage import Tensors, group, pack
-from ..training.metrics import RANKING, measure, score
-from ..training.output import table_of
+from ..training.predictions import Predictions
 from ..training.targets import Targets
 from .graph_views import graph_plan, graph_views
 from .heads import LABELS, Heads, as_values
 from .link_views import link_plan, link_views
 from .node_views import label_view, node_plan, node_views
-from .stack import against_the_rest
 from .viewer import Viewer
 
 VIEWS = {"node": node_views, "graph": graph_views, "link": link_views}
 PLANS = {"node": node_plan, "graph": graph_plan, "link": link_plan}
-
-
-class Predictions(NamedTuple):
-    values: Tensor  # [rows, tasks]: classes, probabilities of 1, or numbers
-    probabilities: Tensor | None  # [rows, classes]
-    classes: list[int]
-
-    def score(self, dataset: Dataset, rows: Tensor) -> float | None:
-        if self.probabilities is None or dataset.metric not in RANKING:
-            return score(dataset, rows, self.values[rows])
-        columns = against_the_rest(dataset.y[rows, None], self.classes, self.probabilities[rows])
-        return measure(dataset.metric, *columns)
-
-    def table(self, pairs: Tensor | None) -> pd.DataFrame:
-        columns = [table_of(self.values)]
-        if pairs is not None:
-            columns.insert(0, pd.DataFrame(pairs.T.numpy(), columns=["source", "target"]))
-        if self.probabilities is not None:
-            names = [f"probability_{name}" for name in self.classes]
-            columns.append(pd.DataFrame(self.probabilities.float().numpy(), columns=names))
-        return pd.concat(columns, axis=1)
 
 
 @dataclass(frozen=True)
@@ -71,13 +47,7 @@ class Fitted:
 
     def from_views(self, views: Tensors) -> Predictions:
         outputs, offsets = self.heads(views)
-        probabilities = outputs.double().softmax(1) if self.targets.task == "classes" else None
-        return Predictions(
-            self.targets.decode(outputs + offsets), probabilities, self.targets.classes
-        )
-
-    def table(self, dataset: Dataset, allow_new_graph: bool) -> pd.DataFrame:
-        return self.predict(dataset, allow_new_graph).table(dataset.pairs)
+        return Predictions.of(outputs, self.targets, offsets)
 
     def serialise(self) -> bytes:
         (inputs, scalings), encoder = self.inputs.stored(), self.viewer.encoder

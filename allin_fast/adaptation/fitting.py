@@ -16,10 +16,12 @@ from ..nn.design import Design
 from ..nn.encoder import Encoder
 from ..storage import Tensors
 from ..training.metrics import check_metric
+from ..training.predictions import Predictions
 from ..training.targets import Targets
-from .episodes import Episodes, train_encoder
-from .fitted import PLANS, VIEWS, Fitted, Predictions, labels_as_view
+from .episodes import train_encoder
+from .fitted import PLANS, VIEWS, Fitted, labels_as_view
 from .heads import Heads
+from .memory import require_room
 from .viewer import Viewer
 
 _HIDDEN_SHARE, _MOST_HIDDEN = 0.15, 20_000  # of the links, hidden to be learned from
@@ -58,6 +60,7 @@ class Fitter:
         self.dataset, self.inputs, self.finetune = dataset, inputs, finetune
         self.viewer, self.scaled = Viewer(encoder, seed, inputs.directed), inputs(dataset)
         self.views: Tensors = {}
+        require_room(self.scaled, self.viewer, finetune)
 
     @torch.no_grad()
     def fit(self, split: Split) -> tuple[Fitted, Predictions]:
@@ -101,5 +104,5 @@ class Fitter:
         )
         with torch.random.fork_rng([]):
             torch.manual_seed(viewer.seed)
-            train_encoder(viewer.encoder, [Episodes(lambda: labelled)], _FINETUNE_STEPS, lr, None)
+            train_encoder(viewer.encoder, [lambda _: labelled], _FINETUNE_STEPS, lr, None)
         return viewer

@@ -14,7 +14,6 @@ from ..data.npz import read_npz
 from ..data.splits import splits_of_run
 from ..data.synthetic import varied_graph
 from ..errors import InputError
-from ..projection import resolve_seed
 from .episodes import Labelled
 from .viewer import Viewer
 
@@ -33,8 +32,8 @@ def read_names(path: Path) -> list[str]:
     return names
 
 
-def open_source(name: str, folder: Path, root: Path, inputs: Inputs) -> Callable[[], Labelled]:
-    """A dataset's name, an .npz file relative to `folder`, or "synthetic", new at each call."""
+def open_source(name: str, folder: Path, root: Path, inputs: Inputs) -> Callable[[int], Labelled]:
+    """A dataset's name, an .npz file relative to `folder`, or "synthetic", new for each seed."""
 
     def labelled(dataset: Dataset) -> Labelled:
         if dataset.level == "link":
@@ -44,7 +43,7 @@ def open_source(name: str, folder: Path, root: Path, inputs: Inputs) -> Callable
             return Viewer(None, 0, False).for_encoder(copy.deepcopy(inputs)(dataset)), rows
 
     if name.lower() == "synthetic":
-        return lambda: labelled(varied_graph(resolve_seed(None)))
+        return lambda seed: labelled(varied_graph(seed))
     is_file = name.lower().endswith(".npz")
     dataset = (
         read_npz(folder / Path(name).expanduser(), True)
@@ -53,4 +52,4 @@ def open_source(name: str, folder: Path, root: Path, inputs: Inputs) -> Callable
     )
     fixed = labelled(dataset)
     log.info("%s: %d labelled %ss", dataset.name, len(fixed[1]), dataset.level)
-    return lambda: fixed
+    return lambda _: fixed

@@ -7,7 +7,7 @@ import torch
 from scipy.optimize import minimize
 from torch import Tensor
 
-from ..training.metrics import RANKING, measure
+from ..training.metrics import RANKING, against_the_rest, measure
 from ..training.targets import Targets
 
 _PENALTY = 2.0  # in units of one row's loss; it spreads the weight over heads that agree
@@ -58,12 +58,6 @@ def held_out_score(outputs: Tensor, encoded: Tensor, targets: Targets) -> float:
     elif targets.task == "classes":
         outputs = outputs.argmax(1, keepdim=True)
     return measure(targets.metric, y, outputs) or 0.0
-
-
-def against_the_rest(y: Tensor, classes: list[int], probabilities: Tensor) -> tuple[Tensor, Tensor]:
-    """0/1 columns and their scores. Of two classes, only the second is scored."""
-    first = int(len(classes) == 2)
-    return (y == torch.tensor(classes[first:])).float(), probabilities[:, first:]
 
 
 def decision_offsets(logits: Tensor, encoded: Tensor, metric: str) -> Tensor:

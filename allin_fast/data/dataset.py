@@ -4,6 +4,7 @@ import copy
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -40,6 +41,8 @@ class Dataset:
     folds: int = 0  # cross-validate instead
     is_ogb: bool = False  # and scored by its evaluator
     pairs: Tensor | None = None  # [2, P], if labels say which of them are links
+    ids: np.ndarray | None = None  # of the nodes or graphs, from a table
+    schema: dict[str, Any] | None = None  # how that table was read
 
     def __post_init__(self) -> None:
         try:
@@ -76,6 +79,10 @@ class Dataset:
         if self.pairs is not None:
             return self.pairs.shape[1]
         return self.num_nodes if self.ptr is None else len(self.ptr) - 1
+
+    @property
+    def row_ids(self) -> np.ndarray:
+        return np.arange(self.rows) if self.ids is None else self.ids
 
     @property
     def is_labelled(self) -> Tensor:

@@ -68,8 +68,15 @@ class Inputs:
     columns: dict[str, int] = field(default_factory=dict)  # as read; 0 if there were none
     is_sparse: bool | None = None
     scalings: dict[str, Scaling] = field(default_factory=dict)
+    schema: dict[str, Any] | None = None  # if the first dataset came from tables
 
     def __call__(self, dataset: Dataset) -> Dataset:
+        self.schema = self.schema if self.columns else dataset.schema
+        if (self.schema is None) != (dataset.schema is None):
+            kind = "tables" if self.schema else "arrays"
+            raise InputError(
+                f"the model was fitted on {kind}, so {dataset.name} must be {kind} too"
+            )
         x, edge_attr = (self._checked(dataset, name) for name in ("x", "edge_attr"))
         edge_attr = None if edge_attr is None else self._scaled("edge_attr", edge_attr)
         dataset = replace(dataset, x=None, edge_attr=edge_attr)

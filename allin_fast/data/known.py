@@ -1,5 +1,6 @@
 """Finding the nodes that a model was fitted on in a later version of their graph."""
 
+from hashlib import blake2b
 from typing import NamedTuple
 
 import numpy as np
@@ -11,9 +12,10 @@ from .dataset import Dataset
 
 
 class KnownNodes(NamedTuple):
-    """A node is recognised by features that no other has, or by an edge kept at its row number."""
+    """A node is recognised by its id. Without ids: by features that no other has, or by an edge
+    kept at its row number."""
 
-    fingerprints: Tensor  # of the features as read; 0 where they are not unique
+    fingerprints: Tensor  # of the ids, or the features as read; 0 where they are not unique
     neighbours: Tensor  # each node's lowest; −1 for none
     train: Tensor
     labels: Tensor  # of those rows
@@ -52,11 +54,16 @@ class KnownNodes(NamedTuple):
 
 
 def _both_ways(dataset: Dataset) -> Tensor:
+    if dataset.ids is not None:
+        return dataset.edge_index[:, :0]
     edges = dataset.edge_index[:, dataset.edge_index[0] != dataset.edge_index[1]]
     return torch.cat([edges, edges.flip(0)], 1)
 
 
 def _fingerprints(dataset: Dataset) -> Tensor:
+    if dataset.ids is not None:
+        hashes = (blake2b(name.strip().encode(), digest_size=8).digest() for name in dataset.ids)
+        return torch.from_numpy(np.frombuffer(b"".join(hashes), "<i8").astype(np.int64))
     if dataset.x is None or not dataset.x.numel():
         return torch.zeros(dataset.num_nodes, dtype=torch.int64)
     width = dataset.x.shape[1]

@@ -9,14 +9,11 @@ from torch_geometric.data import Batch, Data
 
 from ..sparse import dense
 from .arrays import KNOWN, from_arrays
-from .dataset import Dataset, Split
+from .dataset import Dataset
 
 
 def from_pyg(data: Any, y: Any, task: str | None) -> Dataset:
-    """Several graphs have a label each; a collection of one graph has labels on its nodes.
-
-    Without masks, every label is for training.
-    """
+    """Several graphs have a label each; a collection of one graph has labels on its nodes."""
     graphs = (
         data.to_data_list()
         if isinstance(data, Batch)
@@ -25,7 +22,7 @@ def from_pyg(data: Any, y: Any, task: str | None) -> Dataset:
         else list(data)
     )
     if not graphs or not all(isinstance(graph, Data) for graph in graphs):
-        raise TypeError("data must be a torch_geometric Data, or a dataset or list of them")
+        raise TypeError("data must be a torch_geometric Data, a dataset or list of them, or Tables")
     first = graphs[0]
     is_one = len(graphs) == 1
     joined = first if is_one else Batch.from_data_list(graphs)
@@ -47,8 +44,7 @@ def from_pyg(data: Any, y: Any, task: str | None) -> Dataset:
             if name in arrays and arrays[name].dtype.kind in "iu"
         ]
         dataset = replace(dataset, **{name: getattr(dataset, name).long() for name in codes})
-    rows = torch.arange(dataset.rows)
-    return dataset if dataset.splits else replace(dataset, splits=[Split(rows, rows[:0], rows[:0])])
+    return dataset
 
 
 def _array(values: Any) -> np.ndarray:

@@ -10,7 +10,7 @@ class Design:
 
     architecture: Literal["shared", "paper"] = "shared"
     """Weights shared across the projection's channels, or the paper's AllIn."""
-    projection_dim: int = 256
+    projection_dim: int = 128
     """The width of the random projection."""
     hops: int = 2
     """Covariances are built for this many hops, and for none."""

@@ -30,7 +30,7 @@ class ChannelShared(Encoder):
     def __init__(
         self,
         *,
-        projection_dim: int = 256,
+        projection_dim: int = 128,
         hops: int = 2,
         walk_length: int = 8,
         operators: str = "IAK",

@@ -15,7 +15,7 @@ from ..data.dataset import Dataset, Split
 from ..operators import Operators
 from .capture import Step
 from .metrics import score
-from .predictor import Predictor, prepare
+from .predictor import Predictor, pooled, prepare
 from .settings import Settings
 from .targets import Targets
 
@@ -64,6 +64,10 @@ class GraphProblem:
             self.model(operators) for operators in chain(prepared, self._prepare_all(others))
         ]
         return torch.cat(outputs)[torch.cat([known, others]).argsort()]
+
+    def embeddings(self, graphs: Tensor) -> Tensor:
+        batches = self._prepare_all(graphs)
+        return torch.cat([pooled(self.model.encoder(each.x, each), each) for each in batches])
 
     def _prepare_all(self, graphs: Tensor) -> Iterator[Operators]:
         return (self._prepare(batch) for batch in graphs.split(_PREDICTION_BATCH) if len(batch))

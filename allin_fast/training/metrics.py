@@ -59,6 +59,12 @@ def measure(metric: str, y: Tensor, predictions: Tensor) -> float | None:
     return sum(values) / len(values) if values else None
 
 
+def against_the_rest(y: Tensor, classes: list[int], probabilities: Tensor) -> tuple[Tensor, Tensor]:
+    """0/1 columns and their scores. Of two classes, only the second is scored."""
+    first = int(len(classes) == 2)
+    return (y == torch.tensor(classes[first:])).float(), probabilities[:, first:]
+
+
 def merit(metric: str, value: float) -> float:
     """The metric, signed so that more is better."""
     return -value if metric in ("rmse", "mae") else value

@@ -81,12 +81,18 @@ class NodeProblem:
             probabilities = candidates[best].softmax(1)
             weight = self.settings.self_training * (scores[best] or 0) ** 2
             weights = (probabilities.amax(1) > CONFIDENT) * weight
-            if self.guesses is None:
-                self.guesses = torch.empty_like(probabilities), torch.empty_like(weights)
-                self.step = partial(self._loss, self.guesses)
-            self.guesses[0].copy_(probabilities)
-            self.guesses[1].copy_(weights).index_fill_(0, self.train, 0)
+            self.guess(probabilities, weights)
         return scores[best]
+
+    def guess(self, probabilities: Tensor, weights: Tensor) -> None:
+        if self.guesses is None:
+            self.guesses = probabilities.to(self.ramp, copy=True), weights.to(self.ramp, copy=True)
+            self.step = partial(self._loss, self.guesses)
+        self.guesses[0].copy_(probabilities)
+        self.guesses[1].copy_(weights).index_fill_(0, self.train, 0)
+
+    def embeddings(self, rows: Tensor) -> Tensor:
+        return self.model.encoder(self.operators.x, self.operators)[rows]
 
     def outputs(self) -> Tensor:
         """For every node. No node's own label is among its inputs."""

@@ -1,10 +1,13 @@
 """The flags that commands share. Imports no torch, so that --help is quick."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import tyro
 
 from ..errors import InputError
+from ..tables.options import TableOptions
 
 if TYPE_CHECKING:
     import torch
@@ -22,18 +25,38 @@ class Source:
     """Where datasets are kept. A missing one is downloaded."""
     graph: Path | None = None
     """An .npz file with edge_index, and optionally x, y, train_mask, val_mask and test_mask."""
+    nodes: Path | None = None
+    """A table with a row for each node: CSV, TSV (also gzipped), Parquet or xlsx."""
+    edges: Path | None = None
+    """A table with a row for each edge."""
+    pairs: Path | None = None
+    """A table of pairs of nodes, for `predict` with a link model."""
+    tables: TableOptions = field(default_factory=TableOptions)
 
-    def read(self, with_features: bool, task: str | None = None) -> "Dataset":
-        """`task` says how to read a file's y."""
-        if (self.dataset is None) == (self.graph is None):
-            raise InputError("pass one of --dataset NAME and --graph FILE.npz")
+    def read(
+        self, with_features: bool, task: str | None = None, schema: dict[str, Any] | None = None
+    ) -> "Dataset":
+        """`task` says how to read the user's labels, and a model's `schema` the tables."""
+        if [self.dataset, self.graph, self.edges].count(None) != 2:
+            raise InputError("pass one of --dataset NAME, --graph FILE.npz and --edges TABLE")
+        if self.pairs is not None and task != "none":
+            raise InputError("--pairs is for `predict`")
+        if self.edges is not None:
+            from ..tables.reading import read_tables, tables_of
+
+            tables = tables_of(self.tables, nodes=self.nodes, edges=self.edges, pairs=self.pairs)
+            return read_tables(tables, with_features, task, schema)
+        if self.nodes or self.pairs or self.tables != TableOptions():
+            raise InputError("--nodes, --label and the other flags for tables need --edges")
         from ..data.catalogue import read_dataset
         from ..data.npz import read_npz
 
         if self.graph is not None:
             return read_npz(self.graph.expanduser(), with_features, task)
         if task not in (None, "link", "none"):
-            raise InputError(f"--task {task} is for --graph: a public dataset has its own task")
+            raise InputError(
+                f"--task {task} is for your own data: a public dataset has its own task"
+            )
         return read_dataset(str(self.dataset), self.root.expanduser(), with_features)
 
 
@@ -72,8 +95,8 @@ class Options:
 class InputOptions(Options):
     """Inputs, hardware and output."""
 
-    features: bool = True
-    """--no-features ignores the features of nodes and edges."""
+    no_features: Annotated[bool, tyro.conf.FlagCreatePairsOff] = False
+    """Ignore the features of nodes and edges."""
     directed: bool = False
     """Keep the edges as given. Otherwise: no loops, and one edge each way for each pair."""
     seed: int = 0
@@ -82,6 +105,21 @@ class InputOptions(Options):
     def __post_init__(self) -> None:
         if not 0 <= self.seed <= 2**32 - getattr(self, "runs", 1):
             raise InputError("--seed must be at least 0, and every run's seed below 2**32")
+
+
+@dataclass(frozen=True)
+class ResumableOptions(InputOptions):
+    """Inputs, hardware and output."""
+
+    resume: bool = False
+    """Go on from the checkpoint in --out."""
+    checkpoint_every: float = 120
+    """Seconds between checkpoints. The end of a run, Ctrl-C and SIGTERM also write one."""
+
+    def __post_init__(self) -> None:
+        if self.resume and (self.out is None or self.overwrite):
+            raise InputError("--resume needs --out, and excludes --overwrite")
+        super().__post_init__()
 
 
 @dataclass(frozen=True)

@@ -7,36 +7,30 @@ import statistics
 import time
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-import pandas as pd
-from torch import Tensor
-
-from ..data.dataset import Dataset, Split
+from ..data.dataset import Dataset
 from ..errors import InputError
 from ..nn.pretrained import FILE as ENCODER
-from .options import Options
+from .options import Options, ResumableOptions
 
-FORMAT = 1  # of metrics.json, predictions.csv and embeddings.npz
-MODEL, PREDICTIONS, METRICS = "model.safetensors", "predictions.csv", "metrics.json"
-EMBEDDINGS = "embeddings.npz"
-_FILES = MODEL, PREDICTIONS, METRICS, EMBEDDINGS, ENCODER
+FORMAT = 1  # of metrics.json, the predictions and embeddings.npz
+MODEL, METRICS, REPORT = "model.safetensors", "metrics.json", "report.html"
+EMBEDDINGS, CHECKPOINT, DRAFTS = "embeddings.npz", "checkpoint.safetensors", ".partial-"
+_FILES = MODEL, METRICS, REPORT, EMBEDDINGS, CHECKPOINT, ENCODER, "predictions.csv"
 log = logging.getLogger(__name__)
 
 
-class Fold(NamedTuple):
-    """What one model gave on one split."""
-
-    split: Split
-    table: pd.DataFrame  # a row for every node, graph or pair
-    scores: dict[str, Any]  # valid, test and seconds, at least
-
-
 def refuse_earlier_run(options: Options) -> None:
-    out = options.out
-    if out is not None and not options.overwrite and any((out / name).exists() for name in _FILES):
-        raise InputError(f"{out} holds an earlier run. Pass --overwrite, or another --out.")
+    out, can_resume = options.out, isinstance(options, ResumableOptions)
+    if out is None or options.overwrite:
+        return
+    has_checkpoint = can_resume and (out / CHECKPOINT).exists()
+    if has_checkpoint and getattr(options, "resume", False):
+        return
+    if any((out / name).exists() for name in _FILES):
+        flags = "--resume, --overwrite" if has_checkpoint else "--overwrite"
+        raise InputError(f"{out} holds an earlier run. Pass {flags}, or another --out.")
 
 
 def make_folder(out: Path | None, name: str) -> Path:
@@ -53,8 +47,13 @@ def make_folder(out: Path | None, name: str) -> Path:
 
 
 def write(folder: Path, files: dict[str, bytes]) -> None:
+    replace_files(folder, files)
+    log.info("Wrote %s", folder)
+
+
+def replace_files(folder: Path, files: dict[str, bytes]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=folder, prefix=".partial-") as drafts:
+    with TemporaryDirectory(dir=folder, prefix=DRAFTS) as drafts:
         for name, content in files.items():
             with Path(drafts, name).open("wb") as file:
                 file.write(content)
@@ -62,34 +61,10 @@ def write(folder: Path, files: dict[str, bytes]) -> None:
                 os.fsync(file.fileno())
         for name in files:
             Path(drafts, name).replace(folder / name)
-    log.info("Wrote %s", folder)
 
 
-def table_of(predictions: Tensor) -> pd.DataFrame:
-    names = ["prediction", *(f"prediction_{task}" for task in range(1, predictions.shape[1]))]
-    return pd.DataFrame(predictions.numpy(), columns=names)
-
-
-def as_csv(table: pd.DataFrame) -> bytes:
-    return table.to_csv(index_label="id", lineterminator="\n").encode()
-
-
-def predictions_file(folds: list[Fold]) -> bytes:
-    """One run's predictions. With folds, each row's come from the fold that tests it."""
-    tested = [fold.table.iloc[fold.split.test.numpy()] for fold in folds[1:]]
-    table = pd.concat([*tested, folds[0].table]).fillna(0)  # a fold may lack a rare class
-    table = table[~table.index.duplicated()].sort_index()
-    parts = np.full(len(table), "", dtype=object)
-    for name, rows in folds[0].split._asdict().items():
-        parts[rows.numpy()] = name
-    for fold in folds[1:]:
-        parts[fold.split.test.numpy()] = "test"
-    return as_csv(table.assign(split=parts))
-
-
-def summary(seed: int, folds: list[Fold]) -> dict[str, Any]:
+def summary(seed: int, scores: list[dict[str, Any]]) -> dict[str, Any]:
     """A run's scores: under cross-validation, the means over its folds."""
-    scores = [fold.scores for fold in folds]
     if len(scores) == 1:
         return {"seed": seed, **scores[0]}
     means = {part: _statistics(scores, part)[0] for part in ("valid", "test")}

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import tyro
 
 from ..errors import InputError
-from .options import RunOptions
+from .options import ResumableOptions, RunOptions
 
 _RECIPE = tyro.conf.arg(help_behavior_hint="(default: from --recipe)")
 
@@ -66,7 +66,7 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class TrainOptions(RunOptions):
+class TrainOptions(RunOptions, ResumableOptions):
     """Runs, hardware and output."""
 
     recipe: Literal["default", "paper"] = "default"

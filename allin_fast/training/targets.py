@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from ..data.dataset import Dataset, Task
 from ..errors import InputError
 
+_MANY_CLASSES = 50
+
 
 @dataclass(frozen=True)
 class Targets:
@@ -25,6 +27,11 @@ class Targets:
         if dataset.task != "regression" and len(y[~y.isnan()].unique()) < 2:
             raise InputError(f"{dataset.name}: the training labels are all of one class")
         if dataset.task == "classes":
+            if (count := len(y.unique())) > max(_MANY_CLASSES, len(y) / 2):
+                raise InputError(
+                    f"{dataset.name} has {count} classes among {len(y)} training labels. Are they "
+                    "ids? For numbers, pass --task regression."
+                )
             return Targets(dataset.task, dataset.metric, y.unique().tolist(), [], [])
         mean, deviation = torch.zeros(y.shape[1]), torch.ones(y.shape[1])
         if dataset.task == "regression":

@@ -3,7 +3,6 @@
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-import pandas as pd
 import torch
 
 from ..data.collection import GraphCollection
@@ -11,9 +10,10 @@ from ..data.dataset import Dataset, Split
 from ..data.features import Inputs
 from ..data.known import KnownNodes
 from ..errors import as_input_error
+from ..operators import Operators
 from ..storage import Tensors, group, pack
 from .nodes import NodeProblem
-from .output import table_of
+from .predictions import Predictions
 from .predictor import Predictor, prepare
 from .settings import Settings
 from .targets import Targets
@@ -36,7 +36,7 @@ class Trained:
         return self
 
     @torch.no_grad()
-    def table(self, dataset: Dataset, allow_new_graph: bool) -> pd.DataFrame:
+    def predict(self, dataset: Dataset, allow_new_graph: bool) -> Predictions:
         scaled = self.inputs(dataset)
         if self.known is None:
             chunks = GraphCollection(scaled).chunks()
@@ -51,16 +51,17 @@ class Trained:
             with as_input_error():
                 problem = NodeProblem(self.model, scaled, split, self.targets, self.settings)
             outputs = problem.outputs()
-        return table_of(self.targets.decode(outputs))
+        return Predictions.of(outputs, self.targets)
 
-    def serialise(self, projections: Tensors) -> bytes:
+    def serialise(self, operators: Operators) -> bytes:
+        drawn = {"projection": operators.projection, "edge_projection": operators._edge_projection}
         inputs, scalings = self.inputs.stored()
         header = {"settings": asdict(self.settings), "targets": asdict(self.targets)}
         groups = {
             "model": self.model.state_dict(),
             "scaling": scalings,
             "known": {} if self.known is None else self.known._asdict(),
-            "drawn": projections,
+            "drawn": {name: c for name, c in drawn.items() if c is not None},
         }
         return pack("train", header | {"inputs": inputs, "level": self.level}, groups)
 

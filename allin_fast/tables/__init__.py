@@ -1,0 +1,1 @@
+"""A user's own tables as a `Dataset`. See docs/tables.md."""

@@ -1,0 +1,64 @@
+"""How to read tables, as flags and from Python. Imports no torch, so that --help is quick."""
+
+from dataclasses import dataclass
+from os import PathLike
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableOptions:
+    """How to read the tables. A saved model remembers these."""
+
+    id: str | None = None
+    """The nodes' column of ids, if it is not called id."""
+    label: tuple[str, ...] = ()
+    """The column to predict, or several of numbers or of 0 and 1. Empty cells are unlabelled."""
+    source: str | None = None
+    """The column where edges begin. Otherwise source, or the first of only two."""
+    target: str | None = None
+    """The column where edges end. Otherwise target, or the second of only two."""
+    weight: str | None = None
+    """A column of edge weights, none below 0. The edges' other columns are features."""
+    graph_id: str | None = None
+    """The column that tells many graphs apart. Labels then belong to graphs."""
+    split_column: str | None = None
+    """A column of train, valid and test. Otherwise a seeded split is made."""
+    features: tuple[str, ...] = ()
+    """Use only these columns as features, even if they look like ids or text."""
+    ignore: tuple[str, ...] = ()
+    """Leave these columns out."""
+    categorical: tuple[str, ...] = ()
+    """Read these columns as categories, even if they hold numbers."""
+    missing: tuple[str, ...] = ()
+    """More words for a missing feature or label. With "", a label such as NA is a class."""
+    unknown_ids: Literal["add", "drop"] | None = None
+    """For an edge to an id that the nodes lack: add the node, or drop the edge."""
+    encoding: str = "utf-8"
+    """Of text files without a byte order mark, such as cp1252."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark, where 1,234 could be read both ways."""
+    date_order: Literal["day", "month"] | None = None
+    """Which comes first, where 01/02/2024 could be read both ways."""
+
+    def __post_init__(self) -> None:
+        for name in "label", "features", "ignore", "categorical", "missing":
+            value = getattr(self, name)
+            object.__setattr__(self, name, (value,) if isinstance(value, str) else tuple(value))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tables(TableOptions):
+    """DataFrames or files for `Transfer`. The other arguments are those of the commands' flags.
+
+    Args:
+        edges: A row for each edge.
+        nodes: A row for each node. Without it, the nodes are those that the edges name.
+        pairs: For a link model to score, with the edges' two columns.
+    """
+
+    edges: "pd.DataFrame | str | PathLike[str]"
+    nodes: "pd.DataFrame | str | PathLike[str] | None" = None
+    pairs: "pd.DataFrame | str | PathLike[str] | None" = None

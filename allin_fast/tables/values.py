@@ -1,0 +1,123 @@
+"""Numbers, dates and booleans, as people write them. NaN stands for missing."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from .options import TableOptions
+from .table import Table
+
+MISSING = "na", "n/a", "null", "nan", "\\n", "#n/a"
+TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+WAYS_OUT = "Correct it, or use --missing, --categorical or --ignore."
+_UNITS, _GAPS = "[$€£¥%]", "[ \u00a0\u202f'’]"
+_DAY_AND_MONTH = r"^(\d\d?)([/.-])(\d\d?)[/.-](?:\d\d){1,2}\b"
+_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_DAY = rf"\d{{4}}[/.-]\d\d?[/.-]\d\d?|\d\d?[/.-]\d\d?[/.-]\d{{2,4}}|\d\d?[ -]{_MONTH}[ -]\d{{2,4}}"
+_DATE = rf"(?:{_DAY}|{_MONTH} \d\d?,? \d{{4}})(?:[ t]\d\d?:.*)?"
+
+
+def present(table: Table, column: str, options: TableOptions) -> pd.Series:
+    """The cells that are not missing, under their row numbers."""
+    text = table.text(column)
+    return text[~text.str.lower().isin(["", *MISSING, *(w.lower() for w in options.missing)])]
+
+
+def looks_like_number(cells: pd.Series) -> pd.Series:
+    """Loosely: `numbers` has the last word."""
+    pattern = rf"\(?[-+−]?{_UNITS}? ?-?[.,]?\d(?:[\d.,]|{_GAPS}\d{{3}})*(?:[eE][-+]?\d+)?"
+    return cells.str.fullmatch(rf"{pattern}{_GAPS}?{_UNITS}?\)?") & ~looks_like_date(cells)
+
+
+def looks_like_date(cells: pd.Series) -> pd.Series:
+    return cells.str.fullmatch(_DATE, case=False)
+
+
+def plain_numbers(table: Table, column: str, options: TableOptions) -> np.ndarray | None:
+    """The quick way, for a column as programs write it."""
+    cells = table.columns[column]
+    if options.missing or (options.decimal == "," and cells.dtype.kind not in "iuf"):
+        return None
+    try:
+        cells = cells if cells.dtype.kind in "iuf" else cells.mask(cells == "")
+        values = pa.array(cells).cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    except pa.ArrowInvalid:
+        return None
+    table.refuse(column, np.isinf(values), f"is not a finite number. {WAYS_OUT}")
+    return values
+
+
+def numbers(
+    table: Table, column: str, options: TableOptions, saved_mark: str | None = None
+) -> tuple[np.ndarray, str]:
+    """The values, and their decimal mark. `saved_mark` settles what the column itself cannot."""
+    if (values := plain_numbers(table, column, options)) is not None:
+        return values, "."
+    cells = present(table, column, options)
+    _require(table, column, looks_like_number(cells), f"is not a number. {WAYS_OUT}")
+    marked = cells[cells.str.contains(_UNITS)].str.replace(f"[^{_UNITS[1:]}", "", regex=True)
+    if len(marked):
+        _require(table, column, marked == marked.iloc[0], "is in another unit than those above it")
+    cells = cells.str.replace(f"{_UNITS}|{_GAPS}|[)]", "", regex=True)
+    cells = cells.str.replace("[(−]", "-", regex=True)
+    fits = {
+        mark: cells.str.fullmatch(
+            rf"[-+]?(?:\d*|[1-9]\d{{0,2}}(?:[{group}]\d{{3}})+)(?:[{mark}]\d*)?(?:[eE][-+]?\d+)?"
+        )
+        for mark, group in (".,", ",.")
+    }
+    mark = max(fits, key=lambda each: fits[each].sum())
+    _require(table, column, fits[mark], "is not written like the column's other numbers")
+    if fits["."].all() and fits[","].all():
+        has_comma = cells.str.contains(",")
+        if not (options.decimal or saved_mark):
+            _require(table, column, ~has_comma, "can be read two ways. Pass --decimal . or ,")
+        is_text = table.columns[column].dtype.kind not in "iuf"
+        mark = (is_text and options.decimal) or (has_comma.any() and saved_mark) or "."
+    cells = cells.str.replace({".": ",", ",": "."}[mark], "").str.replace(",", ".")
+    values = _spread(table, cells.astype("float64"))
+    table.refuse(column, np.isinf(values), f"is not a finite number. {WAYS_OUT}")
+    return values, mark
+
+
+def dates(
+    table: Table, column: str, options: TableOptions, saved_order: str | None = None
+) -> tuple[np.ndarray, str | None]:
+    """Seconds since 1970, and which of day and month comes first."""
+    cells = present(table, column, options)
+    _require(table, column, looks_like_date(cells), f"is not a date. {WAYS_OUT}")
+    is_short = cells.str.match(_DAY_AND_MONTH)
+    parts, order = cells[is_short].drop_duplicates().str.extract(_DAY_AND_MONTH), None
+    if len(parts):
+        first, second = parts[0].astype(int), parts[2].astype(int)
+        is_day = (first > 12).any() or (parts[1] == ".").all()
+        shown = "day" if is_day else "month" if (second > 12).any() else None
+        if not (order := options.date_order or shown or saved_order):
+            problem = "can be read two ways. Pass --date-order day or month."
+            _require(table, column, first == second, problem)
+        months = second if order == "day" else first
+        _require(table, column, months <= 12, f"does not have the {order} first, as others do")
+    seconds = []
+    for part, day_first in (cells[is_short], order == "day"), (cells[~is_short], False):
+        times = pd.to_datetime(part, "coerce", dayfirst=day_first, utc=True, format="mixed")
+        _require(table, column, times.notna(), f"is not a date. {WAYS_OUT}")
+        seconds.append((times - pd.Timestamp(0, unit="s", tz="UTC")).dt.total_seconds())
+    return _spread(table, pd.concat(seconds)), order
+
+
+def booleans(table: Table, column: str, options: TableOptions) -> np.ndarray:
+    digits = {"0": 0.0, "1": 1.0, "0.0": 0.0, "1.0": 1.0}
+    values = present(table, column, options).str.lower().map(TRUTHS | digits)
+    _require(table, column, values.notna(), f"is not true or false. {WAYS_OUT}")
+    return _spread(table, values)
+
+
+def _require(table: Table, column: str, is_right: pd.Series, problem: str) -> None:
+    if not is_right.all():
+        table.fail(column, is_right.idxmin(), problem)
+
+
+def _spread(table: Table, values: pd.Series) -> np.ndarray:
+    out = np.full(len(table), np.nan)
+    out[values.index] = values
+    return out
