@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..data.dataset import Dataset, Split
 from .metrics import RANKING, against_the_rest, measure, score
+from .output import FORMAT
 from .targets import Targets
 
 log = logging.getLogger(__name__)
@@ -95,6 +96,7 @@ def prediction_files(table: pd.DataFrame, dataset: Dataset) -> dict[str, bytes]:
             "predictions.parquet is exact.",
             escaped,
         )
+    exact.attrs["format"] = FORMAT
     return {
         "predictions.csv": safe.to_csv(index=False, lineterminator="\r\n").encode(),
         "predictions.parquet": exact.to_parquet(index=False),

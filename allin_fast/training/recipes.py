@@ -11,7 +11,7 @@ _MANY_LABELS = 20_000
 
 
 def recipe(name: str, dataset: Dataset, training_labels: int) -> Settings:
-    """docs/training.md gives the validation results behind these values."""
+    """These values were chosen on validation data; docs/training.md describes them."""
     assert dataset.x is not None
     paper = Settings(edge_operators=dataset.edge_attr is not None)
     if name == "paper":
