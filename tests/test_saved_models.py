@@ -1,5 +1,6 @@
 """predict and embed, and the files that they open."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -127,3 +128,17 @@ def test_released_formats_still_open(command, name):
     )
     expected = pd.read_csv(FIXTURES / name / "predictions.csv")
     np.testing.assert_allclose(table.prediction, expected.prediction, atol=1e-3)
+
+
+def test_a_released_checkpoint_and_table_model_still_open(command, tmp_path):
+    """The checkpoint is from the second of three epochs, and the model from the third."""
+    shutil.copytree(FIXTURES / "tables-1", tmp_path / "old")
+    (tmp_path / "train").mkdir()
+    shutil.move(tmp_path / "old/checkpoint.safetensors", tmp_path / "train")
+    tables = "--nodes @old/nodes.csv --edges @old/edges.csv"
+    expected = pd.read_csv(tmp_path / "old/predictions.csv", dtype={"id": str})
+    flags = "--label spend --epochs 3 --hidden-channels 4 --eval-every 1 --dropout 0 --resume"
+    resumed = command("train", f"{tables} {flags}")[1]
+    for table in resumed, command("predict", f"--model @old {tables}"):
+        assert table.id.tolist() == expected.id.tolist()
+        np.testing.assert_allclose(table.prediction, expected.prediction, atol=1e-3)

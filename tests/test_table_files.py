@@ -79,6 +79,7 @@ def column(cells, **options):
         (["1.25", "2"], {"decimal": ","}, [1.25, 2]),
         (["1,234", "2"], {"decimal": "."}, [1234, 2]),
         (["1 234,50 €", "−2 €", "(3 €)"], {}, [1234.5, -2, -3]),
+        (["1.5-", "2"], {}, [-1.5, 2]),
         (["1", "n/k", "3"], {"missing": "n/k"}, [1, 2, 3]),
         (["TRUE", "no", "\\N", "Yes"], {}, [1, 0, 1, 1]),
         (["1970-01-02", "1970-01-01T02:00+01:00"], {}, [86400, 3600]),
@@ -119,6 +120,7 @@ def test_doubtful_values_are_refused(cells, message):
         ({"edges": EDGES + "\n7,8\n"}, r"edges.csv, line 5.*'8'.*--unknown-ids"),
         ({"nodes": NODES + "7,1,Oslo,pro\n"}, "nodes.csv, line 6.*'7' is the id of an earlier"),
         ({"nodes": NODES + ",1,Oslo,pro\n"}, "line 6.*empty"),
+        ({"nodes": NODES + "Total,-0.25,,\n"}, "line 6.*seems to be a total"),
         ({"nodes": NODES + "8,1,Oslo\n"}, "line 6: '8,1,Oslo' has 3 cells"),
         ({"nodes": NODES.replace(",None", ',"None')}, "line 3: a quote"),
         ({"nodes": NODES.replace("Köln", '"K\nöln"').replace("-4", "few")}, "line 7.*'few'"),
@@ -164,6 +166,15 @@ def test_long_integer_ids_keep_their_digits():
     assert read_tables(Tables(edges=edges), True, "none").ids.tolist() == list(map(str, ids))
     with pytest.raises(InputError, match="lost digits"):
         read_tables(Tables(edges=edges.astype(float)), True, "none")
+
+
+def test_accents_match_in_either_form_and_return_as_written(read, caplog):
+    one, two = "Zo\u00eb", "Zoe\u0308"
+    edges = f"source,target\n{two},b\n{one},{two}x\n"
+    dataset = read(f"id,plan\n{one},{two}\nb,{one}\nc,ZO\u00cb\n", edges, unknown_ids="add")
+    assert dataset.edge_index.tolist() == [[0, 0], [1, 3]] and dataset.y.tolist() == [1, 1, 0, -1]
+    assert dataset.ids.tolist() == [one, "b", "c", f"{two}x"]
+    assert dataset.schema["classes"] == ["ZO\u00cb", two] and "look alike" in caplog.text
 
 
 def test_tasks_are_guessed(read):

@@ -34,7 +34,12 @@ def read_labels(
         raise InputError("--task classes takes one --label")
     y, (codes, classes) = np.full((len(table), 1), np.nan), pd.factorize(cells[0], sort=True)
     y[cells[0].index, 0] = codes
-    return y, task, list(classes)
+    firsts = cells[0].index[np.unique(codes, return_index=True)[1]]
+    written = table.written(names[0])[firsts].str.strip()
+    is_alike = classes.str.normalize("NFKC").str.casefold().str.rstrip(".").duplicated(keep=False)
+    if is_alike.any():
+        log.warning("These classes look alike, but are kept apart: %r", list(written[is_alike]))
+    return y, task, list(written)
 
 
 def read_parts(table: Table, header: str) -> np.ndarray:

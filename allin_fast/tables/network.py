@@ -14,6 +14,7 @@ from .table import Table, key
 
 log = logging.getLogger(__name__)
 _WITHIN = "\x1f"  # joins a graph's id to a node's
+_TOTALS = "total", "totals", "grand total", "sum"
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,13 @@ class Network:
             ids, keys = nodes.written(column), _keys(nodes, column, within)
             nodes.refuse(column, keys.duplicated(), "is the id of an earlier row too")
         rows = np.stack([rows_of(side, keys) for side in sides])
+        is_total = len(keys) and key(keys.iloc[-1]).rstrip(":") in _TOTALS
+        if nodes is not None and is_total and not (rows == len(keys) - 1).any():
+            nodes.fail(column, len(keys) - 1, "has no edges and seems to be a total. Delete it.")
         if nodes is None or options.unknown_ids == "add":
-            new = _in_order_of_appearance(sides, rows < 0)
-            keys = pd.concat([keys, new], ignore_index=True)
-            ids = pd.concat([ids, new], ignore_index=True)
+            new = _in_order_of_appearance(sides, [edges.written(end) for end in ends], rows < 0)
+            keys = pd.concat([keys, new.key], ignore_index=True)
+            ids = pd.concat([ids, new.id.str.strip()], ignore_index=True)
             rows = np.stack([rows_of(side, keys) for side in sides])
             if nodes is not None:
                 log.info("Added %d nodes that only the edges name.", len(new))
@@ -105,6 +109,11 @@ def filled_text(table: Table, column: str) -> pd.Series:
     return text
 
 
-def _in_order_of_appearance(sides: list[pd.Series], is_new: np.ndarray) -> pd.Series:
-    firsts = [side[new].drop_duplicates() for side, new in zip(sides, is_new, strict=True)]
-    return pd.concat(firsts).sort_index(kind="stable").drop_duplicates()
+def _in_order_of_appearance(
+    keys: list[pd.Series], ids: list[pd.Series], is_new: np.ndarray
+) -> pd.DataFrame:
+    firsts = [
+        pd.DataFrame({"key": side, "id": written})[new].drop_duplicates("key")
+        for side, written, new in zip(keys, ids, is_new, strict=True)
+    ]
+    return pd.concat(firsts).sort_index(kind="stable").drop_duplicates("key")

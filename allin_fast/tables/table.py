@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any, NoReturn
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,7 @@ from ..errors import InputError
 
 def key(header: Any) -> str:
     """Headers match whatever their case and spaces."""
-    return " ".join(str(header).split()).casefold()
+    return " ".join(normalize("NFC", str(header)).split()).casefold()
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,9 @@ class Table:
         return whole.where(is_whole, cells[~is_whole].astype("str")).fillna("")
 
     def text(self, column: str) -> pd.Series:
-        return self.written(column).str.strip()
+        """For matching. An accent is one character on Windows, and may be two on macOS."""
+        text = self.written(column).str.strip()
+        return text if text.str.isascii().all() else text.str.normalize("NFC")
 
     def refuse(self, column: str, is_wrong: Any, problem: str) -> None:
         if np.any(is_wrong):

@@ -26,7 +26,7 @@ def present(table: Table, column: str, options: TableOptions) -> pd.Series:
 def looks_like_number(cells: pd.Series) -> pd.Series:
     """Loosely: `numbers` has the last word."""
     pattern = rf"\(?[-+−]?{_UNITS}? ?-?[.,]?\d(?:[\d.,]|{_GAPS}\d{{3}})*(?:[eE][-+]?\d+)?"
-    return cells.str.fullmatch(rf"{pattern}{_GAPS}?{_UNITS}?\)?") & ~looks_like_date(cells)
+    return cells.str.fullmatch(rf"{pattern}{_GAPS}?{_UNITS}?[)-]?") & ~looks_like_date(cells)
 
 
 def looks_like_date(cells: pd.Series) -> pd.Series:
@@ -60,6 +60,7 @@ def numbers(
         _require(table, column, marked == marked.iloc[0], "is in another unit than those above it")
     cells = cells.str.replace(f"{_UNITS}|{_GAPS}|[)]", "", regex=True)
     cells = cells.str.replace("[(−]", "-", regex=True)
+    cells = cells.mask(cells.str.endswith("-"), "-" + cells.str.removesuffix("-"))
     fits = {
         mark: cells.str.fullmatch(
             rf"[-+]?(?:\d*|[1-9]\d{{0,2}}(?:[{group}]\d{{3}})+)(?:[{mark}]\d*)?(?:[eE][-+]?\d+)?"
