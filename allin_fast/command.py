@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TypeVar
@@ -26,6 +27,7 @@ def running() -> Iterator[None]:
     """Wraps a whole command, from before torch is imported."""
     # torch's switch for huge pages on Linux, which make a fresh large tensor far cheaper.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    warnings.filterwarnings("ignore", ".*torch.jit.script")  # from importing PyG
     log, handler = logging.getLogger("allin_fast"), logging.StreamHandler(sys.stderr)
     log.setLevel(logging.INFO)
     log.addHandler(handler)
