@@ -20,6 +20,14 @@ RUNS = {
 }
 
 
+@pytest.fixture(autouse=True)
+def ctrl_c_interrupts():
+    """A shell starts its background jobs with SIGINT ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 def stop_at(monkeypatch, count, number=signal.SIGINT):
     """Returns the states that the run has kept."""
     keep, states = Checkpoint.keep, []
