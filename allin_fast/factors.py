@@ -49,35 +49,34 @@ def build_factors(
     del rows, r
     if batching is None:
         mean = (torch.cat(column_sums) / max(1, centred.shape[0])).to(centred.dtype)[None]
-        centred -= mean
+        centred += -mean  # the gradient of a subtraction would negate every row
     else:
         mean = batching.means(centred, backend)
-        centred -= batching.spread(mean, backend)
+        centred += batching.spread(-mean, backend)
         # Those sums were in the working precision, whose error could pass for variance. A second
         # round removes it. In exact arithmetic it is zero, and so is its gradient.
         centred -= batching.spread(batching.means(centred.detach(), backend), backend)
     if scale == "none" or not centred.numel():
         return centred
-    hopwise = centred.unflatten(1, by_hop), mean.unflatten(1, by_hop)
-    return _unit_frobenius(*hopwise, batching, backend).flatten(1)
+    return _unit_frobenius(centred, mean.unflatten(1, by_hop), batching, backend)
 
 
-def _unit_frobenius(
-    centred: Tensor, mean: Tensor, batching: Batching | None, backend: str
-) -> Tensor:
+def _unit_frobenius(flat: Tensor, mean: Tensor, batching: Batching | None, backend: str) -> Tensor:
     """Scale each graph's Fₚ so that Kₚ is divided by ‖Kₚ‖ + 1e-9 ‖Rₚ‖², or is 0 if it is noise."""
-    hops = centred.shape[1]
+    _, hops, rank = mean.shape
 
-    def times(f: Tensor, gains: Tensor) -> Tensor:  # [n, hops, rank] by [graphs, hops]
-        gains = (gains if batching is None else batching.spread(gains, backend))[..., None]
-        return f * gains if f.requires_grad else f.mul_(gains)
+    def times(f: Tensor, gains: Tensor) -> Tensor:  # [n, hops · rank] by [graphs, hops]
+        if batching is None:
+            gains = gains.repeat_interleave(rank, 1)
+            return f * gains if gains.requires_grad else f.mul_(gains)
+        f, gains = f.unflatten(1, (hops, rank)), batching.spread(gains, backend)[..., None]
+        return (f * gains if f.requires_grad else f.mul_(gains)).flatten(1)
 
     # The norm is a fourth power of X. The result does not depend on this unit, so it is constant.
-    peak = _peaks(centred.detach(), mean.detach(), batching)
+    peak = _peaks(flat.detach().unflatten(1, (hops, rank)), mean.detach(), batching)
     unit = peak.clamp(min=torch.finfo(peak.dtype).tiny).reciprocal()
-    centred, mean = times(centred, unit), mean * unit[..., None]
+    flat, mean = times(flat, unit), mean * unit[..., None]
 
-    flat = centred.flatten(1)
     if batching is None:
         blocks = gram(flat, flat, hops, backend)
         spread = blocks.diagonal(dim1=1, dim2=2).sum(1)[None]
@@ -86,13 +85,14 @@ def _unit_frobenius(
     else:
         # ‖F Fᵀ‖² = <F, F Fᵀ F>, which needs no Gram matrix for each small graph.
         cubed = covariance(flat, flat, flat, listed(batching.segments), hops, backend)
+        centred = flat.unflatten(1, (hops, rank))
         spread = batching.members.times(centred.square().sum(2), backend)
         squared_norm = batching.members.times((centred * cubed.view_as(centred)).sum(2), backend)
         total = spread + batching.sizes[:, None] * mean.square().sum(2)
 
     is_signal = spread > 1e-12 * total
     divisor = squared_norm.where(is_signal, 1).sqrt() + 1e-9 * total
-    return times(centred, divisor.rsqrt() * is_signal)
+    return times(flat, divisor.rsqrt() * is_signal)
 
 
 def _peaks(centred: Tensor, mean: Tensor, batching: Batching | None) -> Tensor:

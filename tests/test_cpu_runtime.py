@@ -42,8 +42,9 @@ def test_python_threads_do_not_disturb_each_other(step):
         assert all(torch.allclose(out, expected, atol=1e-4) for out in pool.map(step, range(8)))
 
 
-def test_results_do_not_depend_on_the_number_of_threads(step, monkeypatch):
-    f = torch.randn(20_000, 100)
+@pytest.mark.parametrize("shape", [(20_000, 100), (3000, 331)], ids=["in chunks", "in bands"])
+def test_results_do_not_depend_on_the_number_of_threads(step, monkeypatch, shape):
+    f = torch.randn(shape)
     threaded = cpu.gram(f, f, 2)
     torch.set_num_threads(1)
     monkeypatch.setattr(runtime, "together", None)  # one thread must not ask for helpers

@@ -77,23 +77,21 @@ class Mixer(nn.Module):
         factors = self._used(operators._factors_in(working), hops)
         widths = self.widths[:2] + [width for width in self.widths[2:] if width]
 
-        terms = []
         if isinstance(h, Tensor) and self._inner_weights_win(h, operators):
-            weight, *inner_weights = weight.split([sum(widths[:2]), *widths[2:]], 1)
+            own, local, *inner_weights = weight.split(widths, 1)
+            terms = [linear(h, own, backend)] if widths[0] else []
+            if widths[1]:
+                terms.append(operators._adjacency.times(linear(h, local, backend), backend))
             for f, inner in zip(factors, inner_weights, strict=True):
                 terms.append(_summed_covariances(f, h, inner, hops, backend))
-            factors, widths = [], widths[:2]
+            total, *rest = terms
+            for term in rest:
+                total += term
+            return total
         z = linear(h, weight, backend) if isinstance(h, Tensor) else h.times(weight, backend)
         adjacency, transposed = (listed(csr) for csr in operators._adjacency)
         out = mix(z, adjacency, transposed, factors, operators._segments, widths, hops, backend)
-        if self.gates is None:
-            return out
-        if not terms:
-            return out.unflatten(1, (-1, self.out_channels)).sum(1)
-        total, *rest = terms + list(out.split(self.out_channels, 1) if sum(widths) else [])
-        for term in rest:
-            total += term
-        return total
+        return out if self.gates is None else out.unflatten(1, (-1, self.out_channels)).sum(1)
 
     def fold(self, h: Tensor, operators: Operators, dtype: torch.dtype) -> Folded:
         """The part of `forward` that a constant h on one graph needs only once."""

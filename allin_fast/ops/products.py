@@ -39,10 +39,13 @@ def _(left: Tensor, blocks: Tensor, width: int, backend: str) -> Tensor:
 def save_operands(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
     ctx.save_for_backward(*inputs[:2])
     ctx.backend, ctx.needs = inputs[-1], (inputs[0].requires_grad, inputs[1].requires_grad)
+    ctx.is_symmetric = inputs[0] is inputs[1]
 
 
 def _gram_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     (left, right), needs = ctx.saved_tensors, ctx.needs
+    if ctx.is_symmetric:  # one product serves for both operands
+        return expand(left, grad + grad.mT, left.shape[1], ctx.backend), None, None, None
     return (
         expand(right, grad.mT, left.shape[1], ctx.backend) if needs[0] else None,
         expand(left, grad, right.shape[1], ctx.backend) if needs[1] else None,

@@ -10,7 +10,7 @@ from .runtime import Matrix, array, inline, kernel, matrix, run
 from .simd import LANES
 
 _ROWS = 192  # a block of input and output rows that stays in the L2 cache
-_GRAM_ROWS = 384  # rows of a Gram block that one task owns
+_MIN_GRAM_ROWS, _GRAM_ROWS = 48, 384  # rows of a Gram block that one task owns
 _MIN_CHUNK, _MAX_CHUNKS, _MAX_PARTIAL_FLOATS = 2048, 64, 2**22
 
 
@@ -76,10 +76,10 @@ def _gram(
     right: Matrix,
     partial: np.ndarray,  # [chunks, parts, a, b]
     shape: tuple[int, int, int],
+    bands: int,
 ) -> None:
     rows, left_width, right_width = shape
     chunks, parts, block_rows, block_columns = partial.shape
-    bands = (block_rows + _GRAM_ROWS - 1) // _GRAM_ROWS
     flat, panel = partial.reshape(-1), aligned(DEPTH * LANES)
     for task in range(first, last):
         block, band = divmod(task, bands)
@@ -87,12 +87,12 @@ def _gram(
         start, depth = part(rows, chunks, chunk)
         left_at, height = part(left_width, parts, p)
         right_at, columns = part(right_width, parts, p)
-        top = band * _GRAM_ROWS
+        top, height = part(height, bands, band)
         multiply(
             (left[0], start * left[1] + left_at + top, 1, left[1]),
             (right[0], start * right[1] + right_at, right[1]),
             (flat, (block * block_rows + top) * block_columns, block_columns),
-            (min(_GRAM_ROWS, height - top), depth, columns),
+            (height, depth, columns),
             panel,
         )
 
@@ -103,7 +103,11 @@ def gram(left: Tensor, right: Tensor, parts: int) -> Tensor:
     most = min(_MAX_CHUNKS, _MAX_PARTIAL_FLOATS // max(1, parts * a * b))
     chunks = max(1, min(len(left) // _MIN_CHUNK, most))
     partial = np.zeros((chunks, parts, a, b), np.float32)
-    tasks, flops = chunks * parts * ceil_div(a, _GRAM_ROWS), 2 * len(left) * parts * a * b
-    run(_gram, tasks, flops, matrix(left), matrix(right), partial, shape)
+    bands = max(1, ceil_div(a, _GRAM_ROWS))
+    if chunks * parts * bands < 4 * torch.get_num_threads():
+        # Bands share out a short product. Unlike chunks, they leave the order of sums alone.
+        bands = max(bands, min(torch.get_num_threads(), a // _MIN_GRAM_ROWS))
+    tasks, flops = chunks * parts * bands, 2 * len(left) * parts * a * b
+    run(_gram, tasks, flops, matrix(left), matrix(right), partial, shape, bands)
     total = partial.sum(0, dtype=np.float64).astype(np.float32) if chunks > 1 else partial[0]
     return torch.from_numpy(total)
