@@ -37,7 +37,10 @@ def data():
     return Molecules()
 
 
-@pytest.mark.parametrize("who", ["allin_fast", "dense_bmm", "scatter"])
+slow_scatter = pytest.param("scatter", marks=pytest.mark.full)
+
+
+@pytest.mark.parametrize("who", ["allin_fast", "dense_bmm", slow_scatter])
 def test_molecule_covariances(checked, data, who):
     def run(product):
         return lambda: with_gradients(

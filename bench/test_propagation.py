@@ -39,7 +39,8 @@ def time_product(checked, workload, who, width):
             pytest.skip("its messages would take more than 4 GB")
         contenders[who] = lambda: segment_csr(h[columns].mul_(values[:, None]), offsets)
     work = 2 * len(values) * width, 8 * len(values) + 2 * h.nbytes
-    checked(contenders[who], lambda: csr.double() @ h.double(), work=work)
+    other = "embedding_bag" if who == "torch_csr" else "torch_csr"
+    checked(contenders[who], contenders[other], work=work)
 
 
 @pytest.mark.parametrize("who", RIVALS)
