@@ -27,7 +27,8 @@ def heading(run: dict) -> str:
 def cost(row: dict) -> str:
     megabytes = row["extra_info"]["megabytes"]
     memory = "" if megabytes is None else f", {megabytes:,.0f} MB"
-    return f"{1e3 * row['stats']['median']:,.4g} ms{memory}"
+    milliseconds = 1e3 * row["stats"]["median"]
+    return f"{milliseconds:,.{2 if milliseconds < 100 else 0}f} ms{memory}"
 
 
 def table(groups: dict, info: dict) -> str:
