@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .mapped import blocks
+
 
 def whole_number(name: str, value: Any, least: int, below: float = float("inf")) -> int:
     if (
@@ -65,8 +67,9 @@ def finite(name: str, tensor: Tensor) -> None:
     values = (
         tensor if tensor.layout == torch.strided else tensor.to_sparse_coo().coalesce().values()
     )
-    if values.numel() and not torch.stack(values.detach().aminmax()).isfinite().all():
-        count = int((~values.isfinite()).sum())
+    parts = blocks(values.detach()) if values.is_cpu else [values.detach()]
+    if values.numel() and not all(torch.stack(part.aminmax()).isfinite().all() for part in parts):
+        count = sum(int((~part.isfinite()).sum()) for part in blocks(values))
         raise ValueError(f"{name} has NaN or infinite values ({count} of them)")
 
 

@@ -6,13 +6,14 @@ import torch
 from torch import Tensor
 
 from . import checks
+from .mapped import spans
 from .sparse import sum_by
 
 
 def edge_list(
     edge_index: Any, num_nodes: int, edge_weight: Tensor | None, flow: str
 ) -> tuple[Tensor, Tensor | None]:
-    """[2, E] int64 with sources in row 0, and [E] weights if there are any."""
+    """[2, E] with sources in row 0, and [E] weights if there are any. The ids may be no copy."""
     checks.one_of("flow", flow, ("source_to_target", "target_to_source"))
     if _is_matrix(edge_index):
         if edge_weight is not None:
@@ -32,19 +33,38 @@ def undirected(
     Weights add within a direction, and the larger direction wins. Features are averaged.
     """
     is_kept = edges[0] != edges[1]
-    source, target = edges[:, is_kept]
+    source, target = edges[:, is_kept].long()
     keys = source.minimum(target) * num_nodes + source.maximum(target)
     pairs, pair = keys.unique(return_inverse=True)
     upper = torch.stack([pairs // num_nodes, pairs % num_nodes])
-    if weights is not None:
-        direction = 2 * pair + (source < target)
-        totals = sum_by(direction, weights[is_kept], 2 * len(pairs))
-        totals = totals.masked_fill(direction.bincount(minlength=len(totals)) == 0, -torch.inf)
-        weights = totals.view(-1, 2).amax(1).repeat(2)
-    if features is not None:
-        totals = sum_by(pair, features[is_kept], len(pairs))
-        features = (totals / pair.bincount()[:, None]).repeat(2, 1)
+    weights, features = (None if each is None else each[is_kept] for each in (weights, features))
+    values = merged(pair, source < target, len(pairs), weights, features)
+    weights, features = (None if each is None else torch.cat([each, each]) for each in values)
     return torch.cat([upper, upper.flip(0)], 1), weights, features
+
+
+def merged(
+    pair: Tensor, way: Tensor, pairs: int, weights: Tensor | None, features: Tensor | None
+) -> tuple[Tensor | None, Tensor | None]:
+    """Each pair's weight and features, from its edges in both directions."""
+    if weights is not None:
+        direction = 2 * pair + way
+        totals = sum_by(direction, weights, 2 * pairs)
+        totals = totals.masked_fill(direction.bincount(minlength=len(totals)) == 0, -torch.inf)
+        weights = totals.view(-1, 2).amax(1)
+    if features is not None:
+        features = sum_by(pair, features, pairs) / pair.bincount()[:, None]
+    return weights, features
+
+
+def degree_factors(degree: Tensor) -> Tensor:
+    """D^-½, and 0 for a degree of 0."""
+    if (degree < 0).any():
+        raise ValueError(
+            "a node has a negative degree (the sum of its incoming edge weights), which cannot be "
+            "normalised. Use normalize=False, or pass signed values as edge_attr."
+        )
+    return degree.where(degree > 0, 1).rsqrt() * (degree > 0)
 
 
 def _is_matrix(edges: Any) -> bool:
@@ -79,9 +99,9 @@ def _checked_ids(edge_index: Any, num_nodes: int) -> Tensor:
     if not checks.is_integer(edge_index):
         raise TypeError(f"edge_index must hold integers, not {edge_index.dtype}")
     plain = edge_index.as_tensor() if hasattr(edge_index, "as_tensor") else edge_index  # EdgeIndex
-    edges = plain.to(torch.int64, copy=True)
-    if edges.numel():
-        lowest, highest = torch.stack(edges.aminmax()).tolist()
+    edges = plain if plain.dtype == torch.int32 else plain.long()
+    for span in spans(edges.shape[1], 2) if edges.numel() else ():
+        lowest, highest = torch.stack(edges[:, span].aminmax()).tolist()
         if lowest < 0 or highest >= num_nodes:
             raise ValueError(
                 f"edge_index has the node id {lowest if lowest < 0 else highest}, which is out of "

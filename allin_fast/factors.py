@@ -6,6 +6,7 @@ from torch import Tensor
 from allin_kernels.layout import widest_float
 
 from .batching import Batching
+from .graph import Graph
 from .ops import listed
 from .ops.covariance import covariance
 from .ops.join import join
@@ -30,13 +31,13 @@ def build_factors(
     r: Tensor,
     sums: Tensor,
     adjacency: SparseMatrix,
-    batching: Batching | None,
+    graph: Graph,
     hops: int,
     scale: str,
     backend: str,
 ) -> Tensor:
     """F₀ … Fₖ side by side, [n, (k + 1) · rank], from the projected features and their sums."""
-    rows, column_sums = [r], [sums]
+    rows, column_sums, batching = [r], [sums], graph._batching
     for _ in range(hops):
         if batching is None:
             r, sums = adjacency.times_with_sums(r, backend)
@@ -48,7 +49,8 @@ def build_factors(
     centred, by_hop = join(rows, backend), (hops + 1, r.shape[1])
     del rows, r
     if batching is None:
-        mean = (torch.cat(column_sums) / max(1, centred.shape[0])).to(centred.dtype)[None]
+        sums = graph._ranks.sum(torch.cat(column_sums))
+        mean = (sums / max(1, graph._total_nodes)).to(centred.dtype)[None]
         centred += -mean  # the gradient of a subtraction would negate every row
     else:
         mean = batching.means(centred, backend)
@@ -58,12 +60,12 @@ def build_factors(
         centred -= batching.spread(batching.means(centred.detach(), backend), backend)
     if scale == "none" or not centred.numel():
         return centred
-    return _unit_frobenius(centred, mean.unflatten(1, by_hop), batching, backend)
+    return _unit_frobenius(centred, mean.unflatten(1, by_hop), graph, backend)
 
 
-def _unit_frobenius(flat: Tensor, mean: Tensor, batching: Batching | None, backend: str) -> Tensor:
+def _unit_frobenius(flat: Tensor, mean: Tensor, graph: Graph, backend: str) -> Tensor:
     """Scale each graph's Fₚ so that Kₚ is divided by ‖Kₚ‖ + 1e-9 ‖Rₚ‖², or is 0 if it is noise."""
-    _, hops, rank = mean.shape
+    (_, hops, rank), batching, ranks = mean.shape, graph._batching, graph._ranks
 
     def times(f: Tensor, gains: Tensor) -> Tensor:  # [n, hops · rank] by [graphs, hops]
         if batching is None:
@@ -73,15 +75,15 @@ def _unit_frobenius(flat: Tensor, mean: Tensor, batching: Batching | None, backe
         return (f * gains if f.requires_grad else f.mul_(gains)).flatten(1)
 
     # The norm is a fourth power of X. The result does not depend on this unit, so it is constant.
-    peak = _peaks(flat.detach().unflatten(1, (hops, rank)), mean.detach(), batching)
+    peak = ranks.max(_peaks(flat.detach().unflatten(1, (hops, rank)), mean.detach(), batching))
     unit = peak.clamp(min=torch.finfo(peak.dtype).tiny).reciprocal()
     flat, mean = times(flat, unit), mean * unit[..., None]
 
     if batching is None:
-        blocks = gram(flat, flat, hops, backend)
+        blocks = ranks.sum(gram(flat, flat, hops, backend))
         spread = blocks.diagonal(dim1=1, dim2=2).sum(1)[None]
         squared_norm = blocks.square().sum((1, 2))[None]
-        total = spread + flat.shape[0] * mean.square().sum(2)
+        total = spread + graph._total_nodes * mean.square().sum(2)
     else:
         # ‖F Fᵀ‖² = <F, F Fᵀ F>, which needs no Gram matrix for each small graph.
         cubed = covariance(flat, flat, flat, listed(batching.segments), hops, backend)

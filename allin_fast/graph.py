@@ -8,9 +8,11 @@ from torch import Tensor
 
 from allin_kernels.layout import widest_float
 
-from . import checks
+from . import checks, incoming
 from .batching import read_batch
-from .edges import edge_list
+from .edges import degree_factors, edge_list, undirected
+from .pattern import Pattern
+from .ranks import ALONE
 from .sparse import SparseMatrix, sum_by
 
 
@@ -30,6 +32,10 @@ class Graph:
         improved: Added loops weigh 2.
         flow: "target_to_source" reverses the edges.
     """
+
+    _ranks = ALONE  # who holds the other rows
+    _first_row = 0  # in the graph or batch of which this is a part
+    _first_node = 0  # in its graph
 
     def __init__(
         self,
@@ -54,7 +60,8 @@ class Graph:
                 edges = edges if batching.position is None else batching.position[edges]
                 if not torch.equal(*batching.graph_of[edges]):
                     raise ValueError("an edge joins two different graphs of the batch")
-            self._edges = edges.int()  # [2, E], in our order of the nodes
+            # [2, E], in our order of the nodes
+            self._edges = edges.to(torch.int32, copy=True)
             self._mask: Tensor | None = None
             self._adjacency = self._build_adjacency(num_nodes, torch.float32)
         self._derived: dict[Any, Any] = {}  # results that depend on the graph alone
@@ -85,7 +92,27 @@ class Graph:
         graphs = 1 if self._batching is None else len(self._batching.sizes)
         return f"Graph(nodes={self.num_nodes}, edges={self.num_edges}, graphs={graphs})"
 
+    @property
+    def _total_nodes(self) -> int:
+        """With those of the other ranks."""
+        return self.num_nodes
+
+    @property
+    def _feature_rows(self) -> int:
+        """The rows that `_edge_means` takes."""
+        return self.num_edges
+
     def _build_adjacency(self, num_nodes: int, dtype: torch.dtype) -> SparseMatrix:
+        is_standard = self.add_self_loops and self.normalize and not self.improved
+        is_constant = self._mask is None and not getattr(self._weights, "requires_grad", False)
+        is_large = self._edges.is_cpu and self.num_edges > incoming.LARGE_EDGES
+        if is_large and is_standard and is_constant and dtype == torch.float32:
+            edges = incoming.EdgeList(self._edges, num_nodes, self._weights)
+            forward, backward = (
+                Pattern(*incoming.incoming(edges, range(num_nodes), way)[:3])
+                for way in ("forward", "backward")
+            )
+            return forward.normalised(forward if forward.equals(backward) else backward)
         (source, target), wide = self._edges.long(), widest_float(self.device)
         weights = torch.ones_like(source) if self._weights is None else self._weights
         weights = weights.to(wide)
@@ -96,7 +123,7 @@ class Graph:
             source, target = torch.cat([source, loops]), torch.cat([target, loops])
             weights = torch.cat([weights, weights.new_full(loops.shape, 1 + self.improved)])
         if self.normalize:
-            weights = degree_normalised(source, target, weights, num_nodes)
+            weights = _degree_normalised(source, target, weights, num_nodes)
         if self._mask is not None:
             weights = torch.cat([weights[: self.num_edges] * self._mask, weights[self.num_edges :]])
         return SparseMatrix.from_entries(target, source, weights.to(dtype), (num_nodes, num_nodes))
@@ -135,6 +162,24 @@ class Graph:
         source, target = self._edges
         return target[source != target].bincount(minlength=self.num_nodes)[:, None].log1p()
 
+    def _strengths(self) -> Tensor:
+        """[nodes, 1]: the mean |weight| of incoming edges, over that of all edges. On the CPU."""
+        assert self._weights is not None
+        weights = self._weights.abs().float()[:, None]
+        return self._edge_means(torch.float32).times(weights / weights.mean(), "cpu")
+
+    def _walk_entries(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Of S. A walk needs weights that are not negative, so it takes magnitudes."""
+        edges, wide = self._edges.long(), widest_float(self.device)
+        weights = torch.ones_like(edges[0]) if self._weights is None else self._weights.abs()
+        (source, target), merged, _ = undirected(edges, self.num_nodes, weights.to(wide))
+        assert merged is not None
+        return source, target, _degree_normalised(source, target, merged, self.num_nodes)
+
+    def _walk_matrix(self, dtype: torch.dtype) -> SparseMatrix:
+        source, target, values = self._walk_entries()
+        return SparseMatrix.from_entries(target, source, values.to(dtype), (self.num_nodes,) * 2)
+
     def _enter(self, h: Tensor) -> Tensor:
         """The caller's rows in our order."""
         order = None if self._batching is None else self._batching.order
@@ -145,12 +190,6 @@ class Graph:
         return h if position is None else h.index_select(0, position)
 
 
-def degree_normalised(source: Tensor, target: Tensor, weights: Tensor, num_nodes: int) -> Tensor:
-    degree = sum_by(target, weights, num_nodes)
-    if (degree < 0).any():
-        raise ValueError(
-            "a node has a negative degree (the sum of its incoming edge weights), which cannot be "
-            "normalised. Use normalize=False, or pass signed values as edge_attr."
-        )
-    factor = degree.where(degree > 0, 1).rsqrt() * (degree > 0)
+def _degree_normalised(source: Tensor, target: Tensor, weights: Tensor, num_nodes: int) -> Tensor:
+    factor = degree_factors(sum_by(target, weights, num_nodes))
     return weights * (factor[source] * factor[target])  # brackets keep symmetry exact

@@ -98,9 +98,7 @@ class Operators:
 
         def factors(features: Tensor, c: Tensor | None) -> Tensor:
             r, sums = projected(features, None if c is None else basis(c, dtype), self.backend)
-            return build_factors(
-                r, sums, self._adjacency, graph._batching, hops, scale, self.backend
-            )
+            return build_factors(r, sums, self._adjacency, graph, hops, scale, self.backend)
 
         with torch.autocast(x.device.type, enabled=False):
             self._factors = [factors(self._ordered_x().to(dtype), projection)]
@@ -235,7 +233,7 @@ def checked_features(
         edge_attr = edge_attr[:, None]
     matrices = [("x", x, graph.num_nodes)]
     if edge_attr is not None:
-        matrices.append(("edge_attr", edge_attr, graph.num_edges))
+        matrices.append(("edge_attr", edge_attr, graph._feature_rows))
     for name, matrix, rows in matrices:
         checks.float_matrix(name, matrix, rows, graph.device)
         if matrix.shape[1] == 0:

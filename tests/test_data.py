@@ -12,7 +12,7 @@ import torch
 from folders import write_molecules, write_ogb_nodes, write_tu
 from torch_geometric.datasets import TUDataset
 
-from allin_fast.data import ogb, tables
+from allin_fast.data import cache, ogb, tables
 from allin_fast.data.catalogue import read_dataset
 from allin_fast.data.features import Scaling
 from allin_fast.data.npz import read_npz
@@ -99,9 +99,9 @@ def test_no_features_needs_no_feature_file(tmp_path):
 
 
 def test_the_cache_is_used_and_notices_changes(tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "_WORTH_CACHING", 0)
-    path, cache = tmp_path / "table.csv", tmp_path / "cache"
-    read = partial(tables.read_numbers, path, np.int64, None, cache)
+    monkeypatch.setattr(cache, "_WORTH_CACHING", 0)
+    path, folder = tmp_path / "table.csv", tmp_path / "cache"
+    read = partial(tables.read_numbers, path, np.int64, None, folder)
     path.write_text("1,2\n")
     assert read().tolist() == [[1, 2]]
     with monkeypatch.context() as patch:
@@ -109,7 +109,7 @@ def test_the_cache_is_used_and_notices_changes(tmp_path, monkeypatch):
         assert read().tolist() == [[1, 2]]
     path.write_text("3,4\n")
     assert read().tolist() == [[3, 4]]
-    next(cache.iterdir()).write_bytes(b"damaged")
+    next(folder.iterdir()).write_bytes(b"damaged")
     assert read().tolist() == [[3, 4]]
     assert tables.read_numbers(path, np.int64, None, path / "unwritable").tolist() == [[3, 4]]
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from .. import checks
 from ..edges import edge_list, undirected
 from ..errors import InputError
+from ..shard import Shard
 
 # "classes": y is [N] int64, with −1 for unlabelled.
 # "binary" (0 or 1) and "regression": y is [N, tasks] float, with NaN for unlabelled.
@@ -29,7 +30,7 @@ class Split(NamedTuple):
 class Dataset:
     name: str
     num_nodes: int
-    edge_index: Tensor  # ids count across all the graphs
+    edge_index: Tensor  # int32 or int64; ids count across all the graphs
     y: Tensor
     task: Task
     metric: str  # in OGB's spelling
@@ -43,8 +44,12 @@ class Dataset:
     pairs: Tensor | None = None  # [2, P], if labels say which of them are links
     ids: np.ndarray | None = None  # of the nodes or graphs, from a table
     schema: dict[str, Any] | None = None  # how that table was read
+    # If given, it replaces the edges, and x and edge_attr have a row for each of its nodes.
+    shard: Shard | None = None
 
     def __post_init__(self) -> None:
+        if self.shard is not None:  # made from a dataset that was checked
+            return
         try:
             edge_list(self.edge_index, self.num_nodes, self.edge_weight, "source_to_target")
             if self.pairs is not None:
@@ -52,7 +57,9 @@ class Dataset:
             edges = self.edge_index.shape[1]
             for name, rows in ("x", self.num_nodes), ("edge_attr", edges):
                 if (features := getattr(self, name)) is not None:
-                    checks.float_matrix(name, features.float(), rows, None)
+                    checks.float_matrix(
+                        name, torch.empty(features.shape, device="meta"), rows, None
+                    )
                     checks.finite(name, features)
         except (ValueError, TypeError) as error:
             raise InputError(f"{self.name}: {error}") from error
@@ -79,6 +86,10 @@ class Dataset:
         if self.pairs is not None:
             return self.pairs.shape[1]
         return self.num_nodes if self.ptr is None else len(self.ptr) - 1
+
+    @property
+    def num_edges(self) -> int:
+        return self.edge_index.shape[1] if self.shard is None else self.shard.num_edges
 
     @property
     def row_ids(self) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Bringing a dataset's features to a common scale, with statistics that a saved model keeps."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -7,12 +8,15 @@ import torch
 from torch import Tensor
 
 from ..errors import InputError
+from ..incoming import EdgeList
+from ..mapped import blocks, spans
+from ..ranks import ALONE, Ranks
+from ..shard import Shard
 from ..sparse import sum_by
 from ..storage import Tensors, group
 from .dataset import Dataset
 
 _SPARSE_DENSITY, _SPARSE_WIDTH = 0.1, 200
-_BLOCK_FLOATS = 2**24  # float64 work goes a block of rows at a time
 
 
 class Scaling(NamedTuple):
@@ -30,30 +34,40 @@ class Scaling(NamedTuple):
             pairs = [(i, int(code)) for i, column in enumerate(x.T) for code in column.unique()]
             ones = torch.ones(len(pairs), dtype=torch.float64)
             return Scaling(torch.tensor(pairs).T.contiguous(), ones * 0, ones)
-        shifts, gains = [], []
-        for block in x.split(max(1, _BLOCK_FLOATS // max(1, len(x))), 1):
-            is_zero, peak = block == 0, block.abs().amax(0).double()
-            keeps_zeros = (is_zero | (block == peak)).all(0) | (is_zero.sum(0) > len(x) / 2)
-            unit = block.double() / peak.where(peak > 0, 1)
-            deviation, mean = (value * peak for value in torch.std_mean(unit, 0, correction=0))
-            keeps_zeros |= deviation == 0
-            size = peak.where(keeps_zeros, deviation)
-            shifts.append(mean * ~keeps_zeros)
-            gains.append(size.where(size > 0, 1).reciprocal())
-        return Scaling(torch.empty(2, 0, dtype=torch.int64), torch.cat(shifts), torch.cat(gains))
+        peak = torch.stack([block.abs().amax(0) for block in blocks(x)]).amax(0).double()
+
+        def mean_of(function: Callable[[Tensor], Tensor]) -> Tensor:
+            """Over the rows, in units of the peak, so that no square overflows."""
+            units = (block / peak.where(peak > 0, 1) for block in blocks(x))
+            return torch.stack([function(unit) for unit in units]).sum(0) / len(x)
+
+        mean, zeros, others = mean_of(_sums_and_counts)
+        deviation = mean_of(lambda unit: unit.sub_(mean).square_().sum(0)).sqrt() * peak
+        keeps_zeros = (others == 0) | (zeros > 0.5) | (deviation == 0)
+        size = peak.where(keeps_zeros, deviation)
+        shift, gain = mean * peak * ~keeps_zeros, size.where(size > 0, 1).reciprocal()
+        return Scaling(torch.empty(2, 0, dtype=torch.int64), shift, gain)
 
     def apply(self, x: Tensor) -> Tensor:
         column, code = self.categories
         out = torch.empty(len(x), len(self.gain))
-        rows = max(1, _BLOCK_FLOATS // len(self.gain))
-        for block, target in zip(x.split(rows), out.split(rows), strict=True):
-            block = block[:, column] == code if len(code) else block
-            target.copy_((block.double() - self.shift) * self.gain)
+        for rows in spans(*out.shape):
+            block = x[rows][:, column] == code if len(code) else x[rows]
+            out[rows] = (block.double() - self.shift).mul_(self.gain)
         return out
 
 
-def is_bag_of_words(x: Tensor) -> bool:
-    return x.shape[1] >= _SPARSE_WIDTH and bool(x.count_nonzero() < _SPARSE_DENSITY * x.numel())
+def _sums_and_counts(unit: Tensor) -> Tensor:
+    """Each column's sum, its zeros, and its values other than 0 and 1."""
+    is_zero = unit == 0
+    return torch.stack([unit.sum(0), is_zero.sum(0), (~is_zero & (unit != 1)).sum(0)])
+
+
+def is_bag_of_words(x: Tensor, ranks: Ranks = ALONE) -> bool:
+    if x.shape[1] < _SPARSE_WIDTH:
+        return False
+    filled, cells = ranks.sum(torch.tensor([x.count_nonzero(), x.numel()])).tolist()
+    return filled < _SPARSE_DENSITY * cells
 
 
 @dataclass
@@ -70,7 +84,8 @@ class Inputs:
     scalings: dict[str, Scaling] = field(default_factory=dict)
     schema: dict[str, Any] | None = None  # if the first dataset came from tables
 
-    def __call__(self, dataset: Dataset) -> Dataset:
+    def __call__(self, dataset: Dataset, shard_for: Ranks | None = None) -> Dataset:
+        """With `shard_for`, the result holds this rank's rows of one graph, as a `Shard`."""
         self.schema = self.schema if self.columns else dataset.schema
         if (self.schema is None) != (dataset.schema is None):
             kind = "tables" if self.schema else "arrays"
@@ -78,22 +93,38 @@ class Inputs:
                 f"the model was fitted on {kind}, so {dataset.name} must be {kind} too"
             )
         x, edge_attr = (self._checked(dataset, name) for name in ("x", "edge_attr"))
-        edge_attr = None if edge_attr is None else self._scaled("edge_attr", edge_attr)
-        dataset = replace(dataset, x=None, edge_attr=edge_attr)
-        dataset = dataset if self.directed else dataset.undirected()
-        if x is None:
-            target = dataset.edge_index[1]
-            degree = target.bincount(minlength=dataset.num_nodes)[:, None]
-            columns = [degree.log1p(), torch.ones(dataset.num_nodes, 1)]
-            if dataset.edge_attr is not None:
-                columns.append(sum_by(target, dataset.edge_attr, len(degree)) / degree.clamp(min=1))
-            x = torch.cat(columns, 1)
-        x = self._scaled("x", x)
+        if shard_for is None:
+            dataset, rows = self._cleaned(dataset, edge_attr), slice(None)
+        else:
+            dataset, rows = self._sharded(dataset, edge_attr, shard_for)
+        ranks = shard_for or ALONE
+        x = ranks.join(_from_edges(dataset)) if x is None else x
+        x = self._scaling("x", x).apply(x[rows])
         if self.is_sparse is None:
-            self.is_sparse = is_bag_of_words(x)
+            self.is_sparse = is_bag_of_words(x, ranks)
         if self.is_sparse:  # a document's length says little about its subject
             x = torch.nn.functional.normalize(x, out=x).to_sparse()
         return replace(dataset, x=x)
+
+    def _cleaned(self, dataset: Dataset, edge_attr: Tensor | None) -> Dataset:
+        if edge_attr is not None:
+            edge_attr = self._scaling("edge_attr", edge_attr).apply(edge_attr)
+        dataset = replace(
+            dataset, x=None, edge_attr=edge_attr, edge_index=dataset.edge_index.long()
+        )
+        return dataset if self.directed else dataset.undirected()
+
+    def _sharded(
+        self, dataset: Dataset, edge_attr: Tensor | None, ranks: Ranks
+    ) -> tuple[Dataset, slice]:
+        edges = EdgeList(dataset.edge_index, dataset.num_nodes, dataset.edge_weight)
+        if (values := edge_attr) is not None:
+            scaling = self._scaling("edge_attr", values)
+            edges = edges._replace(features=lambda numbers: scaling.apply(values[numbers]))
+        shard, no_edges = Shard(edges, self.directed, ranks), torch.empty(2, 0, dtype=torch.int64)
+        weights = None if dataset.edge_weight is None else torch.empty(0)
+        changes = {"edge_index": no_edges, "edge_weight": weights, "edge_attr": shard.feature_means}
+        return replace(dataset, shard=shard, **changes), slice(shard.rows.start, shard.rows.stop)  # type: ignore[arg-type]
 
     def _checked(self, dataset: Dataset, name: str) -> Tensor | None:
         if not dataset.num_nodes:
@@ -110,10 +141,10 @@ class Inputs:
             )
         return values if width else None
 
-    def _scaled(self, name: str, values: Tensor) -> Tensor:
+    def _scaling(self, name: str, values: Tensor) -> Scaling:
         if name not in self.scalings:
             self.scalings[name] = Scaling.fit(values)
-        return self.scalings[name].apply(values)
+        return self.scalings[name]
 
     def stored(self) -> tuple[dict[str, Any], Tensors]:
         header = {name: value for name, value in vars(self).items() if name != "scalings"}
@@ -128,3 +159,16 @@ class Inputs:
     def restored(header: dict[str, Any], tensors: Tensors) -> "Inputs":
         names = {key.split(".")[0] for key in tensors}
         return Inputs(**header, scalings={name: Scaling(**group(tensors, name)) for name in names})
+
+
+def _from_edges(dataset: Dataset) -> Tensor:
+    """The features of nodes that have none."""
+    means, target = dataset.edge_attr, dataset.edge_index[1]
+    if dataset.shard is not None:
+        degree = dataset.shard.degrees[:, None]
+    else:
+        degree = target.bincount(minlength=dataset.num_nodes)[:, None]
+        means = None if means is None else sum_by(target, means, len(degree)) / degree.clamp(min=1)
+    return torch.cat(
+        [degree.log1p(), torch.ones(len(degree), 1), *[means] * (means is not None)], 1
+    )  # type: ignore[list-item]

@@ -1,5 +1,6 @@
 """Finding the nodes that a model was fitted on in a later version of their graph."""
 
+from collections.abc import Iterator
 from hashlib import blake2b
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .. import mapped
 from ..errors import InputError
 from .dataset import Dataset
 
@@ -22,16 +24,19 @@ class KnownNodes(NamedTuple):
 
     @staticmethod
     def of(dataset: Dataset, train: Tensor) -> "KnownNodes":
-        source, target = _both_ways(dataset)
-        lowest = torch.full((dataset.num_nodes,), -1)
-        lowest.scatter_reduce_(0, source, target, "amin", include_self=False)
+        lowest = torch.full((dataset.num_nodes,), dataset.num_nodes)
+        for source, target in _both_ways(dataset):
+            lowest.scatter_reduce_(0, source, target, "amin")
+        lowest[lowest == dataset.num_nodes] = -1
         return KnownNodes(_fingerprints(dataset), lowest, train, dataset.y[train])
 
     def labels_in(self, dataset: Dataset, allow_new_graph: bool) -> tuple[Tensor, Tensor]:
         """The rows of the training nodes, and their labels. None of them, for another graph."""
-        source, target = _both_ways(dataset)
-        is_old = source < len(self.neighbours)
-        kept = source[is_old][self.neighbours[source[is_old]] == target[is_old]]
+        lowest, is_kept = (torch.full((dataset.num_nodes,), each) for each in (-1, False))
+        lowest[: len(self.neighbours)] = self.neighbours[: dataset.num_nodes]
+        for source, target in _both_ways(dataset):
+            is_kept[source[lowest[source] == target]] = True
+        kept = is_kept.nonzero()[:, 0]
         now, order = _fingerprints(dataset).sort()
         at = torch.searchsorted(now, self.fingerprints).clamp(max=len(now) - 1)
         is_matched = (now[at] == self.fingerprints) & (self.fingerprints != 0)
@@ -53,11 +58,12 @@ class KnownNodes(NamedTuple):
         return rows[self.train][is_found], self.labels[is_found]
 
 
-def _both_ways(dataset: Dataset) -> Tensor:
-    if dataset.ids is not None:
-        return dataset.edge_index[:, :0]
-    edges = dataset.edge_index[:, dataset.edge_index[0] != dataset.edge_index[1]]
-    return torch.cat([edges, edges.flip(0)], 1)
+def _both_ways(dataset: Dataset) -> Iterator[tuple[Tensor, Tensor]]:
+    for span in mapped.spans(dataset.num_edges, 2) if dataset.ids is None else ():
+        source, target = dataset.edge_index[:, span].long().contiguous()
+        if (is_loop := source == target).any():
+            source, target = source[~is_loop], target[~is_loop]
+        yield from ((source, target), (target, source))
 
 
 def _fingerprints(dataset: Dataset) -> Tensor:
@@ -68,7 +74,7 @@ def _fingerprints(dataset: Dataset) -> Tensor:
         return torch.zeros(dataset.num_nodes, dtype=torch.int64)
     width = dataset.x.shape[1]
     odd = torch.from_numpy(np.random.RandomState(0).randint(2**62, size=width, dtype=np.int64)) | 1
-    blocks = dataset.x.split(max(1, 2**22 // width))
+    blocks = mapped.blocks(dataset.x)
     sums = torch.cat([((b.float() + 0).view(torch.int32) * odd).sum(1) for b in blocks])  # wraps
     _, inverse, counts = sums.unique(return_inverse=True, return_counts=True)
     return sums * (counts[inverse] == 1)

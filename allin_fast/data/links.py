@@ -29,7 +29,7 @@ def hold_out(dataset: Dataset, share: float, seed: int) -> tuple[Dataset, Pairs]
     count, random = dataset.num_nodes, np.random.RandomState(seed)
 
     def keys_of(pairs: Tensor) -> Tensor:
-        return pairs.amin(0) * count + pairs.amax(0)
+        return pairs.amin(0).long() * count + pairs.amax(0)
 
     keys = keys_of(dataset.edge_index)
     linked = keys[dataset.edge_index[0] != dataset.edge_index[1]].unique()

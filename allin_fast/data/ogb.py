@@ -24,7 +24,7 @@ from torch import Tensor
 from ..errors import InputError
 from .dataset import Dataset, Split, Task
 from .links import read_pairs, with_pairs
-from .npz import read_arrays
+from .npz import map_array, read_arrays
 from .tables import read_numbers
 
 _TASKS: dict[str, Task] = {
@@ -34,6 +34,8 @@ _TASKS: dict[str, Task] = {
     "link prediction": "binary",
 }
 _PACKAGES = {"ogbn": "nodeproppred", "ogbg": "graphproppred", "ogbl": "linkproppred"}
+_CACHE = "allin_fast_cache"
+SYNTHETIC = "SYNTHETIC.txt"  # marks a made-up folder, whose scores must not pass for real ones
 log = logging.getLogger(__name__)
 
 
@@ -76,7 +78,7 @@ def read_ogb(name: str, root: Path, with_features: bool) -> Dataset:
             raise InputError(f"{name}: an edge has a node id that is out of range for its graph")
         edges = edges + ptr[graph, None]
     edge_index, edge_attr = edges.T, features.get("edge")
-    if entry["add_inverse_edge"] == "True":
+    if entry["add_inverse_edge"] == "True" and not _is_mirrored(entry):
         edge_index = torch.cat([edge_index, edge_index.flip(0)], 1)
         edge_attr = None if edge_attr is None else edge_attr.repeat(2, 1)
 
@@ -102,6 +104,8 @@ def read_ogb(name: str, root: Path, with_features: bool) -> Dataset:
         raise InputError(
             f"{files[0].parent} leaves out {left_out} labelled rows: a file was cut or changed"
         )
+    if (folder / SYNTHETIC).exists():
+        return replace(dataset, name=f"synthetic-{name}", is_ogb=False)
     return dataset
 
 
@@ -109,13 +113,20 @@ def read_ogb(name: str, root: Path, with_features: bool) -> Dataset:
 _Raw = tuple[Tensor, Tensor, Tensor, Tensor, dict[str, Tensor]]
 
 
-def _table(folder: Path, file: Path, dtype: type, rows: int | None) -> Tensor:
-    return read_numbers(file, dtype, rows, cache=folder / "allin_fast_cache")
+def _is_mirrored(entry: dict[str, str]) -> bool:
+    """One graph's edges get their way back in the cache, so that memory never holds the list."""
+    is_text = entry[""].startswith("ogbn") and entry["binary"] != "True"
+    return is_text and entry["add_inverse_edge"] == "True"
+
+
+def _table(folder: Path, file: Path, dtype: type, rows: int | None, twice: bool = False) -> Tensor:
+    return read_numbers(file, dtype, rows, folder / _CACHE, twice)
 
 
 def _read_text(folder: Path, entry: dict[str, str], kinds: list[str]) -> _Raw:
     def raw(name: str, dtype: type, rows: int | None) -> Tensor:
-        return _table(folder, folder / "raw" / f"{name}.csv.gz", dtype, rows)
+        twice = name.startswith("edge") and _is_mirrored(entry)
+        return _table(folder, folder / "raw" / f"{name}.csv.gz", dtype, rows, twice)
 
     is_node_level = entry[""].startswith("ogbn")
     sizes = raw("num-node-list", np.int64, 1 if is_node_level else None)[:, 0]
@@ -126,7 +137,7 @@ def _read_text(folder: Path, entry: dict[str, str], kinds: list[str]) -> _Raw:
     return (
         sizes,
         edge_counts,
-        raw("edge", np.int64, rows["edge"]),
+        raw("edge", np.int32 if is_node_level else np.int64, rows["edge"]),
         raw(f"{level}-label", np.float32, rows[level]),
         {kind: raw(f"{kind}-feat", dtype, rows[kind]) for kind in kinds},
     )
@@ -140,8 +151,10 @@ def _arrays(folder: Path, file: str, *names: str) -> list[Tensor]:
 
 
 def _read_binary(folder: Path, entry: dict[str, str], kinds: list[str]) -> _Raw:
-    names = "num_nodes_list", "num_edges_list", "edge_index", *(f"{kind}_feat" for kind in kinds)
-    sizes, edge_counts, edge_index, *features = _arrays(folder, "data.npz", *names)
+    sizes, edge_counts = _arrays(folder, "data.npz", "num_nodes_list", "num_edges_list")
+    path, cache = folder / "raw/data.npz", folder / _CACHE
+    edge_index = map_array(path, "edge_index", np.int32, cache)
+    features = [map_array(path, f"{kind}_feat", np.float32, cache) for kind in kinds]
     y = _arrays(folder, "node-label.npz", "node_label")[0].float()
     return sizes, edge_counts, edge_index.T, y, dict(zip(kinds, features, strict=True))
 

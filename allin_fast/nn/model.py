@@ -8,10 +8,12 @@ from torch import Tensor, nn
 
 from .. import checks
 from ..factors import projected
+from ..graph import Graph
 from ..operators import Operators
 from ..ops.epilogue import epilogue
 from ..ops.join import join
 from ..sparse import SparseMatrix
+from .dropout import dropped, from_row
 from .encoder import Encoder
 from .mixer import Mixer
 from .walks import return_probabilities
@@ -109,22 +111,31 @@ class AllIn(Encoder):
         )
         working, result = operators._dtypes(x)
         dropout = self.dropout if self.training else 0.0
-        seeds = torch.zeros(self.num_layers, dtype=torch.int64, device=x.device)
-        if dropout:
-            seeds = torch.randint_like(seeds, 2**31)
+        seeds = self._seeds(operators.graph)
         affine = self.affine.to(torch.promote_types(working, torch.float32)).unbind()
-        y = self._first_layer(operators, working, is_reused=operators is edge_index)
+        y = self._first_layer(operators, working, seeds[-1], is_reused=operators is edge_index)
         h = epilogue(y, affine[0], None, seeds[0], dropout, operators.backend)
         for i in range(1, self.num_layers):
             y = self.mixers[i](h, operators)
             h = epilogue(y, affine[i], h, seeds[i], dropout, operators.backend)
         return operators.graph._leave(h).to(result)
 
-    def _first_layer(self, operators: Operators, working: torch.dtype, is_reused: bool) -> Tensor:
+    def _seeds(self, graph: Graph) -> Tensor:
+        """For the dropout after each layer, and last for that on the input."""
+        seeds = torch.zeros(self.num_layers + 1, dtype=torch.int64, device=self.affine.device)
+        if self.training and self.dropout:
+            seeds[:-1] = torch.randint_like(seeds[:-1], 2**31)
+        if self.training and self.input_dropout:
+            seeds[-1] = torch.randint_like(seeds[-1], 2**31)
+        return from_row(seeds, graph._first_row)
+
+    def _first_layer(
+        self, operators: Operators, working: torch.dtype, seed: Tensor, is_reused: bool
+    ) -> Tensor:
         mixer, weight = self.mixers[0], self._first_weight(operators)
         inputs = self._inputs(operators)
         if self.training and self.input_dropout:
-            inputs = _dropped(inputs, self.input_dropout)
+            inputs = dropped(inputs, seed, self.input_dropout, operators.backend)
         elif self.training and is_reused and _is_foldable(inputs, operators):
             precision = working, torch.backends.cuda.matmul.fp32_precision
             key = "folded", self.walk_length, self.seed, *mixer.widths[2:], *precision
@@ -190,9 +201,3 @@ def _is_foldable(inputs: Tensor | SparseMatrix, operators: Operators) -> bool:
         return False
     sources = inputs, operators._adjacency.rows.values, *operators._factors
     return not any(source.requires_grad for source in sources)
-
-
-def _dropped(inputs: Tensor | SparseMatrix, probability: float) -> Tensor | SparseMatrix:
-    if isinstance(inputs, Tensor):
-        return nn.functional.dropout(inputs, probability)
-    return inputs.scaled(nn.functional.dropout(torch.ones_like(inputs.rows.values), probability))

@@ -4,11 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from allin_kernels.layout import widest_float
-
 from .. import checks
-from ..edges import undirected
-from ..graph import Graph, degree_normalised
+from ..graph import Graph
+from ..mapped import blocks
 from ..projection import PROBE_STREAM, frozen_stream
 from ..sparse import SparseMatrix
 
@@ -32,24 +30,30 @@ def return_probabilities(
 
 
 def _compute(graph: Graph, length: int, seed: int, dtype: torch.dtype, backend: str) -> Tensor:
-    index = torch.arange(graph.num_nodes, device=graph.device)
-    size = torch.full_like(index, graph.num_nodes)
-    if (batching := graph._batching) is not None:
+    index = torch.arange(graph.num_nodes, device=graph.device) + graph._first_node
+    size = torch.full_like(index, graph._total_nodes)
+    if (batching := graph._batching) is None:
+        whole = graph._walk_matrix(dtype)
+    else:
         index = index - batching.segments.ptr[batching.graph_of]
         size = batching.sizes[batching.graph_of]
-    source, target, values = _symmetrised(graph)
+        source, target, values = graph._walk_entries()
     result = torch.zeros(graph.num_nodes, length, dtype=dtype, device=graph.device)
 
-    def accumulate(is_member: Tensor, probes: Tensor) -> None:
-        """Adds Σ over probes of (SᵃG)ᵢ (SᵇG)ᵢ with a + b = t, on whole graphs."""
+    def within(is_member: Tensor) -> SparseMatrix:
         renumbered, inside = is_member.cumsum(0) - 1, is_member[source]
         rows, columns = renumbered[target[inside]], renumbered[source[inside]]
-        s = SparseMatrix.from_entries(rows, columns, values[inside].to(dtype), (len(probes),) * 2)
-        earlier = later = probes.to(dtype)
-        steps = []
+        shape = (int(is_member.sum()),) * 2
+        return SparseMatrix.from_entries(rows, columns, values[inside].to(dtype), shape)
+
+    def accumulate(is_member: Tensor, later: Tensor) -> None:
+        """Adds Σ over probes G of (SᵃG)ᵢ (SᵇG)ᵢ with a + b = t, on whole graphs."""
+        s, later, steps = whole if batching is None else within(is_member), later.to(dtype), []
         for t in range(1, length + 1):
-            earlier, later = later, s.times(later, backend) if t % 2 else later
-            steps.append((earlier * later).sum(1))
+            earlier = later
+            later = s.times(earlier, backend) if t % 2 else earlier
+            pairs = zip(blocks(earlier), blocks(later), strict=True)
+            steps.append(torch.cat([(a * b).sum(1) for a, b in pairs]))
         result[is_member] += torch.stack(steps, 1)
 
     # The columns of the identity are exact probes. They come a block at a time.
@@ -61,15 +65,9 @@ def _compute(graph: Graph, length: int, seed: int, dtype: torch.dtype, backend: 
         accumulate(is_member, index[is_member, None] == block)
     if (is_large := size > EXACT_NODES).any():
         bits = frozen_stream(seed, PROBE_STREAM).bytes(int(size.max()) * PROBES // 8)
-        signs = torch.from_numpy(np.unpackbits(np.frombuffer(bits, np.uint8)).reshape(-1, PROBES))
-        accumulate(is_large, (2.0 * signs.to(graph.device)[index[is_large]] - 1) * PROBES**-0.5)
+        packed = np.frombuffer(bits, np.uint8).reshape(-1, PROBES // 8)[
+            index[is_large].cpu().numpy()
+        ]
+        signs = torch.from_numpy(np.unpackbits(packed, 1)).to(graph.device)
+        accumulate(is_large, signs.float().mul_(2).sub_(1).mul_(PROBES**-0.5))
     return result
-
-
-def _symmetrised(graph: Graph) -> tuple[Tensor, Tensor, Tensor]:
-    """The entries of S. A walk needs weights that are not negative, so it takes magnitudes."""
-    edges, wide = graph._edges.long(), widest_float(graph.device)
-    weights = torch.ones_like(edges[0]) if graph._weights is None else graph._weights.abs()
-    (source, target), merged, _ = undirected(edges, graph.num_nodes, weights.to(wide))
-    assert merged is not None
-    return source, target, degree_normalised(source, target, merged, graph.num_nodes)

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .. import storage
+from .. import mapped, storage
 from ..data.dataset import Dataset
 from ..errors import InputError
 from ..sparse import dense
@@ -99,7 +99,10 @@ def digests(dataset: Dataset) -> dict[str, str]:
         for value in values:
             is_tensor = isinstance(value, Tensor)
             digest.update(json.dumps(value.shape if is_tensor else value).encode())
-            digest.update(dense(value).contiguous().numpy().data if is_tensor else b"")
+            is_edges = value is dataset.edge_index
+            for matrix in [*value] if is_edges else [dense(value)] if is_tensor else []:
+                for block in mapped.blocks(matrix):
+                    digest.update((block.long() if is_edges else block).contiguous().numpy().data)
         found[f"the {name}"] = digest.hexdigest()
     return found
 

@@ -93,13 +93,18 @@ def _mix(bits: Tensor) -> Tensor:
     return bits ^ (bits >> 15)
 
 
+def is_kept(rows: Tensor, columns: Tensor, seed: Tensor, probability: float) -> Tensor:
+    """The dropout mask at these int64 positions."""
+    counters = _mix(_mix(rows + (seed >> 32)) ^ (seed & 0xFFFFFFFF)) + columns * dropout.STRIDE
+    return _mix(counters & 0xFFFFFFFF) >> 8 >= dropout.threshold_and_gain(probability)[0]
+
+
 def _dropped(values: Tensor, seed: Tensor, probability: float) -> Tensor:
     if not probability:
         return values
-    threshold, gain = dropout.threshold_and_gain(probability)
     rows, columns = (torch.arange(size, device=values.device) for size in values.shape)
-    counters = _mix(_mix(rows) ^ seed)[:, None] + columns * dropout.STRIDE
-    return values * (_mix(counters & 0xFFFFFFFF) >> 8 >= threshold) * gain
+    gain = dropout.threshold_and_gain(probability)[1]
+    return values * is_kept(rows[:, None], columns, seed, probability) * gain
 
 
 def _normalised(y: Tensor) -> tuple[Tensor, Tensor]:
@@ -118,7 +123,7 @@ def epilogue(
 ) -> None:
     """out = dropout(relu(layer_norm(y + bias) * scale + shift)) + residual.
 
-    `affine` [3, width] holds bias, scale and shift. `seed` is one int64 below 2³¹.
+    `affine` [3, width] holds bias, scale and shift. `dropout` describes `seed`.
     """
     bias, scale, shift = affine
     out.copy_(_dropped((_normalised(y + bias)[0] * scale + shift).relu(), seed, probability))

@@ -24,7 +24,7 @@ def _mix(bits: uint32) -> uint32:
 
 @kernel
 def _fill_gains(gains: np.ndarray, row: int, seed: int, threshold: int, gain: float) -> None:
-    counter = _mix(uint32(_mix(uint32(row)) ^ uint32(seed)))
+    counter = _mix(uint32(_mix(uint32(row + (seed >> 32))) ^ uint32(seed)))
     for j in range(len(gains)):
         bits = _mix(uint32(counter + uint32(uint32(j) * uint32(STRIDE))))
         gains[j] = float32(gain) if uint32(bits >> uint32(8)) >= uint32(threshold) else _ZERO

@@ -32,7 +32,8 @@ def _mix(bits: tl.tensor) -> tl.tensor:
 def _gains(
     rows: tl.tensor, columns: tl.tensor, seed: tl.tensor, threshold: tl.tensor, gain: tl.tensor
 ) -> tl.tensor:
-    keys = _mix(_mix(rows.to(tl.uint32)) ^ tl.load(seed).to(tl.uint32))
+    halves = tl.load(seed)
+    keys = _mix(_mix(rows.to(tl.uint32) + (halves >> 32).to(tl.uint32)) ^ halves.to(tl.uint32))
     bits = _mix(keys[:, None] + (columns.to(tl.uint32) * _STRIDE)[None, :])
     return tl.where((bits >> 8).to(tl.int32) >= threshold, gain, 0.0)
 

@@ -1,0 +1,77 @@
+"""A rank's rows of a sparse matrix, and the other ranks' rows that its products need."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from allin_kernels.layout import Csr, widest_float
+
+from . import mapped
+from .backends import kernels
+from .ranks import Ranks
+from .sparse import SparseMatrix
+
+_COLUMNS = 64  # exchanged at a time, which bounds the buffers
+
+
+class Halo(NamedTuple):
+    """The extended rows are a rank's own and their neighbours, in the order of the whole graph."""
+
+    ranks: Ranks
+    wanted: Tensor  # our rows, as each rank in turn wants them
+    sent: list[int]
+    received: list[int]
+
+    @staticmethod
+    def renumbering(columns: Tensor, bounds: Tensor, ranks: Ranks) -> "Halo":
+        """Turns the node ids in `columns` into extended rows. Rank r starts at node bounds[r]."""
+        is_needed = torch.zeros(int(bounds[-1]), dtype=torch.bool)
+        for block in mapped.blocks(columns):
+            is_needed[block] = True
+        position = is_needed.cumsum(0, dtype=torch.int32) - 1
+        for block in mapped.blocks(columns):
+            block.copy_(position[block])
+        nodes = is_needed.nonzero()[:, 0]
+        received = torch.searchsorted(nodes, bounds).diff().tolist()
+        sent = [counts[ranks.index] for counts in ranks.collect(received)]
+        return Halo(ranks, ranks.swap(nodes, received, sent) - bounds[ranks.index], sent, received)
+
+    @property
+    def first_own(self) -> int:
+        return sum(self.received[: self.ranks.index])
+
+    def extended(self, h: Tensor) -> Tensor:
+        return self.ranks.swap(h.index_select(0, self.wanted), self.sent, self.received)
+
+
+class SharedMatrix(SparseMatrix):
+    """Its products are collective, and outside autograd. Column sums are of this rank's rows."""
+
+    halos: tuple[Halo, Halo]  # of `rows` and of `columns`
+
+    @staticmethod
+    def of(rows: Csr, columns: Csr, *halos: Halo) -> "SharedMatrix":
+        matrix = SharedMatrix(rows, columns)
+        matrix.halos = halos[0], halos[1]
+        return matrix
+
+    @property
+    def T(self) -> "SharedMatrix":
+        return SharedMatrix.of(self.columns, self.rows, *self.halos[::-1])
+
+    def to(self, device: torch.device) -> "SharedMatrix":
+        halos = (halo._replace(wanted=halo.wanted.to(device)) for halo in self.halos)
+        return SharedMatrix.of(*super().to(device), *halos)
+
+    def times(self, h: Tensor, backend: str) -> Tensor:
+        assert not h.requires_grad
+        out = kernels(backend).empty(*h.shape, h)
+        for part, target in zip(h.split(_COLUMNS, 1), out.split(_COLUMNS, 1), strict=True):
+            kernels(backend).propagate(self.rows, self.halos[0].extended(part), target)
+        return out
+
+    def times_with_sums(self, h: Tensor, backend: str) -> tuple[Tensor, Tensor]:
+        out = self.times(h, backend)
+        sums = [block.sum(0, dtype=widest_float(h.device)) for block in mapped.blocks(out)]
+        return out, torch.stack(sums).sum(0)
