@@ -1,6 +1,5 @@
 """The `embed` command."""
 
-import io
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -24,38 +23,15 @@ class _Flags:
 def main(arguments: list[str] | None = None) -> None:
     with running():
         flags = parse("embed", _Flags(), arguments)
-        import numpy as np
-
-        from .adaptation.applying import embeddings, for_level
-        from .adaptation.fitted import Fitted
-        from .adaptation.fitting import open_encoder
-        from .adaptation.viewer import Viewer
-        from .data.features import Inputs
-        from .storage import unpack
-        from .training import output
-
-        run, (device, backend, _) = flags.run, flags.run.hardware()
-        output.refuse_earlier_run(run)
-        if flags.model is None:
-            inputs, level = Inputs(run.directed, not run.no_features), None
-            encoder = open_encoder(flags.encoder, run.seed, device, backend)
-            viewer = Viewer(encoder, run.seed, run.directed)
-        elif (flags.encoder, run.directed, run.no_features, run.seed) != ("v1", False, False, 0):
+        run = flags.run
+        given = flags.encoder, run.directed, run.no_features, run.seed
+        if flags.model is not None and given != ("v1", False, False, 0):
             raise InputError(
                 "--model brings its own --encoder, --directed, --no-features and --seed"
             )
-        else:
-            stored = unpack(flags.model.expanduser() / output.MODEL, "transfer")
-            model = Fitted.restore(*stored).to(device, backend)
-            inputs, viewer, level = model.inputs, model.viewer, model.level
-        dataset = flags.source.read(inputs.with_features, "none", inputs.schema)
-        dataset = for_level(dataset, "graph") if level == "graph" else dataset
-        folder, file = output.make_folder(run.out, dataset.name), io.BytesIO()
-        vectors = embeddings(dataset, inputs, viewer).numpy()
-        np.savez(
-            file, format=output.FORMAT, id=np.array(dataset.row_ids.tolist()), embedding=vectors
-        )
-        output.write(folder, {output.EMBEDDINGS: file.getvalue()})
+        from .adaptation.applying import run_embed
+
+        run_embed(flags.encoder, flags.model, flags.source, run)
 
 
 if __name__ == "__main__":

@@ -105,7 +105,7 @@ class Graph:
     def _build_adjacency(self, num_nodes: int, dtype: torch.dtype) -> SparseMatrix:
         is_standard = self.add_self_loops and self.normalize and not self.improved
         is_constant = self._mask is None and not getattr(self._weights, "requires_grad", False)
-        is_large = self._edges.is_cpu and self.num_edges > incoming.LARGE_EDGES
+        is_large = self._edges.is_cpu and incoming.is_large(self.num_edges)
         if is_large and is_standard and is_constant and dtype == torch.float32:
             edges = incoming.EdgeList(self._edges, num_nodes, self._weights)
             forward, backward = (

@@ -1,4 +1,4 @@
-"""Some nodes' incoming edges as CSR, from a list that is read a block at a time and never copied."""
+"""Some nodes' incoming edges as CSR, from a list that is read in blocks and never copied."""
 
 from collections.abc import Callable, Iterator
 from itertools import pairwise
@@ -13,6 +13,10 @@ from .edges import merged
 from .sparse import sum_by
 
 LARGE_EDGES = 2**22  # a longer list is not worth sorting whole
+
+
+def is_large(edges: int) -> bool:
+    return edges > LARGE_EDGES
 
 
 class EdgeList(NamedTuple):

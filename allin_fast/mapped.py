@@ -4,12 +4,15 @@ import mmap
 import warnings
 import weakref
 from collections.abc import Iterable, Iterator
-from tempfile import TemporaryFile
+from tempfile import TemporaryFile, gettempdir
 from typing import IO
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from .errors import InputError
+from .sparse import dense
 
 BLOCK_ELEMENTS = 2**22
 _maps: "weakref.WeakSet[mmap.mmap]" = weakref.WeakSet()
@@ -29,7 +32,13 @@ def spilled(parts: Iterable[Tensor]) -> Tensor:
         rows = 0
         for part in parts:
             values = part.cpu().contiguous().numpy()
-            file.write(values.data)
+            try:
+                file.write(values.data)
+            except OSError as error:
+                raise InputError(
+                    f"cannot write a temporary file in {gettempdir()}: {error.strerror}. "
+                    "Set TMPDIR to a folder with more room."
+                ) from error
             rows += len(values)
         file.write(b"\0")  # an empty file cannot be mapped
         file.flush()
@@ -65,6 +74,8 @@ def loaded(matrix: Tensor) -> Tensor:
 
 def taken(matrix: Tensor, rows: Tensor) -> Tensor:
     """matrix[rows], read in the order of the file."""
+    if matrix.is_sparse or not matrix.is_cpu:
+        return dense(matrix.index_select(0, rows))
     (ascending, order), out = rows.sort(), matrix.new_empty(len(rows), *matrix.shape[1:])
     for span in spans(len(matrix), matrix.shape[1:].numel()):
         start, stop = torch.searchsorted(ascending, torch.tensor([span.start, span.stop]))

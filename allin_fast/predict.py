@@ -25,17 +25,9 @@ def main(arguments: list[str] | None = None) -> None:
         flags = parse("predict", _Flags(), arguments)
         if flags.model is None:
             raise InputError("pass --model DIR, the --out folder of `transfer` or `train`")
-        from .adaptation.applying import for_level, open_model
-        from .training import output
-        from .training.predictions import prediction_files
+        from .adaptation.applying import run_predict
 
-        output.refuse_earlier_run(flags.run)
-        model = open_model(flags.model).to(*flags.run.hardware()[:2])
-        dataset = flags.source.read(model.inputs.with_features, "none", model.inputs.schema)
-        dataset = for_level(dataset, model.level)
-        folder = output.make_folder(flags.run.out, dataset.name)
-        table = model.predict(dataset, flags.allow_new_graph).table()
-        output.write(folder, prediction_files(table, dataset))
+        run_predict(flags.model, flags.source, flags.allow_new_graph, flags.run)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,10 @@
 """The `pretrain` command."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from .command import parse, running
-from .errors import InputError, as_input_error
+from .errors import InputError
 from .nn.design import Design
 from .training.options import ResumableOptions
 
@@ -30,40 +30,14 @@ class _Flags:
 def main(arguments: list[str] | None = None) -> None:
     with running():
         flags = parse("pretrain", _Flags(), arguments)
-        run, lr = flags.run, flags.lr
+        lr = flags.lr
         lr = {"shared": 0.01, "paper": 0.001}[flags.design.architecture] if lr is None else lr
         if min(flags.steps, flags.redraw_every) < 1 or not 0 < lr < float("inf"):
             raise InputError("--steps, --redraw-every and --lr must be above 0")
-        import torch
+        from .adaptation.pretraining import run_pretrain
 
-        from .adaptation.episodes import train_encoder
-        from .adaptation.pretraining import open_source, read_names
-        from .data.features import Inputs
-        from .nn import pretrained
-        from .training import output
-        from .training.checkpoint import Checkpoint, digests
-
-        device, backend, _ = run.hardware()
-        output.refuse_earlier_run(run)
-        with as_input_error():
-            encoder = pretrained.build(flags.design, run.seed).to(device)
-        encoder.backend = backend
-        path = (flags.sources or pretrained.SHIPPED / "v1" / "sources.txt").expanduser()
-        names, folder = read_names(path), output.make_folder(run.out, "encoder")
-        places = path.parent, flags.root.expanduser()
-        inputs = Inputs(run.directed, not run.no_features)
-        sources = [open_source(name, *places, inputs) for name in names]
-
-        recipe = {"sources": names, "steps": flags.steps, "redraw_every": flags.redraw_every}
-        recipe["lr"] = lr
-        as_read: dict[str, str] = {}
-        for name, draw in zip(names, sources, strict=True):
-            as_read |= {f"{part} of {name}": value for part, value in digests(draw(0)[0]).items()}
-        checkpoint = Checkpoint(folder, run, asdict(run) | asdict(flags.design) | recipe, as_read)
-        torch.manual_seed(run.seed)
-        with checkpoint.guarding():
-            train_encoder(encoder, sources, flags.steps, lr, flags.redraw_every, checkpoint)
-        output.write(folder, {output.ENCODER: pretrained.serialise(encoder, recipe)})
+        recipe = {"steps": flags.steps, "redraw_every": flags.redraw_every, "lr": lr}
+        run_pretrain(flags.sources, flags.root, flags.design, recipe, flags.run)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 Every rank must make the same calls in the same order.
 """
 
+import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,7 +13,10 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from .errors import InputError
+
 Value = TypeVar("Value")
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -21,24 +25,32 @@ class Ranks:
     count: int = 1
     local_index: int = 0  # among the ranks on this machine
     local_count: int = 1
+    group: Any = None  # of torch.distributed
 
     @property
     def is_first(self) -> bool:
         return self.index == 0
 
+    def for_work(self, can_share: bool) -> "Ranks | None":
+        """Work that cannot be shared goes to the first rank alone. The others get None."""
+        if can_share or self.count == 1:
+            return self
+        log.warning("This task is not shared among processes, so only the first one works.")
+        return ALONE if self.is_first else None
+
     def share(self, items: Tensor) -> Tensor:
         return items.tensor_split(self.count)[self.index]
 
     def sum(self, values: Tensor) -> Tensor:
-        return values if self.count == 1 else _reduced(values, dist.ReduceOp.SUM)
+        return values if self.count == 1 else self._reduced(values, dist.ReduceOp.SUM)
 
     def max(self, values: Tensor) -> Tensor:
-        return values if self.count == 1 else _reduced(values, dist.ReduceOp.MAX)
+        return values if self.count == 1 else self._reduced(values, dist.ReduceOp.MAX)
 
     def swap(self, rows: Tensor, sent: list[int], received: list[int]) -> Tensor:
         """Rank r gets the next sent[r] rows. Returns what arrives, in the order of the ranks."""
         out = rows.new_empty(sum(received), *rows.shape[1:])
-        dist.all_to_all_single(out, rows.contiguous(), received, sent)
+        dist.all_to_all_single(out, rows.contiguous(), received, sent, self.group)
         return out
 
     def gather(self, rows: Tensor) -> Tensor:
@@ -55,22 +67,28 @@ class Ranks:
         counts = self.collect(len(rows))
         out = rows.new_empty(sum(counts), *rows.shape[1:])
         for index, part in enumerate(out.split(counts)):
-            dist.broadcast(part.copy_(rows) if index == self.index else part, index)
+            dist.broadcast(part.copy_(rows) if index == self.index else part, index, self.group)
         return out
 
     def collect(self, value: Value) -> list[Value]:
         """Each rank's small value."""
         values = [value] * self.count
         if self.count > 1:
-            dist.all_gather_object(values, value)
+            dist.all_gather_object(values, value, self.group)
         return values
 
     def from_first(self, compute: Callable[[], Value]) -> Value:
         """Only the first rank computes it."""
         values: list[Any] = [compute() if self.is_first else None]
         if self.count > 1:
-            dist.broadcast_object_list(values)
+            dist.broadcast_object_list(values, 0, self.group)
         return values[0]
+
+    def require_same(self, values: dict[str, Any]) -> None:
+        everyone = self.collect(values)
+        for index, own in enumerate(everyone):
+            if differing := [name for name in own if own[name] != everyone[0].get(name)]:
+                raise InputError(f"processes 0 and {index} differ in {', '.join(differing)}")
 
     @contextmanager
     def one_first(self) -> Iterator[None]:
@@ -92,11 +110,10 @@ class Ranks:
         for parameter, total, is_used in zip(parameters, totals, users.tolist(), strict=True):
             parameter.grad = total.view_as(parameter) if is_used else None
 
-
-def _reduced(values: Tensor, operation: Any) -> Tensor:
-    values = values.detach().clone(memory_format=torch.contiguous_format)
-    dist.all_reduce(values, operation)
-    return values
+    def _reduced(self, values: Tensor, operation: Any) -> Tensor:
+        values = values.detach().clone(memory_format=torch.contiguous_format)
+        dist.all_reduce(values, operation, self.group)
+        return values
 
 
 ALONE = Ranks()

@@ -93,7 +93,7 @@ class Shard(Graph):
 
     def _strengths(self) -> Tensor:
         assert self._total_weights is not None
-        mean = self._total_weights.sum() / self.degrees.sum()
+        mean = self._ranks.sum(self._total_weights.sum()) / self._ranks.sum(self.degrees.sum())
         return (self._total_weights / self.degrees.clamp(min=1) / mean).float()[:, None]
 
     def _walk_matrix(self, dtype: torch.dtype) -> SparseMatrix:

@@ -5,7 +5,8 @@ draw, and its leave-one-out predictions are differentiable in closed form.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 import torch
@@ -17,6 +18,7 @@ from ..data.dataset import Dataset
 from ..errors import InputError
 from ..nn.encoder import Encoder
 from ..operators import Operators
+from ..ranks import ALONE, Ranks
 from ..training.checkpoint import Checkpoint, restore, snapshot
 from ..training.loop import cosine
 from ..training.predictor import pooled, prepare
@@ -80,8 +82,9 @@ def train_encoder(
     lr: float,
     redraw_every: int | None,
     checkpoint: Checkpoint | None = None,
+    ranks: Ranks = ALONE,
 ) -> None:
-    """Steps visit the sources in turn. The encoder ends with the C that it began with."""
+    """Steps visit the sources in turn, one on each rank. The encoder ends with its first C."""
     heads = nn.ModuleList(Episodes(draw, number) for number, draw in enumerate(sources))
     whole, seed = nn.ModuleList([encoder, heads]).to(encoder.projection_seed.device), encoder.seed
     optimiser = torch.optim.Adam([{"params": part.parameters()} for part in whole])
@@ -91,7 +94,8 @@ def train_encoder(
         done = checkpoint.state["steps"]
     losses: dict[int, float] = {}
     encoder.train()
-    progress = tqdm(range(done, steps), "encoder", steps, initial=done, unit="step", mininterval=1)
+    style = {"unit": "step", "mininterval": 1, "disable": not ranks.is_first}
+    progress = tqdm(range(done, steps), "encoder", steps, initial=done, **style)
     with torch.enable_grad(), progress:
         for step in progress:
             if redraw_every and step % redraw_every == 0:
@@ -99,13 +103,28 @@ def train_encoder(
             for group, rate in zip(optimiser.param_groups, (lr, _HEAD_LR), strict=True):
                 group["lr"] = rate * cosine(step, steps)
             optimiser.zero_grad()
-            loss = heads[step % len(sources)](encoder)
-            loss.backward()
+            source = (step * ranks.count + ranks.index) % len(sources)
+            with _own_draws(ranks, encoder.projection_seed.device):
+                loss = heads[source](encoder)
+            (loss / ranks.count).backward()
+            ranks.sum_gradients(whole.parameters())
             if not math.isfinite(nn.utils.clip_grad_norm_(encoder.parameters(), 1.0)):
                 raise InputError(f"training diverged at step {step}. Try a lower --lr.")
             optimiser.step()
             if checkpoint is not None:
                 checkpoint.keep(snapshot(whole, optimiser) | {"steps": step + 1}, step + 1 == steps)
-            losses[step % len(sources)] = loss.item()
+            losses[source] = loss.item()
             progress.set_postfix(loss=sum(losses.values()) / len(losses), refresh=False)
     encoder.eval().redraw(seed)
+
+
+@contextmanager
+def _own_draws(ranks: Ranks, device: torch.device) -> Iterator[None]:
+    """Ranks draw different samples, while their generators stay in step for C and checkpoints."""
+    if ranks.count == 1:
+        yield
+        return
+    seed = int(torch.randint(2**31, ())) + ranks.index
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        torch.manual_seed(seed)
+        yield

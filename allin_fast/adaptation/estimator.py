@@ -117,7 +117,7 @@ class Transfer(BaseEstimator):
             encoder = open_encoder(self.encoder, self.seed, *self._hardware())
             inputs, viewer = Inputs(self.directed), Viewer(encoder, self.seed, self.directed)
             dataset = _read(data, None, "none", None)
-        return embeddings(dataset, inputs, viewer).numpy()
+        return embeddings(dataset, inputs, viewer).numpy().copy()
 
     def fit_transform(self, data: Any, y: Any = None) -> np.ndarray:
         return self.fit(data, y).transform(data)

@@ -10,12 +10,14 @@ from ..data.dataset import Dataset
 from ..data.features import Inputs
 from ..data.known import KnownNodes
 from ..nn import pretrained
+from ..ranks import ALONE, Ranks
 from ..storage import Tensors, group, pack
 from ..training.predictions import Predictions
 from ..training.targets import Targets
 from .graph_views import graph_plan, graph_views
 from .heads import LABELS, Heads, as_values
 from .link_views import link_plan, link_views
+from .memory import streaming
 from .node_views import label_view, node_plan, node_views
 from .viewer import Viewer
 
@@ -38,16 +40,18 @@ class Fitted:
         return self
 
     @torch.no_grad()
-    def predict(self, dataset: Dataset, allow_new_graph: bool) -> Predictions:
-        scaled, labels = self.inputs(dataset), {}
+    def predict(self, dataset: Dataset, allow_new_graph: bool, ranks: Ranks = ALONE) -> Predictions:
+        """On the first rank. Ranks can share only a model of nodes."""
+        shard_for = streaming(dataset, self.viewer, self.targets.width, ranks)
+        scaled, labels = self.inputs(dataset, shard_for), {}
         if self.known is not None:
             rows, y = self.known.labels_in(dataset, allow_new_graph)
             labels = labels_as_view(scaled, self.viewer, self.targets, rows, y)
-        return self.from_views(VIEWS[self.level](self.viewer, scaled) | labels)
+        return self.from_views(VIEWS[self.level](self.viewer, scaled) | labels, ranks)
 
-    def from_views(self, views: Tensors) -> Predictions:
+    def from_views(self, views: Tensors, ranks: Ranks = ALONE) -> Predictions:
         outputs, offsets = self.heads(views)
-        return Predictions.of(outputs, self.targets, offsets)
+        return Predictions.of(ranks.gather(outputs), self.targets, offsets)
 
     def serialise(self) -> bytes:
         (inputs, scalings), encoder = self.inputs.stored(), self.viewer.encoder

@@ -14,6 +14,7 @@ from ..errors import InputError
 from ..nn import pretrained
 from ..nn.design import Design
 from ..nn.encoder import Encoder
+from ..ranks import ALONE, Ranks
 from ..storage import Tensors
 from ..training.metrics import check_metric
 from ..training.predictions import Predictions
@@ -21,7 +22,7 @@ from ..training.targets import Targets
 from .episodes import train_encoder
 from .fitted import PLANS, VIEWS, Fitted, labels_as_view
 from .heads import Heads
-from .memory import require_room
+from .memory import count_outputs, require_room, streaming
 from .viewer import Viewer
 
 _HIDDEN_SHARE, _MOST_HIDDEN = 0.15, 20_000  # of the links, hidden to be learned from
@@ -53,12 +54,20 @@ class Fitter:
     """Views that do not depend on labels are computed once, for all the folds."""
 
     def __init__(
-        self, dataset: Dataset, inputs: Inputs, encoder: Encoder | None, seed: int, finetune: bool
+        self,
+        dataset: Dataset,
+        inputs: Inputs,
+        encoder: Encoder | None,
+        seed: int,
+        finetune: bool,
+        ranks: Ranks = ALONE,
     ) -> None:
         if finetune and encoder is None:
             raise InputError("there is no encoder to fine-tune")
         self.dataset, self.inputs, self.finetune = dataset, inputs, finetune
-        self.viewer, self.scaled = Viewer(encoder, seed, inputs.directed), inputs(dataset)
+        self.viewer = viewer = Viewer(encoder, seed, inputs.directed)
+        shard_for = None if finetune else streaming(dataset, viewer, count_outputs(dataset), ranks)
+        self.scaled = inputs(dataset, shard_for)
         self.views: Tensors = {}
         require_room(self.scaled, self.viewer, finetune)
 
@@ -67,7 +76,7 @@ class Fitter:
         level, viewer, seed = self.dataset.level, self.viewer, self.viewer.seed
         learning = self._hidden_links() if level == "link" else self.scaled
         train = learning.splits[0].train if level == "link" else split.train
-        targets, known = Targets.fit(learning, train), None
+        targets, known, owned = Targets.fit(learning, train), None, self.scaled.owned
         if self.finetune:
             viewer = self._finetuned(learning, train)
         if self.finetune or not self.views:
@@ -85,9 +94,12 @@ class Fitter:
             if level == "node":
                 known = KnownNodes.of(self.dataset, train)
                 views = views | labels_as_view(self.scaled, viewer, targets, train, known.labels)
-            heads = Heads.fit(views, PLANS[level](views), self.scaled.y, split, targets, seed)
+            heads = Heads.fit(
+                views, PLANS[level](views), self.scaled.y, split, targets, seed, owned
+            )
+        heads = owned.ranks.from_first(lambda: heads)  # other machines may round otherwise
         fitted = Fitted(level, self.inputs, viewer, targets, heads, known)
-        return fitted, fitted.from_views(views)
+        return fitted, fitted.from_views(views, owned.ranks)
 
     def _hidden_links(self) -> Dataset:
         """A link that is in the graph gives itself away, so heads learn from hidden ones."""

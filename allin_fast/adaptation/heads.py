@@ -6,11 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .. import mapped
 from ..data.dataset import Split
+from ..owned import Owned
 from ..storage import Tensors, group
 from ..training.metrics import merit
 from ..training.targets import Targets
-from .ridge import Head, Problem, fit_head
+from .ridge import BLOCK_ROWS, Head, Problem, fit_head
 from .stack import beyond_chance, decision_offsets, fit_stack, held_out_score
 
 LABELS = "labels"  # the view that only a graph with known labels has
@@ -29,7 +31,13 @@ class Heads:
 
     @staticmethod
     def fit(
-        views: Tensors, plan: Plan, y: Tensor, split: Split, targets: Targets, seed: int
+        views: Tensors,
+        plan: Plan,
+        y: Tensor,
+        split: Split,
+        targets: Targets,
+        seed: int,
+        owned: Owned | None = None,
     ) -> "Heads":
         """Held-out rows are the validation rows, and training rows left out one at a time."""
         generator = torch.Generator().manual_seed(seed)
@@ -41,9 +49,8 @@ class Heads:
         encoded = targets.encode(y[held])
         values, held_values = (as_values(targets, y[rows]) for rows in (train, held))
         mean = values.nanmean(0).nan_to_num(0)
-        problem = Problem(
-            train, (values - mean).nan_to_num(0), held, (held_values - mean).nan_to_num(0), own
-        )
+        centred, held_centred = ((each - mean).nan_to_num(0) for each in (values, held_values))
+        problem = Problem(train, centred, held, held_centred, own, owned or Owned(0, len(y)))
         fitted = [
             fit_head([views[v] for v in names], kind == "kernel", problem) for kind, names in plan
         ]
@@ -71,13 +78,14 @@ class Heads:
 
     def __call__(self, views: Tensors) -> tuple[Tensor, Tensor]:
         """Logits or z-scores for every row, and the offsets to decide with."""
-        stack, rows = int(LABELS not in views), torch.arange(len(next(iter(views.values()))))
-        outputs = self.biases[stack].repeat(len(rows), 1)
-        for (_, names), head, weight in zip(
-            self.plan, self.heads, self.weights[stack], strict=True
-        ):
-            if weight:
-                outputs += weight * head([views[name] for name in names], rows)
+        stack, rows = int(LABELS not in views), len(next(iter(views.values())))
+        outputs = self.biases[stack].repeat(rows, 1)
+        for block in mapped.spans(rows, 1, BLOCK_ROWS):
+            for (_, names), head, weight in zip(
+                self.plan, self.heads, self.weights[stack], strict=True
+            ):
+                if weight:
+                    outputs[block] += weight * head([views[name][block] for name in names])
         return outputs, self.offsets[stack]
 
     def stored(self) -> Tensors:

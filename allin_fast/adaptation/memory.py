@@ -1,23 +1,45 @@
-"""What the views and heads of `transfer` will need, beyond the dataset."""
+"""What the views and heads of `transfer` will need beyond the dataset, and whether they stream."""
 
 from ..data.dataset import Dataset
-from ..limits import require_memory
+from ..limits import fits_whole, require_memory
+from ..ranks import Ranks
 from .viewer import RANK, Viewer
 
 
+def streaming(dataset: Dataset, viewer: Viewer, outputs: int, ranks: Ranks) -> Ranks | None:
+    """For a dataset as read: the ranks that stream it as shards, or None to hold it whole."""
+    if dataset.level != "node":
+        return None
+    fits = fits_whole(_estimate(dataset, viewer, outputs, False), None)
+    if (encoder := viewer.encoder) is not None:
+        on_card = 4 * 13 * dataset.num_nodes * encoder.out_channels + 96 * dataset.num_edges
+        fits &= fits_whole(on_card, encoder.projection_seed.device)
+    return dataset.sharing(ranks) if fits else ranks
+
+
+def count_outputs(dataset: Dataset) -> int:
+    return len(dataset.y.unique()) if dataset.task == "classes" else dataset.y.shape[1]
+
+
 def require_room(dataset: Dataset, viewer: Viewer, finetune: bool) -> None:
-    """The constants count the matrices that are alive at the peak."""
-    assert dataset.x is not None
+    advice = "Use --encoder none, or fewer features (--no-features, --ignore); or use `train`."
+    needed = _estimate(dataset, viewer, count_outputs(dataset), finetune)
+    require_memory(needed, f"transfer to {dataset.name}", advice)
+
+
+def _estimate(dataset: Dataset, viewer: Viewer, outputs: int, finetune: bool) -> float:
+    """In bytes. The constants count the matrices that are alive at the peak."""
     channels = 0 if viewer.encoder is None else viewer.encoder.out_channels
-    rank = min(dataset.x.shape[1], RANK)
-    outputs = len(dataset.y.unique()) if dataset.task == "classes" else dataset.y.shape[1]
+    rank = 2 if dataset.x is None else min(dataset.x.shape[1], RANK)
+    if dataset.shard is not None:  # finished matrices wait in files
+        widest = max(
+            2 * channels + min(rank, 128), 4 * rank, 12 * outputs * (1 + viewer.is_directed)
+        )
+        return 4 * dataset.shard.num_nodes * widest + 8 * dataset.num_edges
     if dataset.level == "graph":  # nodes go through a chunk at a time
         floats = dataset.rows * 3 * (2048 + 2 * channels + 6 * min(rank, 256) + outputs)
     else:
         views = channels + rank * (10 + 2 * viewer.is_directed) + 12 * outputs
         views += 1024 * (dataset.level == "link")
         floats = dataset.num_nodes * max(views, channels * (13 + 20 * finetune))
-    advice = "Use --encoder none, or fewer features (--no-features, --ignore); or use `train`."
-    require_memory(
-        4 * floats + 48 * dataset.edge_index.numel(), f"transfer to {dataset.name}", advice
-    )
+    return 4 * floats + 96 * dataset.num_edges

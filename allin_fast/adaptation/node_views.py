@@ -1,17 +1,16 @@
 """What heads see of each node: its features at several ranges, its surroundings, and labels."""
 
-from typing import Literal
-
 import torch
 from torch import Tensor
 
+from .. import mapped
 from ..data.dataset import Dataset
 from ..errors import as_input_error
 from ..graph import Graph
 from ..nn.walks import return_probabilities
 from ..storage import Tensors
 from .heads import LABELS, Plan
-from .viewer import RANK, Viewer
+from .viewer import RANK, Unit, Viewer
 
 _DIFFUSIONS = 2, 4, 8, 16
 _WALK_LENGTH, _LABEL_FOLDS = 8, 10
@@ -21,14 +20,13 @@ class Surroundings:
     """A dataset's graph, with the products that views need."""
 
     def __init__(self, dataset: Dataset, flow: str = "source_to_target") -> None:
+        self.graph: Graph
         with as_input_error():
-            self.graph = Graph(
-                dataset.edge_index,
-                dataset.num_nodes,
-                edge_weight=dataset.edge_weight,
-                ptr=dataset.ptr,
-                flow=flow,
-            )
+            if (shard := dataset.shard) is not None:
+                self.graph = shard if flow == "source_to_target" else shard.reversed()
+            else:
+                edges, nodes, weights = dataset.edge_index, dataset.num_nodes, dataset.edge_weight
+                self.graph = Graph(edges, nodes, edge_weight=weights, ptr=dataset.ptr, flow=flow)
         self.means = self.graph._neighbour_means(torch.float32)
 
     def mean(self, h: Tensor) -> Tensor:
@@ -50,15 +48,15 @@ class Surroundings:
 def node_views(viewer: Viewer, dataset: Dataset) -> Tensors:
     assert dataset.x is not None
     views = {}
-    if viewer.encoder is not None:  # first, while the other views take no memory
-        views["encoder"] = viewer.normalised("encoder", viewer.encoded(dataset), "rows")
-    x, around = viewer.features(dataset, RANK), Surroundings(dataset)
-    unit: Literal["rows", "whole"] = "rows" if dataset.x.is_sparse else "whole"
+    default: Unit = "rows" if dataset.x.is_sparse else "whole"
 
-    def add(name: str, view: Tensor) -> Tensor:
-        views[name] = viewer.normalised(name, view, unit)
+    def add(name: str, view: Tensor, unit: Unit = default) -> Tensor:
+        views[name] = viewer.normalised(name, view, unit, dataset.shard)
         return view
 
+    if viewer.encoder is not None:  # first, while the other views take no memory
+        add("encoder", viewer.encoded(dataset), "rows")
+    x, around = viewer.features(dataset, RANK), Surroundings(dataset)
     add("own", x)
     add("hop2", around.mean(add("hop1", around.mean(x))))
     structure = [around.structure(viewer.seed)]
@@ -68,14 +66,10 @@ def node_views(viewer: Viewer, dataset: Dataset) -> Tensors:
         structure.append(against.graph._log_degrees())
     if dataset.edge_attr is not None:
         edges = around.graph._edge_means(torch.float32).times(dataset.edge_attr, "cpu")
-        views["edges"] = viewer.normalised(
-            "edges", torch.cat([edges, around.mean(edges)], 1), "whole"
-        )
+        add("edges", torch.cat([edges, around.mean(edges)], 1), "whole")
     if dataset.edge_weight is not None:
-        weights = dataset.edge_weight.abs().float()[:, None]
-        strength = around.graph._edge_means(torch.float32).times(weights / weights.mean(), "cpu")
-        structure.append(strength.nan_to_num(0).log1p())
-    views["structure"] = viewer.normalised("structure", torch.cat(structure, 1), "columns")
+        structure.append(around.graph._strengths().nan_to_num(0).log1p())
+    add("structure", torch.cat(structure, 1), "columns")
 
     # A keeps a constant's trend with the degree, so the mean goes before diffusing.
     x, done = x - viewer.statistics["own.mean"], 0
@@ -88,13 +82,14 @@ def label_view(dataset: Dataset, rows: Tensor, values: Tensor, viewer: Viewer) -
     """The mean of the known `values` at several ranges. No node's own is among them."""
     flows = ["source_to_target", "target_to_source"][: 1 + viewer.is_directed]
     surroundings = [Surroundings(dataset, flow) for flow in flows]
-    signal = torch.cat([values, torch.ones(len(rows), 1)], 1)
+    signal, owned = torch.cat([values, torch.ones(len(rows), 1)], 1), dataset.owned
 
     def spread(is_shown: Tensor, wanted: Tensor | slice) -> Tensor:
-        known = torch.zeros(dataset.num_nodes, signal.shape[1])
+        known = torch.zeros(owned.stop - owned.start, signal.shape[1])
         shown = signal[is_shown]
         shown[:, :-1] -= shown[:, :-1].mean(0)  # else the other folds' mean would betray this one's
-        known[rows[is_shown]] = shown
+        places, own = owned.among(rows[is_shown])
+        known[own] = shown[places]
         ranges = []
         for around in surroundings:
             first = around.mean(known)
@@ -105,8 +100,9 @@ def label_view(dataset: Dataset, rows: Tensor, values: Tensor, viewer: Viewer) -
     fold = torch.arange(len(rows)) % _LABEL_FOLDS
     view = spread(fold >= 0, slice(None))
     for hidden in range(_LABEL_FOLDS):
-        view[rows[fold == hidden]] = spread(fold != hidden, rows[fold == hidden])
-    return view
+        own = owned.among(rows[fold == hidden])[1]
+        view[own] = spread(fold != hidden, own)
+    return view if dataset.shard is None else mapped.spilled(mapped.blocks(view))
 
 
 def node_plan(views: Tensors) -> Plan:

@@ -3,7 +3,9 @@
 import copy
 import logging
 from collections.abc import Callable
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -13,11 +15,50 @@ from ..data.features import Inputs
 from ..data.npz import read_npz
 from ..data.splits import splits_of_run
 from ..data.synthetic import varied_graph
-from ..errors import InputError
-from .episodes import Labelled
+from ..errors import InputError, as_input_error
+from ..launch import launched
+from ..nn import pretrained
+from ..nn.design import Design
+from ..training import output
+from ..training.checkpoint import Checkpoint, digests
+from ..training.options import ResumableOptions
+from .episodes import Labelled, train_encoder
 from .viewer import Viewer
 
 log = logging.getLogger(__name__)
+
+
+def run_pretrain(
+    listing: Path | None,
+    root: Path,
+    design: Design,
+    recipe: dict[str, Any],
+    options: ResumableOptions,
+) -> None:
+    """`recipe` holds `steps`, `redraw_every` and `lr`."""
+    with launched(options.device) as ranks:
+        device, backend, _ = options.hardware()
+        ranks.from_first(lambda: output.refuse_earlier_run(options))
+        with as_input_error():
+            encoder = pretrained.build(design, options.seed).to(device)
+        encoder.backend = backend
+        path = (listing or pretrained.SHIPPED / "v1" / "sources.txt").expanduser()
+        names, inputs = read_names(path), Inputs(options.directed, not options.no_features)
+        folder = ranks.from_first(lambda: output.make_folder(options.out, "encoder"))
+        with ranks.one_first():
+            sources = [open_source(name, path.parent, root.expanduser(), inputs) for name in names]
+
+        as_read: dict[str, str] = {}
+        for name, draw in zip(names, sources, strict=True):
+            as_read |= {f"{part} of {name}": value for part, value in digests(draw(0)[0]).items()}
+        made_with = {"sources": names} | recipe
+        settings = asdict(options) | asdict(design) | made_with
+        checkpoint = Checkpoint(folder, options, settings, as_read, ranks)
+        torch.manual_seed(options.seed)
+        with checkpoint.guarding():
+            train_encoder(encoder, sources, **recipe, checkpoint=checkpoint, ranks=ranks)
+        if ranks.is_first:
+            output.write(folder, {output.ENCODER: pretrained.serialise(encoder, made_with)})
 
 
 def read_names(path: Path) -> list[str]:

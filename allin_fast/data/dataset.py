@@ -11,6 +11,9 @@ from torch import Tensor
 from .. import checks
 from ..edges import edge_list, undirected
 from ..errors import InputError
+from ..incoming import is_large
+from ..owned import Owned
+from ..ranks import Ranks
 from ..shard import Shard
 
 # "classes": y is [N] int64, with −1 for unlabelled.
@@ -90,6 +93,29 @@ class Dataset:
     @property
     def num_edges(self) -> int:
         return self.edge_index.shape[1] if self.shard is None else self.shard.num_edges
+
+    @property
+    def owned(self) -> Owned:
+        """This rank's share of `rows`."""
+        if self.shard is None:
+            return Owned(0, self.rows)
+        return Owned(self.shard.rows.start, self.shard.rows.stop, self.shard._ranks)
+
+    def as_shard(self, shard: Shard) -> "Dataset":
+        """Without x, whose rows are now the shard's. An empty edge_weight says that it has them."""
+        return replace(
+            self,
+            shard=shard,
+            x=None,
+            edge_index=torch.empty(2, 0, dtype=torch.int64),
+            edge_weight=None if self.edge_weight is None else torch.empty(0),
+            edge_attr=shard.feature_means,
+        )
+
+    def sharing(self, ranks: Ranks) -> Ranks | None:
+        """The ranks to hold it as shards, or None to keep its list of edges."""
+        is_worth_it = ranks.count > 1 or is_large(self.num_edges)
+        return ranks if self.level == "node" and is_worth_it else None
 
     @property
     def row_ids(self) -> np.ndarray:

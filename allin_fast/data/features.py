@@ -94,12 +94,12 @@ class Inputs:
             )
         x, edge_attr = (self._checked(dataset, name) for name in ("x", "edge_attr"))
         if shard_for is None:
-            dataset, rows = self._cleaned(dataset, edge_attr), slice(None)
+            dataset = self._cleaned(dataset, edge_attr)
         else:
-            dataset, rows = self._sharded(dataset, edge_attr, shard_for)
+            dataset = self._sharded(dataset, edge_attr, shard_for)
         ranks = shard_for or ALONE
         x = ranks.join(_from_edges(dataset)) if x is None else x
-        x = self._scaling("x", x).apply(x[rows])
+        x = self._scaling("x", x).apply(x if shard_for is None else x[dataset.owned.span])
         if self.is_sparse is None:
             self.is_sparse = is_bag_of_words(x, ranks)
         if self.is_sparse:  # a document's length says little about its subject
@@ -114,17 +114,12 @@ class Inputs:
         )
         return dataset if self.directed else dataset.undirected()
 
-    def _sharded(
-        self, dataset: Dataset, edge_attr: Tensor | None, ranks: Ranks
-    ) -> tuple[Dataset, slice]:
+    def _sharded(self, dataset: Dataset, edge_attr: Tensor | None, ranks: Ranks) -> Dataset:
         edges = EdgeList(dataset.edge_index, dataset.num_nodes, dataset.edge_weight)
         if (values := edge_attr) is not None:
             scaling = self._scaling("edge_attr", values)
             edges = edges._replace(features=lambda numbers: scaling.apply(values[numbers]))
-        shard, no_edges = Shard(edges, self.directed, ranks), torch.empty(2, 0, dtype=torch.int64)
-        weights = None if dataset.edge_weight is None else torch.empty(0)
-        changes = {"edge_index": no_edges, "edge_weight": weights, "edge_attr": shard.feature_means}
-        return replace(dataset, shard=shard, **changes), slice(shard.rows.start, shard.rows.stop)  # type: ignore[arg-type]
+        return dataset.as_shard(Shard(edges, self.directed, ranks))
 
     def _checked(self, dataset: Dataset, name: str) -> Tensor | None:
         if not dataset.num_nodes:
@@ -169,6 +164,5 @@ def _from_edges(dataset: Dataset) -> Tensor:
     else:
         degree = target.bincount(minlength=dataset.num_nodes)[:, None]
         means = None if means is None else sum_by(target, means, len(degree)) / degree.clamp(min=1)
-    return torch.cat(
-        [degree.log1p(), torch.ones(len(degree), 1), *[means] * (means is not None)], 1
-    )  # type: ignore[list-item]
+    columns = [degree.log1p(), torch.ones(len(degree), 1)]
+    return torch.cat(columns if means is None else [*columns, means], 1)

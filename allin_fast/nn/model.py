@@ -193,7 +193,7 @@ class AllIn(Encoder):
             return weight
         for_features, for_walks = weight.split([c.shape[1], self.walk_length])
         with torch.autocast(weight.device.type, enabled=False):
-            return torch.cat([c.to(weight.dtype) @ for_features, for_walks])
+            return torch.cat([c.to(weight) @ for_features, for_walks])
 
 
 def _is_foldable(inputs: Tensor | SparseMatrix, operators: Operators) -> bool:

@@ -4,6 +4,7 @@ Those channels are exchangeable. A network that only learns how to mix the opera
 one draw of C, and works at any width of C.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -92,23 +93,32 @@ class ChannelShared(Encoder):
             if has_edges
             else zeros
         )
-        if self.propagates:
-            near = far = r
-            for _ in range(self.hops):
-                signals.append(near := means.times(near, backend))
-            for power in range(1, _DIFFUSIONS[-1] * self.hops + 1):
-                far = operators._adjacency.times(far, backend)
-                signals += [far] * (power / self.hops in _DIFFUSIONS)
+        signals += self._spread(r, means, operators)
         if self.has_covariances:
             apply, (of_nodes, *of_edges) = operators._ordered_covariance, operators._factors
             signals += [apply(of_nodes, r, hop) for hop in range(self.hops + 1)]
             signals.append(apply(of_edges[0], r, min(1, self.hops)) if has_edges else zeros)
         if self.walk_length:
-            walks = return_probabilities(graph, self.walk_length, self.seed, dtype, backend)
-            structure = torch.cat([4 * walks, degrees - 1, torch.ones_like(degrees)], 1)
-            c = draw(self.seed, STRUCTURE_STREAM, structure.shape[1], self.projection_dim)
-            signals.append(project(structure, c))
+            signals.append(project(*self._structure(operators, degrees)))
         return signals
+
+    def _spread(self, r: Tensor, means: SparseMatrix, operators: Operators) -> Iterator[Tensor]:
+        """Means over neighbours, and then diffusions."""
+        h = r
+        for _ in range(self.hops * self.propagates):
+            yield (h := means.times(h, operators.backend))
+        h = r
+        for power in range(1, _DIFFUSIONS[-1] * self.hops * self.propagates + 1):
+            h = operators._adjacency.times(h, operators.backend)
+            if power / self.hops in _DIFFUSIONS:
+                yield h
+
+    def _structure(self, operators: Operators, degrees: Tensor) -> tuple[Tensor, Tensor]:
+        """Features of each node's place in the graph, and their projection."""
+        graph, backend = operators.graph, operators.backend
+        walks = return_probabilities(graph, self.walk_length, self.seed, degrees.dtype, backend)
+        structure = torch.cat([4 * walks, degrees - 1, torch.ones_like(degrees)], 1)
+        return structure, draw(self.seed, STRUCTURE_STREAM, structure.shape[1], self.projection_dim)
 
 
 class _Blend(nn.Module):

@@ -5,14 +5,15 @@ from collections.abc import Callable, Iterable
 import torch
 from torch import Tensor, nn
 
-Step = Callable[[], Tensor]  # computes a loss
+Step = Callable[[], Tensor]  # computes a loss, which has no history if it is already backpropagated
 
 
 def backpropagate(step: Step, parameters: Iterable[nn.Parameter]) -> Tensor:
     for parameter in parameters:
         parameter.grad = None
     loss = step()
-    loss.backward()
+    if loss.requires_grad:
+        loss.backward()
     return loss.detach()
 
 

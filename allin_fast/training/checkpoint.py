@@ -17,6 +17,8 @@ from torch import Tensor, nn
 from .. import mapped, storage
 from ..data.dataset import Dataset
 from ..errors import InputError
+from ..launch import before_stopping
+from ..ranks import ALONE, Ranks
 from ..sparse import dense
 from . import output
 from .options import ResumableOptions
@@ -27,17 +29,27 @@ _FREE_TO_CHANGE = "out", "overwrite", "resume", "checkpoint_every"
 
 
 class Checkpoint:
-    """Holds the latest whole state in memory, so that an interrupt can write it at once."""
+    """Holds the latest whole state in memory, so that an interrupt can write it at once.
+
+    Only the first rank reads and writes it, and nothing in it depends on the number of ranks.
+    """
 
     def __init__(
-        self, folder: Path, options: ResumableOptions, settings: State, inputs: dict[str, str]
+        self,
+        folder: Path,
+        options: ResumableOptions,
+        settings: State,
+        inputs: dict[str, str],
+        ranks: Ranks = ALONE,
     ) -> None:
         self.path, self.interval = folder / output.CHECKPOINT, options.checkpoint_every
         flags = {
             f"--{n.replace('_', '-')}": v for n, v in settings.items() if n not in _FREE_TO_CHANGE
         }
         self.identity = json.loads(json.dumps(flags | inputs, default=str))
-        self.state: State = self._read(options) if options.resume else {}
+        self.writes = ranks.is_first
+        ranks.require_same(self.identity | {"--device": None})
+        self.state: State = ranks.from_first(lambda: self._read(options) if options.resume else {})
         self.written = time.monotonic()
 
     def keep(self, state: State, now: bool = False) -> None:
@@ -48,19 +60,25 @@ class Checkpoint:
 
     @contextmanager
     def guarding(self) -> Iterator[None]:
-        """Ctrl-C and SIGTERM write the checkpoint before they end the run."""
+        """Ctrl-C, SIGTERM and the loss of a rank write the checkpoint before they end the run."""
         before = signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
-            yield
+            with before_stopping(self._write_last):
+                yield
         except KeyboardInterrupt:
-            if self.state:
-                self._write()
-                log.warning("Stopped. Go on with --out %s --resume", self.path.parent)
+            self._write_last()
             raise
         finally:
             signal.signal(signal.SIGTERM, before)
 
+    def _write_last(self) -> None:
+        if self.state:
+            self._write()
+            log.warning("Stopped. Go on with --out %s --resume", self.path.parent)
+
     def _write(self) -> None:
+        if not self.writes:
+            return
         tensors: storage.Tensors = {}
         header = {"identity": self.identity, "state": _without_tensors(self.state, tensors)}
         content = storage.pack("checkpoint", header, {"state": tensors})

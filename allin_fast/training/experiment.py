@@ -12,14 +12,17 @@ from ..data.features import Inputs
 from ..data.known import KnownNodes
 from ..data.splits import splits_of_run
 from ..errors import InputError
+from ..launch import launched
+from ..ranks import Ranks
 from . import output
 from .checkpoint import Checkpoint, State, digests
-from .loop import Fit, fit
-from .memory import require_room
+from .loop import Execution, Fit, fit
+from .memory import needs_blocks, require_room
 from .predictions import Predictions, prediction_files, table_of_folds
 from .recipes import recipe
 from .report import mapped_rows, report
 from .settings import Settings, TrainOptions
+from .start import read_together
 from .targets import Targets
 from .trained import Trained
 
@@ -30,20 +33,32 @@ def run_experiment(
     read: Callable[[], Dataset], options: TrainOptions, with_flags: Callable[[Settings], Settings]
 ) -> None:
     """`with_flags` lays the user's flags over a recipe, which depends on the dataset."""
+    with launched(options.device) as ranks:
+        _run(read, options, with_flags, ranks)
+
+
+def _run(
+    read: Callable[[], Dataset],
+    options: TrainOptions,
+    with_flags: Callable[[Settings], Settings],
+    ranks: Ranks,
+) -> None:
     device, backend, reason = options.hardware()
     if options.precision != "fp32" and backend != "triton":
         raise InputError(f"--precision {options.precision} needs the triton backend, on a GPU")
     if options.cuda_graph and (backend, device.type) != ("triton", "cuda"):
         raise InputError("--cuda-graph needs the triton backend, on a GPU")
-    output.refuse_earlier_run(options)
-    dataset, inputs = read(), Inputs(options.directed, not options.no_features)
+    dataset = read_together(read, options, ranks)
+    inputs = Inputs(options.directed, not options.no_features)
     if dataset.level == "link":
         raise InputError(f"{dataset.name} is for link prediction: use `allin-fast transfer`")
     seeds = range(options.seed, options.seed + options.runs)
     splits = [splits_of_run(dataset, run, seed, options.split) for run, seed in enumerate(seeds)]
     first = splits[0][0]
     known = KnownNodes.of(dataset, first.train) if dataset.level == "node" else None
-    as_read, dataset = digests(dataset), inputs(dataset)
+    as_read = digests(dataset)
+    log.info("%s: %d nodes, %d edges", dataset.name, dataset.num_nodes, dataset.num_edges)
+    dataset = inputs(dataset, dataset.sharing(ranks))
     settings = with_flags(recipe(options.recipe, dataset, len(first.train)))
     if settings.use_labels and dataset.ptr is not None:
         raise InputError(
@@ -51,18 +66,20 @@ def run_experiment(
         )
     if settings.use_labels and options.cuda_graph:
         raise InputError("--cuda-graph cannot capture --use-labels, whose inputs change each step")
-    require_room(dataset, settings, Targets.fit(dataset, first.train).width, device)
-    folder = output.make_folder(options.out, dataset.name)
+    in_blocks = _plan(dataset, settings, Targets.fit(dataset, first.train).width, device, options)
+    folder = ranks.from_first(lambda: output.make_folder(options.out, dataset.name))
     resolved = asdict(options) | asdict(settings)
     resolved |= {"device": device, "backend": backend, "out": folder}
-    checkpoint = Checkpoint(folder, options, resolved, as_read)
+    checkpoint = Checkpoint(folder, options, resolved, as_read, ranks)
 
-    log.info("%s: %d nodes, %d edges", dataset.name, dataset.num_nodes, dataset.edge_index.shape[1])
     log.info("backend: %s on %s (%s)", backend, device, reason)
+    if ranks.count > 1 or in_blocks:
+        log.info("processes: %d%s", ranks.count, "; in blocks of rows" * in_blocks)
     if not len(first.valid):
         log.warning("There are no validation labels, so the last epoch is kept.")
     torch.set_float32_matmul_precision("highest" if options.precision == "fp32" else "high")
-    hardware = device, backend, options.precision == "bf16", options.cuda_graph
+    bfloat16 = options.precision == "bf16"
+    execution = Execution(device, backend, bfloat16, options.cuda_graph, in_blocks, ranks)
     jobs = [(seed, split) for seed, of_run in zip(seeds, splits, strict=True) for split in of_run]
     done: State = {"scores": [], "predictions": [], "files": {}} | checkpoint.state
 
@@ -71,7 +88,7 @@ def run_experiment(
 
     with checkpoint.guarding():
         for seed, split in jobs[len(done["scores"]) :]:
-            result = fit(dataset, split, settings, seed, *hardware, done.get("current"), keep)
+            result = fit(dataset, split, settings, seed, execution, done.get("current"), keep)
             done = {
                 "scores": [*done["scores"], result.scores],
                 "predictions": done["predictions"] + [result.predictions] * (seed == seeds[0]),
@@ -79,6 +96,8 @@ def run_experiment(
             }
             del result  # its operators need not live beside the next fit's
             checkpoint.keep(done, now=True)
+    if not ranks.is_first:
+        return
     scores = iter(done["scores"])
     runs = [output.summary(seed, list(islice(scores, len(splits[0])))) for seed in seeds]
     table = table_of_folds(splits[0], [Predictions(*each) for each in done["predictions"]])
@@ -86,10 +105,25 @@ def run_experiment(
     output.write(folder, done["files"] | prediction_files(table, dataset) | metrics)
 
 
+def _plan(
+    dataset: Dataset, settings: Settings, outputs: int, device: torch.device, options: TrainOptions
+) -> bool:
+    """Whether to work in blocks of rows. Raises if the run cannot fit."""
+    takes_whole = options.precision == "bf16" or options.cuda_graph
+    in_blocks = needs_blocks(dataset, settings, outputs, device)
+    if takes_whole and in_blocks:
+        raise InputError(
+            f"{dataset.name} must go through in blocks of rows, as it is shared among processes or "
+            "too large for the card. That excludes --cuda-graph and --precision bf16: use tf32."
+        )
+    require_room(dataset, settings, outputs, device, in_blocks)
+    return in_blocks
+
+
 @torch.no_grad()
 def _first_files(
     result: Fit, settings: Settings, inputs: Inputs, known: KnownNodes | None
-) -> dict[str, bytes]:
+) -> output.Files:
     problem, dataset = result.problem, result.problem.dataset
     trained = Trained(result.model, settings, problem.targets, inputs, known)
     embeddings = problem.embeddings(mapped_rows(dataset.rows)).cpu()

@@ -1,11 +1,14 @@
 """Mini-batch steps and predictions for labels on graphs.
 
-Batches are drawn and prepared once; each epoch only visits them in a new order.
+Batches are drawn and prepared once; each epoch only visits them in a new order. Ranks split
+each batch, so their gradients add up to those of one process.
 """
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,6 +16,7 @@ from torch import Tensor
 from ..data.collection import GraphCollection
 from ..data.dataset import Dataset, Split
 from ..operators import Operators
+from ..ranks import ALONE, Ranks
 from .capture import Step
 from .metrics import score
 from .predictor import Predictor, pooled, prepare
@@ -20,6 +24,15 @@ from .settings import Settings
 from .targets import Targets
 
 _PREDICTION_BATCH = 512
+
+
+class _Part(NamedTuple):
+    """A rank's part of a batch."""
+
+    graphs: Tensor
+    operators: Operators
+    y: Tensor
+    labels: float | None  # in the whole batch, if there are other parts
 
 
 class GraphProblem:
@@ -30,40 +43,65 @@ class GraphProblem:
         split: Split,
         targets: Targets,
         settings: Settings,
+        ranks: Ranks = ALONE,
     ) -> None:
         self.model, self.dataset, self.split, self.targets = model, dataset, split, targets
         self.device, self.graphs = model.smoothing.device, GraphCollection(dataset)
         self.train = split.train[torch.randperm(len(split.train))]
-        self.batches = [
-            (self._prepare(graphs), targets.encode(dataset.y[graphs]).to(self.device))
-            for graphs in self.train.split(settings.batch_size)
-        ]
-        self.all_steps = [partial(self._loss, *batch) for batch in self.batches]
-        self.valid_batches = list(self._prepare_all(split.valid))
-        self.operators = self.batches[0][0]
+        self.ranks = ranks
+        self.batches = [self._part_of(graphs) for graphs in self.train.split(settings.batch_size)]
+        self.all_steps = [partial(self._loss, batch) for batch in self.batches]
+        self.valid_batches = list(self._prepare_all(ranks.share(split.valid)))
+        self.operators = self.batches[0].operators
+
+    def _part_of(self, batch: Tensor) -> _Part:
+        parts, y = batch.tensor_split(self.ranks.count), self.targets.encode(self.dataset.y[batch])
+        graphs, count = parts[self.ranks.index], float(self.targets.count(y))
+        if not len(graphs):  # it still takes the step, with no weight
+            graphs, count = batch[:1], math.inf
+        operators, earlier = (
+            self._prepare(graphs),
+            torch.cat([batch[:0], *parts[: self.ranks.index]]),
+        )
+        operators.graph._first_row = int(
+            (self.graphs.ptr[earlier + 1] - self.graphs.ptr[earlier]).sum()
+        )
+        y = self.targets.encode(self.dataset.y[graphs]).to(self.device)
+        return _Part(graphs, operators, y, count if self.ranks.count > 1 else None)
 
     def steps(self, epoch: int) -> list[Step]:
         return [self.all_steps[i] for i in torch.randperm(len(self.batches))]
 
-    def _loss(self, operators: Operators, y: Tensor) -> Tensor:
-        return self.targets.loss(self.model(operators), y)
+    def _loss(self, part: _Part) -> Tensor:
+        return self.targets.loss(self.model(part.operators), part.y, part.labels)
 
     def validate(self) -> float | None:
-        if not self.valid_batches:
+        if not len(self.split.valid):
             return None
-        outputs = torch.cat([self.model(operators) for operators in self.valid_batches])
+        outputs = self._joined(self.valid_batches)
         return score(self.dataset, self.split.valid, self.targets.decode(outputs))
 
     def outputs(self) -> Tensor:
-        """For every graph."""
+        """For every graph, on the first rank."""
         known = torch.cat([self.train, self.split.valid])
         graphs = torch.arange(len(self.dataset.y))
-        others = graphs[~torch.isin(graphs, known)]
-        prepared = [operators for operators, _ in self.batches] + self.valid_batches
-        outputs = [
-            self.model(operators) for operators in chain(prepared, self._prepare_all(others))
+        others = self.ranks.share(graphs[~torch.isin(graphs, known)])
+        prepared = [part.operators for part in self.batches] + self.valid_batches
+        outputs = self._joined(chain(prepared, self._prepare_all(others)))
+        order = [
+            *(part.graphs for part in self.batches),
+            self.ranks.share(self.split.valid),
+            others,
         ]
-        return torch.cat(outputs)[torch.cat([known, others]).argsort()]
+        listed = self.ranks.join(torch.cat(order))
+        places = graphs.scatter_reduce(
+            0, listed, torch.arange(len(listed)), "amin", include_self=False
+        )
+        return outputs[places if self.ranks.is_first else places[:0]]
+
+    def _joined(self, batches: Iterable[Operators]) -> Tensor:
+        outputs = [self.model(operators).cpu() for operators in batches]
+        return self.ranks.join(torch.cat([torch.empty(0, self.targets.width), *outputs]))
 
     def embeddings(self, graphs: Tensor) -> Tensor:
         batches = self._prepare_all(graphs)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,6 +13,7 @@ from tqdm import tqdm
 
 from ..data.dataset import Dataset, Split
 from ..errors import InputError, as_input_error
+from ..ranks import ALONE, Ranks
 from .capture import CapturedSteps, backpropagate
 from .checkpoint import State, copied, restore, snapshot
 from .graphs import GraphProblem
@@ -24,11 +26,20 @@ from .settings import Settings
 from .targets import Targets
 
 
+class Execution(NamedTuple):
+    device: torch.device
+    backend: str
+    bfloat16: bool = False
+    capture: bool = False
+    in_blocks: bool = False
+    ranks: Ranks = ALONE
+
+
 @dataclass(frozen=True)
 class Fit:
     model: Predictor  # at its best epoch
     problem: NodeProblem | GraphProblem
-    predictions: Predictions
+    predictions: Predictions  # of no rows, except on the first rank
     curve: Curve
     scores: State
 
@@ -38,10 +49,7 @@ def fit(
     split: Split,
     settings: Settings,
     seed: int,
-    device: torch.device,
-    backend: str,
-    bfloat16: bool = False,
-    capture: bool = False,
+    execution: Execution,
     resumed: State | None = None,
     keep: Callable[[State], None] = lambda state: None,
 ) -> Fit:
@@ -50,11 +58,13 @@ def fit(
     `keep` gets a state after each epoch, from which `resumed` goes on.
     """
     started = time.perf_counter()
+    device, backend, bfloat16, capture, in_blocks, ranks = execution
     torch.manual_seed(seed)
     targets, pools = Targets.fit(dataset, split.train), dataset.ptr is not None
     with as_input_error():
         model = Predictor(settings, targets.width, pools, seed, backend).to(device)
-        problem = (GraphProblem if pools else NodeProblem)(model, dataset, split, targets, settings)
+        about = model, dataset, split, targets, settings
+        problem = GraphProblem(*about, ranks) if pools else NodeProblem(*about, in_blocks)
     optimiser = torch.optim.Adam(
         model.parameters(), settings.lr, weight_decay=settings.weight_decay, fused=True
     )
@@ -64,15 +74,15 @@ def fit(
 
     best: State = {"valid": None}
     curve: Curve = []
+    guesses: list[Tensor] = []  # of all the nodes, on the first rank
     if resumed is not None:
         restore(model, optimiser, resumed)
         best, curve, started = resumed["best"], resumed["curve"], started - resumed["seconds"]
-        if isinstance(problem, NodeProblem) and resumed["guesses"]:
-            problem.guess(*resumed["guesses"])
+        if isinstance(problem, NodeProblem) and (guesses := resumed["guesses"]):
+            problem.guess(*(each[problem.owned.span] for each in guesses))
     epochs = range(len(curve) + 1, settings.epochs + 1)
-    with tqdm(
-        epochs, f"seed {seed}", settings.epochs, initial=len(curve), unit="epoch", mininterval=1
-    ) as progress:
+    style = {"unit": "epoch", "mininterval": 1, "disable": not ranks.is_first}
+    with tqdm(epochs, f"seed {seed}", settings.epochs, initial=len(curve), **style) as progress:
         for epoch in progress:
             if settings.anneal:
                 optimiser.param_groups[0]["lr"] = settings.lr * cosine(epoch - 1, settings.epochs)
@@ -80,28 +90,29 @@ def fit(
             losses = []
             for step in problem.steps(epoch):
                 losses.append(differentiate(in_precision(step), model.parameters()))
+                ranks.sum_gradients(model.parameters())
                 optimiser.step()
-            loss, valid = _finite_mean(losses, seed, epoch), None
+            loss, valid = _finite_mean([ranks.sum(torch.stack(losses))], seed, epoch), None
             if epoch % settings.eval_every == 0 or epoch == settings.epochs:
                 _finite_mean([p.detach().sum() for p in model.parameters()], seed, epoch)
                 model.eval()
                 with torch.no_grad():
                     valid = problem.validate()
+                if isinstance(problem, NodeProblem) and problem.guesses is not None:
+                    guesses = [ranks.gather(each.to("cpu", copy=True)) for each in problem.guesses]
                 progress.set_postfix({"loss": loss, f"valid {dataset.metric}": valid}, False)
                 if best["valid"] is None or merit(dataset.metric, (valid or 0) - best["valid"]) > 0:
                     best = {"valid": valid, "epoch": epoch, "weights": copied(model.state_dict())}
             curve = [*curve, (epoch, loss, valid)]
-            guesses = problem.guesses if isinstance(problem, NodeProblem) else None
             state = {"best": best, "curve": curve, "seconds": time.perf_counter() - started}
-            state["guesses"] = [each.clone() for each in guesses or ()]
-            keep(snapshot(model, optimiser) | state)
+            keep(snapshot(model, optimiser) | state | {"guesses": guesses})
 
     model.eval().load_state_dict(best["weights"])
     with torch.no_grad():
         outputs = problem.outputs()
     _finite_mean([outputs.sum()], seed, best["epoch"])
     predictions = Predictions.of(outputs, targets)
-    scores = {part: predictions.score(dataset, getattr(split, part)) for part in ("valid", "test")}
+    scores = ranks.from_first(lambda: predictions.scores(dataset, split))
     scores |= {"best_epoch": best["epoch"], "seconds": time.perf_counter() - started}
     return Fit(model, problem, predictions, curve, scores)
 

@@ -1,24 +1,26 @@
-"""Full-graph steps and predictions for labels on nodes."""
+"""Full-graph steps and predictions for labels on nodes. Matrices have this rank's rows."""
 
 from functools import partial
 
 import torch
 from torch import Tensor, nn
 
-from ..backends import choose
 from ..data.dataset import Dataset, Split
-from ..graph import Graph
+from ..nn.blocked import Blocked
 from ..operators import Operators
 from .capture import Step
 from .metrics import merit, score
-from .predictor import Predictor
+from .predictor import Predictor, graph_of, on_host
 from .settings import Settings
+from .smoothing import propagated, smoothed
 from .targets import Targets
 
 LABEL_FOLDS = 6  # one in so many training labels is hidden at each step, and is the target
 LABEL_HOPS = 4
-SMOOTHING_STRENGTHS, SMOOTHING_STEPS = (0.0, 0.5, 0.8, 0.9), 10
+SMOOTHING_STRENGTHS = 0.0, 0.5, 0.8, 0.9
 CONFIDENT, SELF_TRAINING_RAMP = 0.8, 50  # a probability; epochs
+
+Guesses = tuple[Tensor, Tensor]  # probabilities, and a weight for each node
 
 
 class NodeProblem:
@@ -29,14 +31,16 @@ class NodeProblem:
         split: Split,
         targets: Targets,
         settings: Settings,
+        in_blocks: bool = False,
+        stays_on_host: bool = False,
     ) -> None:
+        """`stays_on_host` is for predicting in blocks, with a graph larger than the card."""
         assert dataset.x is not None
         self.model, self.dataset, self.split = model, dataset, split
-        self.targets, self.settings = targets, settings
-        device, weight, features = model.smoothing.device, dataset.edge_weight, dataset.edge_attr
-        weight = None if weight is None else weight.to(device)
-        self.graph = Graph(dataset.edge_index.to(device), dataset.num_nodes, edge_weight=weight)
-        self.x = dataset.x.to(device)
+        self.targets, self.settings, self.owned = targets, settings, dataset.owned
+        self.preparer = on_host(model.encoder) if stays_on_host else model.encoder
+        device, features = self.preparer.projection_seed.device, dataset.edge_attr
+        self.graph, self.x = graph_of(dataset, device), dataset.x.to(device)
         self.edge_attr = (
             features.to(device) if features is not None and settings.edge_operators else None
         )
@@ -45,7 +49,8 @@ class NodeProblem:
             targets.encode(dataset.y[split.train]).to(device),
         )
         self.operators = self._prepare(torch.ones_like(self.train, dtype=torch.bool))
-        self.guesses: tuple[Tensor, Tensor] | None = None  # probabilities, and a weight for each
+        self.blocked = Blocked(model.encoder, self.operators) if in_blocks else None
+        self.guesses: Guesses | None = None
         # A captured step sees only changes in place, so these tensors are never replaced.
         self.ramp, self.step = torch.zeros((), device=device), partial(self._loss, None)
 
@@ -53,25 +58,42 @@ class NodeProblem:
         self.ramp.fill_(min(1, epoch / SELF_TRAINING_RAMP))
         return [self.step]
 
-    def _loss(self, guesses: tuple[Tensor, Tensor] | None) -> Tensor:
+    def _loss(self, guesses: Guesses | None) -> Tensor:
         operators, rows, y = self.operators, self.train, self.y
         if self.settings.use_labels:
             is_hidden = torch.randperm(len(rows), device=rows.device) % LABEL_FOLDS == 0
             operators, rows, y = self._prepare(~is_hidden), rows[is_hidden], y[is_hidden]
-        outputs = self.model(operators)
-        loss = self.targets.loss(outputs[rows], y)
-        if guesses is not None:
-            probabilities, weights = guesses
-            misfit = nn.functional.cross_entropy(outputs, probabilities, reduction="none")
-            loss = loss + self.ramp * (misfit * weights).mean()
-        return loss
+        if (blocked := self._in_blocks(operators)) is None:
+            outputs = self.model(operators)
+            return self._with_guesses(self.targets.loss(outputs[rows], y), outputs, guesses)
+        count, (rows, order) = self.targets.count(y), (rows - self.owned.start).sort()
+
+        def share(h: Tensor, span: slice) -> Tensor:
+            first, last = torch.searchsorted(rows, rows.new_tensor([span.start, span.stop]))
+            own, labels = rows[first:last] - span.start, y[order[first:last]]
+            if guesses is None:
+                return self.targets.loss(
+                    self.model.on_nodes(h[own], blocked.backend), labels, count
+                )
+            outputs = self.model.on_nodes(h, blocked.backend)
+            loss = self.targets.loss(outputs[own], labels, count)
+            return self._with_guesses(loss, outputs, (guesses[0][span], guesses[1][span]))
+
+        return blocked.backpropagate(share)
+
+    def _with_guesses(self, loss: Tensor, outputs: Tensor, guesses: Guesses | None) -> Tensor:
+        if guesses is None:
+            return loss
+        misfit = nn.functional.cross_entropy(outputs, guesses[0], reduction="none")
+        return loss + self.ramp * (misfit * guesses[1]).sum() / self.dataset.num_nodes
 
     def validate(self) -> float | None:
         """Also chooses the smoothing, and renews the guesses for self-training."""
         rows = self.split.valid
         strengths = SMOOTHING_STRENGTHS if self.settings.smoothing else (0.0,)
-        candidates = self._smoothed(self.model(self.operators), strengths)
-        scores = [score(self.dataset, rows, self.targets.decode(c[rows])) for c in candidates]
+        candidates = smoothed(self._outputs(self.operators), strengths, self.operators)
+        guessed = (self.targets.decode(self.owned.picked(each, rows)) for each in candidates)
+        scores = [score(self.dataset, rows, each) for each in guessed]
         if scores[0] is None:
             return None
         best = max(range(len(scores)), key=lambda i: merit(self.dataset.metric, scores[i] or 0))
@@ -89,44 +111,53 @@ class NodeProblem:
             self.guesses = probabilities.to(self.ramp, copy=True), weights.to(self.ramp, copy=True)
             self.step = partial(self._loss, self.guesses)
         self.guesses[0].copy_(probabilities)
-        self.guesses[1].copy_(weights).index_fill_(0, self.train, 0)
+        self.guesses[1].copy_(weights).index_fill_(0, self.owned.among(self.train)[1], 0)
 
-    def embeddings(self, rows: Tensor) -> Tensor:
-        return self.model.encoder(self.operators.x, self.operators)[rows]
+    def embeddings(self, nodes: Tensor) -> Tensor:
+        if self.blocked is None:
+            return self.model.encoder(self.operators.x, self.operators)[nodes]
+        places, rows = self.owned.among(nodes)
+        (rows, order), ranks = rows.sort(), self.owned.ranks
+        parts = [
+            h[rows[(span.start <= rows) & (rows < span.stop)] - span.start]
+            for span, h in zip(self.blocked.spans(), self.blocked.states(), strict=True)
+        ]
+        return ranks.join(torch.cat(parts))[ranks.join(places[order]).argsort()]
 
     def outputs(self) -> Tensor:
-        """For every node. No node's own label is among its inputs."""
-        strength = (float(self.model.smoothing),)
-        (outputs,) = self._smoothed(self.model(self.operators), strength)
+        """For every node, on the first rank. No node's own label is among its inputs."""
+
+        def final(operators: Operators) -> Tensor:
+            return smoothed(self._outputs(operators), (float(self.model.smoothing),), operators)[0]
+
+        outputs = final(self.operators)
         if self.settings.use_labels:
             fold = torch.arange(len(self.train), device=self.train.device) % LABEL_FOLDS
             for hidden in range(LABEL_FOLDS):
-                rows, operators = self.train[fold == hidden], self._prepare(fold != hidden)
-                outputs[rows] = self._smoothed(self.model(operators), strength)[0][rows]
-        return outputs
+                rows = self.owned.among(self.train[fold == hidden])[1]
+                outputs[rows] = final(self._prepare(fold != hidden))[rows]
+        return self.owned.ranks.gather(outputs.cpu())
+
+    def _outputs(self, operators: Operators) -> Tensor:
+        if (blocked := self._in_blocks(operators)) is None:
+            return self.model(operators)
+        parts = (self.model.on_nodes(h, blocked.backend) for h in blocked.states())
+        return torch.cat([part.to(self.x.device) for part in parts])
+
+    def _in_blocks(self, operators: Operators) -> Blocked | None:
+        if self.blocked is None or operators is self.operators:
+            return self.blocked
+        return Blocked(self.model.encoder, operators)
 
     def _prepare(self, is_shown: Tensor) -> Operators:
         x = self.x
         if self.settings.use_labels:
             labels = torch.zeros(len(x), self.targets.width, device=x.device)
-            labels[self.train[is_shown]] = self.targets.as_features(self.y[is_shown])
+            places, rows = self.owned.among(self.train[is_shown])
+            labels[rows] = self.targets.as_features(self.y[is_shown][places])
             views = []
             for _ in range(LABEL_HOPS):
-                labels = self._propagate(labels)
+                labels = propagated(labels, self.graph, self.preparer.backend)
                 views.append(nn.functional.normalize(labels) if self.targets.classes else labels)
             x = torch.cat([x, *(view.to_sparse() if x.is_sparse else view for view in views)], 1)
-        return self.model.encoder.prepare(x, self.graph, edge_attr=self.edge_attr)
-
-    def _propagate(self, h: Tensor) -> Tensor:
-        backend = choose(self.model.encoder.backend, h.device, h.dtype)[0]
-        return self.graph._adjacency.times(h, backend)
-
-    def _smoothed(self, outputs: Tensor, strengths: tuple[float, ...]) -> list[Tensor]:
-        """Personalised PageRank for each strength s: z ← s A z + (1 − s) outputs."""
-        results = []
-        for strength in strengths:
-            z = outputs
-            for _ in range(SMOOTHING_STEPS if strength else 0):
-                z = self._propagate(z).lerp_(outputs, 1 - strength)
-            results.append(z)
-        return results
+        return self.preparer.prepare(x, self.graph, edge_attr=self.edge_attr)

@@ -5,9 +5,10 @@ import logging
 import os
 import statistics
 import time
+from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
-from typing import Any
+from typing import Any, BinaryIO
 
 from ..data.dataset import Dataset
 from ..errors import InputError
@@ -19,6 +20,7 @@ MODEL, METRICS, REPORT = "model.safetensors", "metrics.json", "report.html"
 EMBEDDINGS, CHECKPOINT, DRAFTS = "embeddings.npz", "checkpoint.safetensors", ".partial-"
 _FILES = MODEL, METRICS, REPORT, EMBEDDINGS, CHECKPOINT, ENCODER, "predictions.csv"
 log = logging.getLogger(__name__)
+Files = dict[str, bytes | Callable[[BinaryIO], Any]]  # a large file comes as its writer
 
 
 def refuse_earlier_run(options: Options) -> None:
@@ -46,17 +48,17 @@ def make_folder(out: Path | None, name: str) -> Path:
     return out or fresh
 
 
-def write(folder: Path, files: dict[str, bytes]) -> None:
+def write(folder: Path, files: Files) -> None:
     replace_files(folder, files)
     log.info("Wrote %s", folder)
 
 
-def replace_files(folder: Path, files: dict[str, bytes]) -> None:
+def replace_files(folder: Path, files: Files) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=folder, prefix=DRAFTS) as drafts:
         for name, content in files.items():
             with Path(drafts, name).open("wb") as file:
-                file.write(content)
+                content(file) if callable(content) else file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
         for name in files:

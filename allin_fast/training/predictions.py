@@ -1,15 +1,17 @@
 """Predictions: their score, their table under the user's own names, and their files."""
 
 import logging
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import torch
 from torch import Tensor
 
 from ..data.dataset import Dataset, Split
 from .metrics import RANKING, against_the_rest, measure, score
-from .output import FORMAT
+from .output import FORMAT, Files
 from .targets import Targets
 
 log = logging.getLogger(__name__)
@@ -25,7 +27,9 @@ class Predictions(NamedTuple):
     @staticmethod
     def of(outputs: Tensor, targets: Targets, offsets: Tensor | float = 0) -> "Predictions":
         """`offsets` move the decision among classes, and leave the probabilities alone."""
-        probabilities = outputs.cpu().double().softmax(1) if targets.task == "classes" else None
+        probabilities = (
+            outputs.cpu().softmax(1, torch.float64) if targets.task == "classes" else None
+        )
         return Predictions(targets.decode(outputs + offsets), probabilities, targets.classes)
 
     def at(self, rows: Tensor) -> "Predictions":
@@ -33,7 +37,11 @@ class Predictions(NamedTuple):
         return Predictions(self.values[rows], probabilities, self.classes)
 
     def score(self, dataset: Dataset, rows: Tensor) -> float | None:
-        return self.at(rows).score_as(dataset, rows)
+        ranked = self if dataset.metric in RANKING else self._replace(probabilities=None)
+        return ranked.at(rows).score_as(dataset, rows)
+
+    def scores(self, dataset: Dataset, split: Split) -> dict[str, Any]:
+        return {part: self.score(dataset, getattr(split, part)) for part in ("valid", "test")}
 
     def score_as(self, dataset: Dataset, rows: Tensor) -> float | None:
         """Where these predictions are for those rows only."""
@@ -55,8 +63,10 @@ def table_of_folds(splits: list[Split], predictions: list[Predictions]) -> pd.Da
     """One run's predictions. With folds, each row's come from the fold that tests it."""
     folds = zip(splits[1:], predictions[1:], strict=True)
     tested = [each.table().iloc[split.test.numpy()] for split, each in folds]
-    table = pd.concat([*tested, predictions[0].table()]).fillna(0)  # a fold may lack a rare class
-    table = table[~table.index.duplicated()].sort_index()
+    table = predictions[0].table()
+    if tested:
+        table = pd.concat([*tested, table]).fillna(0)  # a fold may lack a rare class
+        table = table[~table.index.duplicated()].sort_index()
     parts = np.full(len(table), "", dtype=object)
     for name, rows in splits[0]._asdict().items():
         parts[rows.numpy()] = name
@@ -83,9 +93,9 @@ def with_names(table: pd.DataFrame, dataset: Dataset) -> pd.DataFrame:
     return pd.concat([pd.DataFrame(ids), table.rename(columns=headers)], axis=1)
 
 
-def prediction_files(table: pd.DataFrame, dataset: Dataset) -> dict[str, bytes]:
+def prediction_files(table: pd.DataFrame, dataset: Dataset) -> Files:
     exact = with_names(table, dataset)
-    safe, escaped = exact.copy(), 0
+    safe, escaped = exact.copy(deep=False), 0
     for name in exact.select_dtypes(exclude="number"):
         cells = exact[name].astype("str")
         is_formula = cells.str.match(_FORMULA) & ~cells.str.fullmatch(_NUMBER)
@@ -98,6 +108,6 @@ def prediction_files(table: pd.DataFrame, dataset: Dataset) -> dict[str, bytes]:
         )
     exact.attrs["format"] = FORMAT
     return {
-        "predictions.csv": safe.to_csv(index=False, lineterminator="\r\n").encode(),
-        "predictions.parquet": exact.to_parquet(index=False),
+        "predictions.csv": partial(safe.to_csv, index=False, lineterminator="\r\n"),
+        "predictions.parquet": partial(exact.to_parquet, index=False),
     }

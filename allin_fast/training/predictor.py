@@ -1,11 +1,14 @@
 """The encoder with a head for labels on nodes or on graphs."""
 
+import copy
+
 import torch
 from torch import Tensor, nn
 
 from ..backends import dtypes
 from ..data.dataset import Dataset
 from ..errors import as_input_error
+from ..graph import Graph
 from ..nn.encoder import Encoder
 from ..nn.model import AllIn
 from ..operators import Operators
@@ -44,8 +47,10 @@ class Predictor(nn.Module):
         h = self.encoder(operators.x, operators)
         if self.readout is not None:
             return self.head(self.readout(pooled(h, operators))).float()
-        h = h.to(dtypes(operators.backend, h)[0])
-        return linear(h, self.head.weight.T, operators.backend) + self.head.bias
+        return self.on_nodes(h, operators.backend)
+
+    def on_nodes(self, h: Tensor, backend: str) -> Tensor:
+        return linear(h.to(dtypes(backend, h)[0]), self.head.weight.T, backend) + self.head.bias
 
 
 def prepare(encoder: Encoder, dataset: Dataset) -> Operators:
@@ -58,6 +63,22 @@ def prepare(encoder: Encoder, dataset: Dataset) -> Operators:
     assert x is not None
     with as_input_error():
         return encoder.prepare(x, edges, edge_weight=weights, ptr=ptr, edge_attr=edge_attr)
+
+
+def graph_of(dataset: Dataset, device: torch.device) -> Graph:
+    if dataset.shard is not None:
+        return dataset.shard.to(device)
+    weight = None if dataset.edge_weight is None else dataset.edge_weight.to(device)
+    return Graph(dataset.edge_index.to(device), dataset.num_nodes, edge_weight=weight)
+
+
+def on_host(encoder: Encoder) -> Encoder:
+    """A twin to prepare operators that are too large for the card."""
+    if encoder.projection_seed.is_cpu:
+        return encoder
+    twin = copy.deepcopy(encoder).cpu()
+    twin.backend = "auto"
+    return twin
 
 
 def pooled(h: Tensor, operators: Operators) -> Tensor:

@@ -16,7 +16,7 @@ def recipe(name: str, dataset: Dataset, training_labels: int) -> Settings:
     paper = Settings(edge_operators=dataset.edge_attr is not None)
     if name == "paper":
         return paper
-    nodes, features = dataset.x.shape
+    nodes, features = dataset.num_nodes, dataset.x.shape[1]
     is_affordable = features <= _MAX_EXPECTED_WIDTH and nodes * features <= _MAX_EXPECTED_FLOATS
     shared = replace(paper, projection_dim=None if features <= 512 or is_affordable else 1024)
     if dataset.ptr is not None:

@@ -36,15 +36,21 @@ def report(
     curve: Curve,
     has_features: bool,
 ) -> bytes:
-    """`dataset` has scaled features, and `embeddings` are those of `mapped_rows`."""
+    """`dataset` has scaled features, and `embeddings` are those of `mapped_rows`.
+
+    Every rank calls it, since each holds some features. Those without predictions get no page.
+    """
     part, rows = next((n, r) for n, r in reversed(split._asdict().items()) if len(r))
+    linear = baselines.features_only(dataset, split, rows, targets) if has_features else None
+    if not len(predictions.values):
+        return b""
     guess = "the mean" if targets.task == "regression" else "the majority"
     scores = {
         "this model": predictions.score(dataset, rows),
         f"guessing {guess}": baselines.majority(dataset, split.train, rows, targets),
     }
     if has_features:
-        scores["the features alone"] = baselines.features_only(dataset, split, rows, targets)
+        scores["the features alone"] = linear
     charts = [
         _chart(title, "epoch", name, np.array([(p[0], p[i]) for p in curve if p[i] is not None]))
         for i, title, name in ((1, "Training", "loss"), (2, "Validation", dataset.metric))

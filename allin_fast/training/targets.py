@@ -56,16 +56,24 @@ class Targets:
             return nn.functional.one_hot(encoded, self.width).float()
         return (2 * encoded - 1 if self.task == "binary" else encoded).nan_to_num(0)
 
-    def loss(self, outputs: Tensor, encoded: Tensor) -> Tensor:
+    @staticmethod
+    def count(encoded: Tensor) -> int:
+        """The labels that are known."""
+        return int((~encoded.isnan()).sum())
+
+    def loss(self, outputs: Tensor, encoded: Tensor, count: float | None = None) -> Tensor:
+        """The mean over these labels, or their share of the mean over `count`."""
         outputs = outputs.float()
-        if self.task == "classes":
+        if self.task == "classes" and count is None:
             return nn.functional.cross_entropy(outputs, encoded)
+        if self.task == "classes" and count is not None:
+            return nn.functional.cross_entropy(outputs, encoded, reduction="sum") / count
         function = nn.functional.l1_loss if self.metric == "mae" else nn.functional.mse_loss
         if self.task == "binary":
             function = nn.functional.binary_cross_entropy_with_logits  # type: ignore[assignment]
         is_known = ~encoded.isnan()
         losses = function(outputs, encoded.nan_to_num(0), reduction="none")
-        return (losses * is_known).sum() / is_known.sum()
+        return (losses * is_known).sum() / (is_known.sum() if count is None else count)
 
     def decode(self, outputs: Tensor) -> Tensor:
         """[rows, tasks] on the CPU: classes, probabilities or values."""

@@ -11,7 +11,9 @@ from ..data.features import Inputs
 from ..data.known import KnownNodes
 from ..errors import as_input_error
 from ..operators import Operators
+from ..ranks import ALONE, Ranks
 from ..storage import Tensors, group, pack
+from .memory import needs_blocks
 from .nodes import NodeProblem
 from .predictions import Predictions
 from .predictor import Predictor, prepare
@@ -36,8 +38,9 @@ class Trained:
         return self
 
     @torch.no_grad()
-    def predict(self, dataset: Dataset, allow_new_graph: bool) -> Predictions:
-        scaled = self.inputs(dataset)
+    def predict(self, dataset: Dataset, allow_new_graph: bool, ranks: Ranks = ALONE) -> Predictions:
+        """On the first rank. Ranks can share only a model of nodes."""
+        scaled = self.inputs(dataset, dataset.sharing(ranks))
         if self.known is None:
             chunks = GraphCollection(scaled).chunks()
             outputs = torch.cat([self.model(prepare(self.model.encoder, each)) for each in chunks])
@@ -48,8 +51,11 @@ class Trained:
                 replace(scaled, y=y, task=self.targets.task),
                 Split(rows, *[rows[:0]] * 2),
             )
+            device, settings = self.model.smoothing.device, self.settings
+            in_blocks = needs_blocks(scaled, settings, self.targets.width, device)
             with as_input_error():
-                problem = NodeProblem(self.model, scaled, split, self.targets, self.settings)
+                parts = self.model, scaled, split, self.targets, settings
+                problem = NodeProblem(*parts, in_blocks, stays_on_host=in_blocks)
             outputs = problem.outputs()
         return Predictions.of(outputs, self.targets)
 

@@ -1,0 +1,110 @@
+"""Times `train`'s step on graphs of several sizes in one run, alone or under torchrun. Linux only.
+
+python bench/scale.py ROOT/ogbn_arxiv ROOT/ogbn_products
+torchrun --nproc-per-node 2 bench/scale.py ROOT/ogbn_arxiv
+"""
+
+import os
+import statistics
+import time
+from pathlib import Path
+from typing import Literal
+
+os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # as the commands do
+
+import psutil
+import torch
+import tyro
+from machine import DEVICE, finish, peak_megabytes
+
+from allin_fast.data.catalogue import read_dataset
+from allin_fast.data.features import Inputs
+from allin_fast.launch import launched
+from allin_fast.ranks import Ranks
+from allin_fast.training.capture import backpropagate
+from allin_fast.training.memory import needs_blocks
+from allin_fast.training.nodes import NodeProblem
+from allin_fast.training.predictor import Predictor
+from allin_fast.training.recipes import recipe
+from allin_fast.training.targets import Targets
+
+Recipe = Literal["default", "paper"]
+
+
+def loopback_bytes(ranks: Ranks) -> int:
+    ranks.collect(None)
+    sent = psutil.net_io_counters(pernic=True)["lo"].bytes_sent
+    ranks.collect(None)
+    return sent
+
+
+def measure(folder: Path, name: Recipe, steps: int, blocks: bool, ranks: Ranks) -> dict:
+    with ranks.one_first():
+        read = read_dataset(folder.name.replace("_", "-"), folder.parent, True)
+    dataset, split, device = (
+        Inputs()(read, read.sharing(ranks)),
+        read.splits[0],
+        torch.device(DEVICE),
+    )
+    # Every size gets the model that the recipe gives to many labels, so that sizes compare.
+    settings, targets = recipe(name, dataset, 10**6), Targets.fit(dataset, split.train)
+    in_blocks = blocks or needs_blocks(dataset, settings, targets.width, device)
+    torch.manual_seed(0)
+    model = Predictor(settings, targets.width, False, 0).to(device)
+    problem = NodeProblem(model, dataset, split, targets, settings, in_blocks)
+    optimiser, seconds = torch.optim.Adam(model.parameters(), fused=True), []
+
+    def step() -> None:
+        backpropagate(problem.step, model.parameters())
+        ranks.sum_gradients(model.parameters())
+        optimiser.step()
+
+    finish(step)
+    before = loopback_bytes(ranks)
+    for _ in range(steps):
+        started = time.perf_counter()
+        finish(step)
+        seconds.append(time.perf_counter() - started)
+    found = {
+        "nodes": dataset.num_nodes,
+        "in blocks": in_blocks,
+        "step, s": statistics.median(seconds),
+    }
+    if ranks.count > 1:
+        halo = dataset.shard._adjacency.halos[0]
+        found["boundary rows"] = sum(ranks.collect(sum(halo.received) - len(dataset.x)))
+        found["parameters"] = sum(parameter.numel() for parameter in model.parameters())
+        found["loopback, MB a step"] = (loopback_bytes(ranks) - before) / steps / 1e6
+    return found
+
+
+def main(
+    folders: list[Path],
+    /,
+    recipes: tuple[Recipe, ...] = ("default", "paper"),
+    steps: int = 3,
+    blocks: bool = False,
+) -> None:
+    """Print a line for each recipe and graph. Peaks are above what the imports take.
+
+    Args:
+        folders: In OGB's layout. Ratios are to the first.
+        recipes: The models to time.
+        steps: Timed after one that warms up. The median is shown.
+        blocks: Work in blocks of rows even where the whole fits.
+    """
+    with launched(None) as ranks:
+        for name in recipes:
+            rows = []
+            for folder in folders:
+                about = folder, name, steps, blocks, ranks
+                peak = peak_megabytes(lambda about=about, rows=rows: rows.append(measure(*about)))
+                row = rows[-1] | {"ratio": rows[-1]["step, s"] / rows[0]["step, s"]}
+                row["peak, GB"] = max(ranks.collect(peak)) / 1e3
+                shown = {k: round(v, 2) if isinstance(v, float) else v for k, v in row.items()}
+                if ranks.is_first:
+                    print(folder.name, name, shown, flush=True)
+
+
+if __name__ == "__main__":
+    tyro.cli(main)

@@ -1,0 +1,97 @@
+"""One training step on made-up data, whole, in blocks or on a rank."""
+
+from dataclasses import replace
+
+import torch
+
+from allin_fast.data.dataset import Split
+from allin_fast.data.features import Inputs
+from allin_fast.data.synthetic import planted_graph
+from allin_fast.ranks import ALONE
+from allin_fast.training.capture import backpropagate
+from allin_fast.training.graphs import GraphProblem
+from allin_fast.training.nodes import NodeProblem
+from allin_fast.training.predictor import Predictor
+from allin_fast.training.settings import Settings
+from allin_fast.training.targets import Targets
+
+NODES = 600
+# What each changes in the settings, and in the data.
+VARIANTS = {
+    "concat": ({}, ""),
+    "sum": ({"combine": "sum", "num_layers": 2, "smoothing": True, "self_training": 1.0}, ""),
+    "one layer": ({"num_layers": 1, "hops": 0}, "featureless"),
+    "deep": ({"num_layers": 4, "input_dropout": 0.3, "scale": "none", "hops": 1}, ""),
+    "words": ({"input_dropout": 0.5, "projection_dim": None, "combine": "sum"}, "sparse"),
+    "projected": ({"projection_dim": 48}, "sparse"),
+    "directed": ({"edge_operators": True}, "directed weights edge_attr"),
+    "merged": ({"edge_operators": True}, "weights edge_attr featureless"),
+    "labels": ({"use_labels": True, "smoothing": True}, ""),
+    "no A": ({"operators": ("I", "K"), "edge_operators": True}, "regression"),
+    "only A": ({"operators": ("A",), "walk_length": 0}, "directed"),
+    "labels on one side": ({}, "one_sided"),
+}
+
+
+def example(traits):
+    """With repeated edges, loops and isolated nodes."""
+    random = torch.Generator().manual_seed(0)
+    graph = planted_graph(NODES, 2000, 12, 3)
+    extra = torch.randint(NODES, (2, 300), generator=random)
+    edges = torch.cat([graph.edge_index, extra, extra[:, :50], extra[:1, :20].repeat(2, 1)], 1)
+    edges = edges[:, (edges % 100 != 7).all(0)]
+    order = torch.randperm(NODES, generator=random)
+    order = torch.arange(NODES) if "one_sided" in traits else order
+    changes = {"edge_index": edges, "splits": [Split(*order.split([100, 200, 300]))]}
+    if "sparse" in traits:
+        changes["x"] = (torch.rand(NODES, 220, generator=random) < 0.05).float()
+    if "featureless" in traits:
+        changes["x"] = None
+    if "weights" in traits:
+        changes["edge_weight"] = torch.rand(edges.shape[1], generator=random) + 0.1
+    if "edge_attr" in traits:
+        changes["edge_attr"] = torch.randn(edges.shape[1], 3, generator=random)
+    if "regression" in traits:
+        y = graph.x[:, :2] + graph.x[:, 2:4]
+        y[::3, 1] = torch.nan
+        changes |= {"y": y, "task": "regression", "metric": "rmse"}
+    if "graphs" in traits:  # 13 to train on, so that the last batch has only one
+        ptr = torch.arange(0, NODES + 1, 20)
+        changes["edge_index"] = torch.stack([edges[0], edges[0] // 20 * 20 + edges[1] % 20])
+        changes |= {
+            "ptr": ptr,
+            "y": graph.y[:30],
+            "splits": [Split(*torch.arange(30).split([13, 2, 15]))],
+        }
+    return replace(graph, **changes)
+
+
+def one_step(variant, in_blocks=False, ranks=ALONE, backend="auto", device="cpu"):
+    """Validates, and then takes an epoch's steps without moving the weights."""
+    changes, traits = VARIANTS.get(variant) or ({"batch_size": 4}, "graphs")
+    settings = Settings(**{"hidden_channels": 22, "projection_dim": 16, "walk_length": 4} | changes)
+    dataset = Inputs("directed" in traits)(example(traits), ranks if in_blocks else None)
+    split, pools = dataset.splits[0], dataset.ptr is not None
+    torch.manual_seed(0)
+    targets = Targets.fit(dataset, split.train)
+    model = Predictor(settings, targets.width, pools, 0, backend).to(device)
+    model.head.weight.data *= 10  # so that some guesses are confident
+    about = model, dataset, split, targets, settings
+    problem = GraphProblem(*about, ranks) if pools else NodeProblem(*about, in_blocks)
+    with torch.no_grad():
+        model.eval()
+        found = {"valid": torch.tensor(problem.validate()), "outputs": problem.outputs()}
+        found["embeddings"] = problem.embeddings(split.test[:9].flip(0))
+    model.train()
+    for i, step in enumerate(problem.steps(50)):
+        found[f"loss {i}"] = ranks.sum(backpropagate(step, model.parameters()))
+        ranks.sum_gradients(model.parameters())
+        found |= {f"{name} {i}": weight.grad for name, weight in model.named_parameters()}
+    return {name: value.cpu() for name, value in found.items()}
+
+
+def assert_same_step(actual, expected):
+    assert actual.keys() == expected.keys()
+    for name, value in expected.items():
+        assert actual[name].shape == value.shape, name
+        assert (actual[name] - value).abs().max() <= 1e-4 * value.abs().max(), name
