@@ -28,21 +28,21 @@ def mapped(file: IO[bytes], offset: int, dtype: np.dtype, shape: Iterable[int]) 
 
 def spilled(parts: Iterable[Tensor]) -> Tensor:
     """These blocks of rows as one matrix, in a temporary file that has no name."""
-    with TemporaryFile() as file:
-        rows = 0
-        for part in parts:
-            values = part.cpu().contiguous().numpy()
-            try:
+    try:
+        with TemporaryFile() as file:
+            rows = 0
+            for part in parts:
+                values = part.cpu().contiguous().numpy()
                 file.write(values.data)
-            except OSError as error:
-                raise InputError(
-                    f"cannot write a temporary file in {gettempdir()}: {error.strerror}. "
-                    "Set TMPDIR to a folder with more room."
-                ) from error
-            rows += len(values)
-        file.write(b"\0")  # an empty file cannot be mapped
-        file.flush()
-        return mapped(file, 0, values.dtype, (rows, *values.shape[1:]))
+                rows += len(values)
+            file.write(b"\0")  # an empty file cannot be mapped
+            file.flush()
+            return mapped(file, 0, values.dtype, (rows, *values.shape[1:]))
+    except OSError as error:
+        raise InputError(
+            f"cannot write a temporary file in {gettempdir()}: {error.strerror}. "
+            "Set TMPDIR to a folder with more room."
+        ) from error
 
 
 def release() -> None:

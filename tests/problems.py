@@ -90,8 +90,8 @@ def one_step(variant, in_blocks=False, ranks=ALONE, backend="auto", device="cpu"
     return {name: value.cpu() for name, value in found.items()}
 
 
-def assert_same_step(actual, expected):
+def assert_same_step(actual, expected, about=""):
     assert actual.keys() == expected.keys()
     for name, value in expected.items():
-        assert actual[name].shape == value.shape, name
-        assert (actual[name] - value).abs().max() <= 1e-4 * value.abs().max(), name
+        assert actual[name].shape == value.shape, f"{about}: {name}"
+        assert (actual[name] - value).abs().max() <= 1e-4 * value.abs().max(), f"{about}: {name}"

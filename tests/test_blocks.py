@@ -1,18 +1,112 @@
 """Blocks of rows and lean graphs give what whole matrices give."""
 
-import pytest
-from problems import VARIANTS, assert_same_step, one_step
+from pathlib import Path
 
-from allin_fast import mapped
-from allin_fast.nn import blocked
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from commands import only
+from problems import VARIANTS, assert_same_step, example, one_step
+
+from allin_fast import limits, mapped
+from allin_fast.adaptation import ridge
+from allin_fast.errors import InputError
+from allin_fast.nn import blocked, pretrained
+from allin_fast.nn.design import Design
 
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
     monkeypatch.setattr(mapped, "BLOCK_ELEMENTS", 1000)
-    monkeypatch.setattr(blocked, "BLOCK_FLOATS", {"cpu": 1500, "cuda": 1500})
+    monkeypatch.setattr(blocked, "BLOCK_FLOATS", {"cpu": 3000, "cuda": 3000})
+
+
+@pytest.fixture
+def nothing_fits(monkeypatch):
+    """Call it to make the commands that follow work in blocks."""
+
+    def start():
+        monkeypatch.setattr(limits, "_MOST_WHOLE", 0)
+        monkeypatch.setattr(ridge, "_SUMMED_ROWS", 100)
+
+    return start
+
+
+def arrays_of(traits):
+    graph, names = example(traits), ("edge_index", "x", "y", "edge_weight", "edge_attr")
+    return only(**{name: getattr(graph, name) for name in names})
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_a_step_in_blocks_on_a_shard_is_the_whole_step(variant):
     assert_same_step(one_step(variant, in_blocks=True), one_step(variant))
+
+
+def test_every_backend_works_in_blocks(target, monkeypatch):
+    monkeypatch.setattr(blocked, "BLOCK_FLOATS", {"cpu": 8000, "cuda": 8000})
+    expected = one_step("sum", backend="torch", device=target.device)
+    assert_same_step(one_step("sum", True, backend=target.backend, device=target.device), expected)
+
+
+def test_train_and_predict_go_in_blocks_when_the_whole_does_not_fit(command, nothing_fits, caplog):
+    expected = command("train", "--epochs 5")[1]
+    assert "in blocks" not in caplog.text
+    nothing_fits()
+    pd.testing.assert_frame_equal(command("train", "--epochs 5")[1], expected, rtol=0, atol=1e-4)
+    assert "in blocks" in caplog.text
+    assert command("predict", "--model @train").prediction.equals(expected.prediction)
+
+
+@pytest.mark.parametrize(
+    "traits", ["", "sparse", "featureless", "regression weights", "directed weights edge_attr"]
+)
+def test_streamed_transfer_and_predict(command, nothing_fits, caplog, traits):
+    arrays, flags = arrays_of(traits), "--directed" * ("directed" in traits)
+    expected = command("transfer", flags, **arrays)[1]
+    nothing_fits()
+    later = command("predict", "--model @transfer", **arrays)
+    pd.testing.assert_frame_equal(later, expected.drop(columns="split"), rtol=0, atol=1e-4)
+    assert "streaming" not in caplog.text
+    actual = command("transfer", flags, **arrays)[1]
+    assert "streaming" in caplog.text
+    # The stack's optimiser stops near its optimum, at a point that depends on rounding.
+    pd.testing.assert_frame_equal(actual, expected, rtol=0, atol=2e-3)
+
+
+@pytest.mark.parametrize(
+    "design",
+    [
+        {},
+        {"architecture": "paper", "hidden_channels": 24},
+        {"hops": 0, "walk_length": 0},
+        {"operators": "IA"},
+        {"operators": "IK"},
+    ],
+    ids=str,
+)
+def test_streamed_embeddings(command, nothing_fits, tmp_path, design):
+    encoder = pretrained.build(Design(**{"projection_dim": 16} | design), 0)
+    (tmp_path / pretrained.FILE).write_bytes(pretrained.serialise(encoder, {}))
+    arrays = arrays_of("weights edge_attr")
+    expected = command("embed", "--encoder @", **arrays)["embedding"]
+    nothing_fits()
+    actual = command("embed", "--encoder @", **arrays)["embedding"]
+    assert np.abs(actual - expected).max() <= 1e-4 * np.abs(expected).max()
+
+
+def test_spilled_rows_come_back_in_any_order():
+    matrix, rows = torch.randn(700, 9), torch.randint(700, (900,))
+    kept = mapped.spilled(matrix.split(64))
+    assert torch.equal(mapped.taken(kept, rows), matrix[rows])
+    assert torch.equal(mapped.loaded(kept[:, 2:5]), matrix[:, 2:5])
+    assert mapped.spilled([matrix[:0]]).shape == (0, 9)
+
+
+@pytest.mark.parametrize("rows", [1, 100_000])
+def test_a_full_temporary_folder_is_named(monkeypatch, rows):
+    if not (full := Path("/dev/full")).exists():
+        pytest.skip("needs /dev/full")
+    monkeypatch.setattr(mapped, "TemporaryFile", lambda: full.open("w+b"))
+    with pytest.raises(InputError, match=r"No space.*TMPDIR"):
+        mapped.spilled([torch.ones(rows, 4)])

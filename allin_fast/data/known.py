@@ -15,7 +15,7 @@ from .dataset import Dataset
 
 class KnownNodes(NamedTuple):
     """A node is recognised by its id. Without ids: by features that no other has, or by an edge
-    kept at its row number."""
+    kept at its row number, or by still having none there."""
 
     fingerprints: Tensor  # of the ids, or the features as read; 0 where they are not unique
     neighbours: Tensor  # each node's lowest; −1 for none
@@ -32,11 +32,15 @@ class KnownNodes(NamedTuple):
 
     def labels_in(self, dataset: Dataset, allow_new_graph: bool) -> tuple[Tensor, Tensor]:
         """The rows of the training nodes, and their labels. None of them, for another graph."""
+        is_recognisable = (self.neighbours >= 0) | (self.fingerprints != 0)
         lowest, is_kept = (torch.full((dataset.num_nodes,), each) for each in (-1, False))
         lowest[: len(self.neighbours)] = self.neighbours[: dataset.num_nodes]
+        is_alone = torch.zeros_like(is_kept)
+        is_alone[: len(self.neighbours)] = ~is_recognisable[: dataset.num_nodes]
         for source, target in _both_ways(dataset):
             is_kept[source[lowest[source] == target]] = True
-        kept = is_kept.nonzero()[:, 0]
+            is_alone[source] = False
+        kept = (is_kept | is_alone).nonzero()[:, 0]
         now, order = _fingerprints(dataset).sort()
         at = torch.searchsorted(now, self.fingerprints).clamp(max=len(now) - 1)
         is_matched = (now[at] == self.fingerprints) & (self.fingerprints != 0)
@@ -44,8 +48,7 @@ class KnownNodes(NamedTuple):
         rows[kept] = kept.where(~torch.isin(kept, order[at[is_matched]]), -1)
         rows = order[at].where(is_matched, rows)
 
-        recognisable = int(((self.neighbours >= 0) | (self.fingerprints != 0)).sum())
-        if 2 * (found := int((rows >= 0).sum())) < recognisable:
+        if 2 * (found := int((rows[is_recognisable] >= 0).sum())) < is_recognisable.sum():
             if not allow_new_graph:
                 raise InputError(
                     f"{dataset.name} has only {found} of the {len(rows)} nodes that the model was "

@@ -1,0 +1,95 @@
+"""Several processes give what one gives."""
+
+import sys
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import processes
+import pytest
+import torch
+from folders import write_tu
+from problems import assert_same_step, example, one_step
+from processes import STEPS, torchrun
+
+from allin_fast import AllIn
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback")
+two_gpus = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA GPUs")
+alone = cache(one_step)
+
+
+@pytest.mark.parametrize(
+    ("count", "device"), [(2, "cpu"), (3, "cpu"), pytest.param(2, "cuda", marks=two_gpus)]
+)
+def test_ranks_agree_with_one_process_on_loss_and_gradients(count, device, tmp_path):
+    """With "labels on one side", only the first rank has training labels."""
+    torchrun(count, processes.__file__, tmp_path / "steps.pt", device)
+    steps = torch.load(tmp_path / "steps.pt")
+    for name in STEPS:
+        assert_same_step(steps[name], alone(name, device=device), name)
+
+
+def shared(command, name, flags, count=2):
+    """Runs on the graph that `command` last wrote. Returns the --out folder, and the output."""
+    out = command.folder / f"shared-{name}"
+    words = flags.replace("@", f"{command.folder}/").split()
+    done = torchrun(count, "-m", f"allin_fast.{name}", *words, "--out", out, "--device", "cpu")
+    assert done.stderr.count("Wrote ") == 1
+    return out, done
+
+
+def assert_same_table(out, expected, within=1e-4):
+    actual = pd.read_parquet(out / "predictions.parquet")
+    assert (actual.prediction == expected.prediction).mean() >= 0.995
+    rest = (table.drop(columns="prediction") for table in (actual, expected))
+    pd.testing.assert_frame_equal(*rest, rtol=0, atol=within)
+
+
+def test_train_and_predict_write_one_set_of_outputs_in_input_order(command):
+    expected = command("train", "--epochs 5")[1]
+    out, _ = shared(command, "train", "--graph @graph.npz --epochs 5")
+    assert_same_table(out, expected)
+    later, _ = shared(command, "predict", "--graph @graph.npz --model @shared-train", 3)
+    assert_same_table(later, expected.drop(columns="split"))
+
+
+def test_transfer_predict_and_embed(command):
+    graph = example("weights edge_attr")
+    arrays = {name: getattr(graph, name) for name in ("edge_index", "edge_weight", "edge_attr")}
+    arrays |= {"x": graph.x, "y": graph.y, "train_mask": None, "val_mask": None, "test_mask": None}
+    expected = command("transfer", "--directed", **arrays)[1]
+    out, _ = shared(command, "transfer", "--graph @graph.npz --directed")
+    assert_same_table(out, expected, 2e-3)
+    expected = command("predict", "--model @transfer", **arrays)
+    out, _ = shared(command, "predict", "--graph @graph.npz --model @transfer")
+    assert_same_table(out, expected)
+    expected = command("embed", "", **arrays)
+    actual = np.load(shared(command, "embed", "--graph @graph.npz", 3)[0] / "embeddings.npz")
+    assert (actual["id"] == expected["id"]).all()
+    np.testing.assert_allclose(actual["embedding"], expected["embedding"], rtol=1e-4, atol=1e-4)
+
+
+def test_many_graphs(command, tmp_path):
+    write_tu(tmp_path / "MUTAG/raw", "MUTAG")
+    flags = "--dataset mutag --epochs 2 --batch-size 16 --num-layers 1"
+    expected = command("train", flags)[1]
+    assert_same_table(shared(command, "train", f"{flags} --root @")[0], expected)
+    expected = command("embed", "--dataset mutag")["embedding"]
+    out, done = shared(command, "embed", "--dataset mutag --root @")
+    assert "only the first one works" in done.stderr
+    np.testing.assert_allclose(np.load(out / "embeddings.npz")["embedding"], expected, atol=1e-5)
+
+
+def test_pretrain(command, tmp_path):
+    (tmp_path / "list.txt").write_text("graph.npz\nsynthetic")
+    flags = "--sources @list.txt --steps 3 --projection-dim 8"
+    one = AllIn.from_pretrained(command("pretrain", flags))
+    two = AllIn.from_pretrained(shared(command, "pretrain", f"{flags} --root @")[0])
+    moves = [(a - b).abs().max() for a, b in zip(one.parameters(), two.parameters(), strict=True)]
+    assert 0 < max(moves) < 0.1  # the same start, and twice the sources in each step
+
+
+def test_cora(data_root, command):
+    flags = f"--dataset cora --root {data_root} --epochs 5 --dropout 0 --seed 0"
+    assert_same_table(shared(command, "train", flags)[0], command("train", flags)[1])
