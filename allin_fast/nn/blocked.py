@@ -28,6 +28,11 @@ def row_spans(count: int, width: int, device: torch.device) -> Iterator[slice]:
     return mapped.spans(count, width, BLOCK_FLOATS.get(device.type, BLOCK_FLOATS["cuda"]))
 
 
+def within(ascending: Tensor, rows: slice) -> slice:
+    """Where those of the sorted row numbers lie that are in this block."""
+    return slice(*torch.searchsorted(ascending, ascending.new_tensor([rows.start, rows.stop])))
+
+
 class Blocked:
     """Large matrices stay with the operators, which may be on the host. Blocks go to the model."""
 
@@ -48,12 +53,15 @@ class Blocked:
         work, last = _Pass(self), self.encoder.num_layers - 1
         return (work.output(last, work.input(last, rows), rows) for rows in self.spans())
 
-    def backpropagate(self, loss_of: Callable[[Tensor, slice], Tensor]) -> Tensor:
+    def backpropagate(
+        self, loss_of: Callable[[Tensor, slice], Tensor], scored: Tensor | None = None
+    ) -> Tensor:
         """Adds this rank's share of the gradients to `.grad`, and returns its share of the loss.
 
-        `loss_of` gives the share of a block of the output.
+        `loss_of` gives the share of a block of the output. If it reads only the ascending rows
+        `scored`, the last layer skips the others.
         """
-        return _Pass(self).backpropagate(loss_of)
+        return _Pass(self, scored).backpropagate(loss_of)
 
     def spans(self) -> Iterator[slice]:
         return row_spans(len(self.inputs), self.encoder.out_channels, self.device)
@@ -73,10 +81,10 @@ class Blocked:
 class _Pass:
     """Building it runs the model up to where the last layer's rows no longer need each other."""
 
-    def __init__(self, whole: Blocked) -> None:
+    def __init__(self, whole: Blocked, scored: Tensor | None = None) -> None:
         self.whole, encoder, operators = whole, whole.encoder, whole.operators
         self.device, self.backend, self.ranks = whole.device, whole.backend, whole.ranks
-        self.seeds = encoder._seeds(operators.graph)
+        self.seeds, self.scored = encoder._seeds(operators.graph), scored
         self.dropout = encoder.dropout * encoder.training
         self.input_dropout = encoder.input_dropout * encoder.training
         is_narrow = whole.inputs.shape[1] <= _FOLDED_WIDTH * encoder.mixers[0].widths[1]
@@ -134,7 +142,16 @@ class _Pass:
             propagated = linear(near, layer.local, self.backend)
         elif propagated is None:
             propagated = self.propagated[i][rows].to(self.device)
-        y, affine = layer.receive(h, propagated, self._factors(rows)), self.whole.encoder.affine[i]
+        factors, affine = self._factors(rows), self.whole.encoder.affine[i]
+        if self.scored is None or layer is not self.layers[-1]:
+            y = layer.receive(h, propagated, factors)
+        else:  # the rows go back to their places, on which their dropout depends
+            own = self.scored[within(self.scored, rows)] - rows.start
+            h_own, propagated, *factors = (
+                m.index_select(0, own) for m in (h, propagated, *factors)
+            )
+            y = layer.receive(h_own, propagated, factors)
+            y = y.new_zeros(len(h), y.shape[1]).index_copy_(0, own, y)
         return epilogue(y, affine, h if i else None, seed, self.dropout, self.backend)
 
     def _factors(self, rows: slice) -> list[Tensor]:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from ..data.dataset import Dataset, Split
-from ..nn.blocked import Blocked
+from ..nn.blocked import Blocked, within
 from ..operators import Operators
 from .capture import Step
 from .metrics import merit, score
@@ -69,8 +69,8 @@ class NodeProblem:
         count, (rows, order) = self.targets.count(y), (rows - self.owned.start).sort()
 
         def share(h: Tensor, span: slice) -> Tensor:
-            first, last = torch.searchsorted(rows, rows.new_tensor([span.start, span.stop]))
-            own, labels = rows[first:last] - span.start, y[order[first:last]]
+            found = within(rows, span)
+            own, labels = rows[found] - span.start, y[order[found]]
             if guesses is None:
                 return self.targets.loss(
                     self.model.on_nodes(h[own], blocked.backend), labels, count
@@ -79,7 +79,7 @@ class NodeProblem:
             loss = self.targets.loss(outputs[own], labels, count)
             return self._with_guesses(loss, outputs, (guesses[0][span], guesses[1][span]))
 
-        return blocked.backpropagate(share)
+        return blocked.backpropagate(share, rows if guesses is None else None)
 
     def _with_guesses(self, loss: Tensor, outputs: Tensor, guesses: Guesses | None) -> Tensor:
         if guesses is None:
