@@ -16,6 +16,8 @@ from .. import backends, mapped
 from ..operators import Operators
 from ..ops.epilogue import epilogue
 from ..ops.products import gram, linear
+from ..pruning import with_only_rows
+from ..sparse import SparseMatrix
 from .dropout import dropped, from_row
 from .model import AllIn
 from .split_layer import SplitLayer, leaf
@@ -47,6 +49,7 @@ class Blocked:
             shape = len(operators.x), len(inputs.columns.offsets) - 1
             inputs = inputs.rows.values.new_zeros(shape).index_put_(entries, inputs.rows.values)
         self.inputs: Tensor = inputs
+        self._pruned: tuple[Tensor, SparseMatrix] | None = None
 
     def states(self) -> Iterator[Tensor]:
         """The encoder's output, block after block. For use without gradients."""
@@ -59,7 +62,7 @@ class Blocked:
         """Adds this rank's share of the gradients to `.grad`, and returns its share of the loss.
 
         `loss_of` gives the share of a block of the output. If it reads only the ascending rows
-        `scored`, the last layer skips the others.
+        `scored`, the last layer skips the others. All ranks give them, or none does.
         """
         return _Pass(self, scored).backpropagate(loss_of)
 
@@ -68,6 +71,12 @@ class Blocked:
 
     def empty(self, width: int) -> Tensor:
         return backends.kernels(self.operators.backend).empty(len(self.inputs), width, self.inputs)
+
+    def adjacency_into(self, scored: Tensor) -> SparseMatrix:
+        """Kept while the same tensor is given, which every rank finds alike."""
+        if self._pruned is None or self._pruned[0] is not scored:
+            self._pruned = scored, with_only_rows(self.operators._adjacency, scored)
+        return self._pruned[1]
 
     @cached_property
     def folded(self) -> tuple[Tensor, list[Tensor]]:
@@ -90,6 +99,9 @@ class _Pass:
         is_narrow = whole.inputs.shape[1] <= _FOLDED_WIDTH * encoder.mixers[0].widths[1]
         self.is_folded = encoder.training and not self.input_dropout and is_narrow
         self.layers = [self._layer(i) for i in range(encoder.num_layers)]
+        self.adjacencies = [operators._adjacency] * len(self.layers)
+        if scored is not None:
+            self.adjacencies[-1] = whole.adjacency_into(scored)
         self.state = whole.empty(encoder.out_channels * (len(self.layers) > 1))
         self.propagated: dict[int, Tensor] = {}  # each layer's A H W_A, and later its gradient
         if self.is_folded:
@@ -123,7 +135,7 @@ class _Pass:
                 totals = sums if totals is None else list(map(torch.add, totals, sums))
         if not torch.is_grad_enabled():
             self.propagated.clear()
-        self.propagated[i] = operators._adjacency.times(narrow, operators.backend)
+        self.propagated[i] = self.adjacencies[i].times(narrow, operators.backend)
         layer.settle([self.ranks.sum(each.float()) for each in totals or ()])
 
     def input(self, i: int, rows: slice) -> Tensor:
@@ -191,7 +203,7 @@ class _Pass:
         if self.is_folded and not i:
             return
         sum_grads = [self.ranks.sum(each) for each in sum_grads]
-        narrow_grad = operators._adjacency.T.times(self.propagated.pop(i), operators.backend)
+        narrow_grad = self.adjacencies[i].T.times(self.propagated.pop(i), operators.backend)
         for rows in self.whole.spans():
             sent = self._factors(rows), narrow_grad[rows].to(self.device), sum_grads
             with torch.no_grad():

@@ -19,6 +19,7 @@ LABEL_FOLDS = 6  # one in so many training labels is hidden at each step, and is
 LABEL_HOPS = 4
 SMOOTHING_STRENGTHS = 0.0, 0.5, 0.8, 0.9
 CONFIDENT, SELF_TRAINING_RAMP = 0.8, 50  # a probability; epochs
+_FEW_SCORED = 0.25  # of the nodes. For more, a pruned copy of the graph is not worth its memory
 
 Guesses = tuple[Tensor, Tensor]  # probabilities, and a weight for each node
 
@@ -50,6 +51,7 @@ class NodeProblem:
         )
         self.operators = self._prepare(torch.ones_like(self.train, dtype=torch.bool))
         self.blocked = Blocked(model.encoder, self.operators) if in_blocks else None
+        self.own_train = self._own(self.train)
         self.guesses: Guesses | None = None
         # A captured step sees only changes in place, so these tensors are never replaced.
         self.ramp, self.step = torch.zeros((), device=device), partial(self._loss, None)
@@ -66,7 +68,8 @@ class NodeProblem:
         if (blocked := self._in_blocks(operators)) is None:
             outputs = self.model(operators)
             return self._with_guesses(self.targets.loss(outputs[rows], y), outputs, guesses)
-        count, (rows, order) = self.targets.count(y), (rows - self.owned.start).sort()
+        count, are_few = self.targets.count(y), len(rows) <= _FEW_SCORED * self.dataset.num_nodes
+        rows, order = self._own(rows) if self.settings.use_labels else self.own_train
 
         def share(h: Tensor, span: slice) -> Tensor:
             found = within(rows, span)
@@ -79,7 +82,13 @@ class NodeProblem:
             loss = self.targets.loss(outputs[own], labels, count)
             return self._with_guesses(loss, outputs, (guesses[0][span], guesses[1][span]))
 
-        return blocked.backpropagate(share, rows if guesses is None else None)
+        return blocked.backpropagate(share, rows if are_few and guesses is None else None)
+
+    def _own(self, nodes: Tensor) -> tuple[Tensor, Tensor]:
+        """This rank's rows among these nodes, ascending, and their places in `nodes`."""
+        places, rows = self.owned.among(nodes)
+        rows, order = rows.sort()
+        return rows, places[order]
 
     def _with_guesses(self, loss: Tensor, outputs: Tensor, guesses: Guesses | None) -> Tensor:
         if guesses is None:
@@ -116,13 +125,12 @@ class NodeProblem:
     def embeddings(self, nodes: Tensor) -> Tensor:
         if self.blocked is None:
             return self.model.encoder(self.operators.x, self.operators)[nodes]
-        places, rows = self.owned.among(nodes)
-        (rows, order), ranks = rows.sort(), self.owned.ranks
+        (rows, places), ranks = self._own(nodes), self.owned.ranks
         parts = [
-            h[rows[(span.start <= rows) & (rows < span.stop)] - span.start]
+            h[rows[within(rows, span)] - span.start]
             for span, h in zip(self.blocked.spans(), self.blocked.states(), strict=True)
         ]
-        return ranks.join(torch.cat(parts))[ranks.join(places[order]).argsort()]
+        return ranks.join(torch.cat(parts))[ranks.join(places).argsort()]
 
     def outputs(self) -> Tensor:
         """For every node, on the first rank. No node's own label is among its inputs."""
