@@ -12,7 +12,12 @@ from .backends import kernels
 from .ranks import Ranks
 from .sparse import SparseMatrix
 
-_COLUMNS = 64  # exchanged at a time, which bounds the buffers
+_BUFFER_FLOATS = 2**29
+
+
+def exchanged_columns(nodes: int) -> int:
+    """At a time. That bounds the buffers, which may have a row for every node of the graph."""
+    return 8 * min(8, max(1, _BUFFER_FLOATS // (8 * nodes)))
 
 
 class Halo(NamedTuple):
@@ -22,6 +27,7 @@ class Halo(NamedTuple):
     wanted: Tensor  # our rows, as each rank in turn wants them
     sent: list[int]
     received: list[int]
+    columns: int
 
     @staticmethod
     def renumbering(columns: Tensor, bounds: Tensor, ranks: Ranks) -> "Halo":
@@ -35,7 +41,8 @@ class Halo(NamedTuple):
         nodes = is_needed.nonzero()[:, 0]
         received = torch.searchsorted(nodes, bounds).diff().tolist()
         sent = [counts[ranks.index] for counts in ranks.collect(received)]
-        return Halo(ranks, ranks.swap(nodes, received, sent) - bounds[ranks.index], sent, received)
+        wanted = ranks.swap(nodes, received, sent) - bounds[ranks.index]
+        return Halo(ranks, wanted, sent, received, exchanged_columns(len(is_needed)))
 
     @property
     def first_own(self) -> int:
@@ -66,9 +73,9 @@ class SharedMatrix(SparseMatrix):
 
     def times(self, h: Tensor, backend: str) -> Tensor:
         assert not h.requires_grad
-        out = kernels(backend).empty(*h.shape, h)
-        for part, target in zip(h.split(_COLUMNS, 1), out.split(_COLUMNS, 1), strict=True):
-            kernels(backend).propagate(self.rows, self.halos[0].extended(part), target)
+        out, halo = kernels(backend).empty(*h.shape, h), self.halos[0]
+        for part, target in zip(h.split(halo.columns, 1), out.split(halo.columns, 1), strict=True):
+            kernels(backend).propagate(self.rows, halo.extended(part), target)
         return out
 
     def times_with_sums(self, h: Tensor, backend: str) -> tuple[Tensor, Tensor]:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import torch
 from problems import VARIANTS, one_step
 
-from allin_fast import mapped
+from allin_fast import halo, mapped
 from allin_fast.launch import launched
 from allin_fast.nn import blocked
 
@@ -58,6 +58,7 @@ def machines(folder, commands, **variables):
 if __name__ == "__main__":
     path, device = sys.argv[1:]
     mapped.BLOCK_ELEMENTS, blocked.BLOCK_FLOATS = 2000, {"cpu": 3000, "cuda": 3000}
+    halo._BUFFER_FLOATS = 0
     with launched(device) as ranks:
         steps = {name: one_step(name, name != "graphs", ranks, device=device) for name in STEPS}
         if ranks.is_first:

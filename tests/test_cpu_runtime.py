@@ -84,6 +84,13 @@ def test_a_buffer_is_reused_only_when_no_view_of_it_lives(monkeypatch):
     assert not buffers._pool.spare
 
 
+def test_a_huge_buffer_goes_back_to_the_system_at_once(monkeypatch):
+    monkeypatch.setattr(buffers, "_pool", pool := buffers._Pool())
+    for rows in 2**17 + 1, 2**10:
+        cpu.empty(rows, 2**10, torch.empty(0))
+        assert len(pool.spare) == (rows == 2**10)
+
+
 def test_smaller_spare_buffers_make_way_and_a_loop_still_settles(monkeypatch):
     monkeypatch.setattr(buffers, "_pool", pool := buffers._Pool())
 

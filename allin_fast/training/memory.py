@@ -5,6 +5,7 @@ from dataclasses import replace
 import torch
 
 from ..data.dataset import Dataset
+from ..halo import exchanged_columns
 from ..limits import fits_whole, free_bytes, require_memory
 from .settings import Settings
 
@@ -22,8 +23,10 @@ def estimate(dataset: Dataset, settings: Settings, outputs: int, in_blocks: bool
     rows = nodes if dataset.ptr is None else dataset.rows
     if in_blocks:  # one wide matrix, a narrow one for each layer, and the boundary's rows
         narrow = width * branches / (hops + 2)
-        activations = nodes * max(width + settings.num_layers * narrow, 7 * outputs)
-        activations += 64 * dataset.num_nodes * (nodes < dataset.num_nodes)
+        validating = outputs * (7 if settings.smoothing else 3)
+        activations = nodes * max(width + settings.num_layers * narrow, validating)
+        if nodes < (total := dataset.num_nodes):
+            activations += 2 * total * exchanged_columns(total)
     else:
         active = nodes if dataset.ptr is None else nodes * min(1, settings.batch_size / rows)
         activations = active * width * (2 * settings.num_layers + 3 + branches) + 8 * rows * outputs

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 _LARGE = 2**18  # floats
+_HUGE = 2**27  # floats. Where blocks are larger, memory is scarcer than time
 _SLACK = 1.125  # a spare block serves a request that is up to this much smaller
 _IDLE_SECONDS = 10.0
 _STALE_REQUESTS = 64  # a block that so many requests have passed over is dropped
@@ -51,7 +52,7 @@ class _Pool:
         return block[start : start + size]
 
     def give(self, block: np.ndarray) -> None:
-        if self.reaper is not None:
+        if self.reaper is not None and len(block) <= _HUGE:
             self.spare.append((block, self.requests))
 
     def _drop_when_idle(self) -> None:
