@@ -1,4 +1,4 @@
-"""More than 2³¹ elements in one tensor: `pytest -m huge`, with 16 GB free.
+"""More than 2³¹ elements in one tensor: `pytest -m huge`, with 17 GB free.
 
 The input repeats a small one, so every row of the result is known from the small result.
 """
@@ -31,9 +31,8 @@ def copies_beyond_32_bits(width):
 
 
 def assert_repeats(actual, expected):
-    expected = expected.float()
-    worst = torch.stack([(copy - expected).abs().max() for copy in actual.split(PERIOD)]).max()
-    assert worst <= 1e-4 * expected.abs().max()
+    expected, allowed = expected.float(), 1e-4 * expected.abs().max()
+    assert all((copy - expected).abs().max() <= allowed for copy in actual.split(PERIOD))
 
 
 def test_kernels(backend, device):
@@ -69,7 +68,7 @@ def test_a_training_step(backend, device):
     """Scaled covariances act on many copies of a graph as they do on one."""
     width, copies = 1024, copies_beyond_32_bits(1024)
     settings = {"projection_dim": 8, "hops": 2, "walk_length": 0, "dropout": 0.0}
-    model = AllIn(width, num_layers=2, backend=backend, **settings).to(device)
+    model = AllIn(hidden_channels=width, num_layers=2, backend=backend, **settings).to(device)
     x, edges = torch.randn(PERIOD, 8, device=device), ring(PERIOD)
     y = torch.randn(PERIOD, width, device=device)
     expected = (model(x, edges.to(device)) * y).sum()
