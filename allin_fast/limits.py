@@ -9,11 +9,11 @@ import torch
 from .errors import InputError, as_input_error
 
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
-_MOST_WHOLE = 8e9  # bytes
+_MOST_WHOLE = 8e9  # bytes; beyond that, a host's memory is worth more than the time
 
 
 def fits_whole(needed: float, device: torch.device | None) -> bool:
-    """Else the work goes a block of rows at a time, which costs a CPU little."""
+    """Else the work goes a block of rows at a time."""
     is_host = device is None or device.type == "cpu"
     return needed <= min(free_bytes(device), _MOST_WHOLE if is_host else needed)
 

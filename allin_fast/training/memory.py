@@ -21,10 +21,10 @@ def estimate(dataset: Dataset, settings: Settings, outputs: int, in_blocks: bool
     prepared = nodes * rank * (hops + 2) * (1 + settings.use_labels) + 3 * rank**2
     branches = hops + 2 if settings.combine == "sum" else 1
     rows = nodes if dataset.ptr is None else dataset.rows
-    if in_blocks:  # one wide matrix, a narrow one for each layer, and the boundary's rows
+    if in_blocks:  # A X, one wide matrix, a narrow one for each layer, and the boundary's rows
         narrow = width * branches / (hops + 2)
         validating = outputs * (7 if settings.smoothing else 3)
-        activations = nodes * max(width + settings.num_layers * narrow, validating)
+        activations = nodes * (rank + max(width + settings.num_layers * narrow, validating))
         if nodes < (total := dataset.num_nodes):
             activations += 2 * total * exchanged_columns(total)
     else:
