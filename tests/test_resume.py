@@ -97,6 +97,6 @@ def test_what_cannot_fit_is_refused_with_flags_that_do(command, monkeypatch):
         command("train", "--hidden-channels 100000")
     flags = re.search(r"fit with (.*?)\. ", str(refusal.value))[1]
     assert len(command("train", f"--epochs 1 {flags}")[1]) == 300
-    monkeypatch.setenv("ALLIN_MEMORY_GB", "0.001")
+    monkeypatch.setenv("ALLIN_MEMORY_GB", "0.0001")  # too little even for streaming
     with pytest.raises(SystemExit, match="--encoder none"):
         command("transfer")

@@ -12,6 +12,7 @@ from allin_fast.adaptation.ridge import Problem, fit_head
 from allin_fast.data.links import split_links
 from allin_fast.data.ogb import evaluator
 from allin_fast.data.synthetic import planted_graph
+from allin_fast.owned import Owned
 from allin_fast.training.metrics import measure
 
 
@@ -146,10 +147,10 @@ def test_held_out_predictions_ignore_their_own_label(width, monkeypatch):
     monkeypatch.setattr("allin_fast.adaptation.ridge._PENALTIES", torch.tensor([0.5]).double())
     x, y, rows = torch.randn(30, width) * width**-0.5, torch.randn(30, 2), torch.arange(30)
     y -= y.mean(0)
-    left_out = fit_head([x], False, Problem(rows, y, rows, y, 30))[1]
+    left_out = fit_head([x], False, Problem(rows, y, rows, y, 30, Owned(0, 30)))[1]
     rest = y[1:] - y[1:].mean(0)
-    refitted = fit_head([x], False, Problem(rows[1:], rest, rows[1:], rest, 29))[0]
-    torch.testing.assert_close(left_out[:1], refitted([x], rows[:1]), atol=1e-4, rtol=0)
+    refitted = fit_head([x], False, Problem(rows[1:], rest, rows[1:], rest, 29, Owned(0, 30)))[0]
+    torch.testing.assert_close(left_out[:1], refitted([x[:1]]), atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize(
