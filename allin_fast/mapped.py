@@ -60,6 +60,11 @@ def spans(count: int, width: int, elements: int | None = None) -> Iterator[slice
         release()
 
 
+def within(ascending: Tensor, rows: slice) -> slice:
+    """Where those of the sorted row numbers lie that are in this block."""
+    return slice(*torch.searchsorted(ascending, ascending.new_tensor([rows.start, rows.stop])))
+
+
 def blocks(matrix: Tensor) -> Iterator[Tensor]:
     return (matrix[rows] for rows in spans(len(matrix), matrix.shape[1:].numel()))
 
@@ -78,6 +83,6 @@ def taken(matrix: Tensor, rows: Tensor) -> Tensor:
         return dense(matrix.index_select(0, rows))
     (ascending, order), out = rows.sort(), matrix.new_empty(len(rows), *matrix.shape[1:])
     for span in spans(len(matrix), matrix.shape[1:].numel()):
-        start, stop = torch.searchsorted(ascending, torch.tensor([span.start, span.stop]))
-        out[order[start:stop]] = matrix[ascending[start:stop]]
+        found = within(ascending, span)
+        out[order[found]] = matrix[ascending[found]]
     return out

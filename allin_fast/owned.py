@@ -22,6 +22,12 @@ class Owned(NamedTuple):
         places = ((self.start <= nodes) & (nodes < self.stop)).nonzero()[:, 0]
         return places, nodes[places] - self.start
 
+    def ascending(self, nodes: Tensor) -> tuple[Tensor, Tensor]:
+        """`among`, in the order of the rows."""
+        places, rows = self.among(nodes)
+        rows, order = rows.sort()
+        return places[order], rows
+
     def picked(self, matrix: Tensor, nodes: Tensor) -> Tensor:
         """These nodes' rows, on every rank. Each gives its own rows of the matrix."""
         places, rows = self.among(nodes.to(matrix.device))

@@ -76,13 +76,12 @@ def fit_head(views: list[Tensor], is_kernel: bool, problem: Problem) -> tuple[He
     if len(problem.train) < len(near_mean):
         spectrum = _of_few_rows(features(picked(problem.train)), problem.targets)
     else:
-        places, rows = problem.owned.among(problem.train)
-        rows, order = rows.sort()  # the order of a file
+        places, rows = problem.owned.ascending(problem.train)  # the order of a file
         parts = (
             features(torch.cat([mapped.taken(view, block) for view in views], 1))
             for block in rows.split(_SUMMED_ROWS)
         )
-        targets = problem.targets[places[order]].split(_SUMMED_ROWS)
+        targets = problem.targets[places].split(_SUMMED_ROWS)
         spectrum = _of_many_rows(zip(parts, targets, strict=True), near_mean, problem)
     held = features(picked(problem.held)).sub_(spectrum.mean)
     weight, predictions = _solve(spectrum, held, problem)

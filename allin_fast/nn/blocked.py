@@ -30,11 +30,6 @@ def row_spans(count: int, width: int, device: torch.device) -> Iterator[slice]:
     return mapped.spans(count, width, BLOCK_FLOATS.get(device.type, BLOCK_FLOATS["cuda"]))
 
 
-def within(ascending: Tensor, rows: slice) -> slice:
-    """Where those of the sorted row numbers lie that are in this block."""
-    return slice(*torch.searchsorted(ascending, ascending.new_tensor([rows.start, rows.stop])))
-
-
 class Blocked:
     """Large matrices stay with the operators, which may be on the host. Blocks go to the model."""
 
@@ -158,7 +153,7 @@ class _Pass:
         if self.scored is None or layer is not self.layers[-1]:
             y = layer.receive(h, propagated, factors)
         else:  # the rows go back to their places, on which their dropout depends
-            own = self.scored[within(self.scored, rows)] - rows.start
+            own = self.scored[mapped.within(self.scored, rows)] - rows.start
             h_own, propagated, *factors = (
                 m.index_select(0, own) for m in (h, propagated, *factors)
             )

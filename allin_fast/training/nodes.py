@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from ..data.dataset import Dataset, Split
-from ..nn.blocked import Blocked, within
+from ..mapped import within
+from ..nn.blocked import Blocked
 from ..operators import Operators
 from .capture import Step
 from .metrics import merit, score
@@ -51,7 +52,7 @@ class NodeProblem:
         )
         self.operators = self._prepare(torch.ones_like(self.train, dtype=torch.bool))
         self.blocked = Blocked(model.encoder, self.operators) if in_blocks else None
-        self.own_train = self._own(self.train)
+        self.own_train = self.owned.ascending(self.train)
         self.guesses: Guesses | None = None
         # A captured step sees only changes in place, so these tensors are never replaced.
         self.ramp, self.step = torch.zeros((), device=device), partial(self._loss, None)
@@ -69,11 +70,11 @@ class NodeProblem:
             outputs = self.model(operators)
             return self._with_guesses(self.targets.loss(outputs[rows], y), outputs, guesses)
         count, are_few = self.targets.count(y), len(rows) <= _FEW_SCORED * self.dataset.num_nodes
-        rows, order = self._own(rows) if self.settings.use_labels else self.own_train
+        places, rows = self.owned.ascending(rows) if self.settings.use_labels else self.own_train
 
         def share(h: Tensor, span: slice) -> Tensor:
             found = within(rows, span)
-            own, labels = rows[found] - span.start, y[order[found]]
+            own, labels = rows[found] - span.start, y[places[found]]
             if guesses is None:
                 return self.targets.loss(
                     self.model.on_nodes(h[own], blocked.backend), labels, count
@@ -83,12 +84,6 @@ class NodeProblem:
             return self._with_guesses(loss, outputs, (guesses[0][span], guesses[1][span]))
 
         return blocked.backpropagate(share, rows if are_few and guesses is None else None)
-
-    def _own(self, nodes: Tensor) -> tuple[Tensor, Tensor]:
-        """This rank's rows among these nodes, ascending, and their places in `nodes`."""
-        places, rows = self.owned.among(nodes)
-        rows, order = rows.sort()
-        return rows, places[order]
 
     def _with_guesses(self, loss: Tensor, outputs: Tensor, guesses: Guesses | None) -> Tensor:
         if guesses is None:
@@ -125,7 +120,7 @@ class NodeProblem:
     def embeddings(self, nodes: Tensor) -> Tensor:
         if self.blocked is None:
             return self.model.encoder(self.operators.x, self.operators)[nodes]
-        (rows, places), ranks = self._own(nodes), self.owned.ranks
+        (places, rows), ranks = self.owned.ascending(nodes), self.owned.ranks
         parts = [
             h[rows[within(rows, span)] - span.start]
             for span, h in zip(self.blocked.spans(), self.blocked.states(), strict=True)
