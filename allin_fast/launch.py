@@ -11,6 +11,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -38,11 +39,11 @@ def launched(device: str | None) -> Iterator[Ranks]:
     try:
         dist.init_process_group("gloo", timeout=limit)
         group = dist.new_group(backend=backend, timeout=timedelta(days=30))
+        watch = _Watch(index, count, limit)
     except RuntimeError as error:
         raise InputError(f"the {count} processes could not join: {error}") from error
     if index:
         log.setLevel(logging.ERROR)  # the first speaks for all
-    watch = _Watch(index, count)
     watch.start()
     try:
         yield Ranks(index, count, local_index, local_count, group)
@@ -83,8 +84,9 @@ def _claim_card(device: str | None, local_index: int, local_count: int) -> str:
 
 
 class _Watch(threading.Thread):
-    def __init__(self, index: int, count: int) -> None:
+    def __init__(self, index: int, count: int, limit: timedelta) -> None:
         super().__init__(daemon=True)
+        self.group: Any = dist.new_group(backend="gloo", timeout=limit)
         self.index, self.count, self.status = index, count, _WORKING
         self.has_ended = threading.Event()
 
@@ -92,13 +94,18 @@ class _Watch(threading.Thread):
         self.status = status
         self.has_ended.set()
         self.join()
+        # Dropping the group joins its threads. One that is still freeing the last trade's tensors
+        # when Python exits would abort the process. The work's group cannot be destroyed after a
+        # failure: NCCL could wait for exchanges that the others will never finish.
+        dist.destroy_process_group(self.group)
+        del self.group
 
     def run(self) -> None:
         statuses = [_WORKING] * self.count
         while _WORKING in statuses:
             self.has_ended.wait(_PULSE_SECONDS)  # one that is done is paced by the others
             try:
-                dist.all_gather_object(statuses, self.status)
+                dist.all_gather_object(statuses, self.status, self.group)
             except RuntimeError:
                 self._halt("another process has died, or has stopped answering")
             failures = {i: s for i, s in enumerate(statuses) if s not in (_WORKING, _DONE)}

@@ -107,3 +107,26 @@ def test_every_rank_names_a_fault_on_one_machine(command, tmp_path, flags, graph
     for rank in range(2):
         said = (tmp_path / f"{rank}.log").read_text()
         assert cause in said and "Traceback" not in said
+
+
+FAILING = """
+from pathlib import Path
+from allin_fast.launch import launched
+
+def count_workers():
+    names = Path("/proc/self/task").glob("*/comm")
+    return sum("gloo" in name.read_text() for name in names)
+
+try:
+    with launched("cpu"):
+        working = count_workers()
+        raise ValueError
+except ValueError:
+    assert count_workers() < working
+"""
+
+
+def test_a_failed_rank_ends_the_threads_of_its_last_trade(tmp_path):
+    """Left running, they now and then abort the process as Python exits."""
+    with machines(tmp_path, [["-c", FAILING]] * 2) as ranks:
+        assert [rank.wait(120) for rank in ranks] == [0, 0], (tmp_path / "0.log").read_text()
