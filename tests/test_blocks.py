@@ -70,8 +70,8 @@ def test_streamed_transfer_and_predict(command, nothing_fits, caplog, traits):
     assert "streaming" not in caplog.text
     actual = command("transfer", flags, **arrays)[1]
     assert "streaming" in caplog.text
-    # The stack's optimiser stops near its optimum, at a point that depends on rounding.
-    pd.testing.assert_frame_equal(actual, expected, rtol=0, atol=2e-3)
+    within = 2e-3 if "regression" in traits else 2e-4  # values span more than probabilities
+    pd.testing.assert_frame_equal(actual, expected, rtol=0, atol=within)
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,7 @@ def test_transfer_predict_and_embed(command):
     arrays |= {"x": graph.x, "y": graph.y, "train_mask": None, "val_mask": None, "test_mask": None}
     expected = command("transfer", "--directed", **arrays)[1]
     out, _ = shared(command, "transfer", "--graph @graph.npz --directed")
-    assert_same_table(out, expected, 2e-3)
+    assert_same_table(out, expected, 2e-4)
     expected = command("predict", "--model @transfer", **arrays)
     out, _ = shared(command, "predict", "--graph @graph.npz --model @transfer")
     assert_same_table(out, expected)

@@ -9,11 +9,13 @@ from folders import write_molecules, write_ogb_links, write_ogb_nodes, write_tu
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from allin_fast.adaptation.ridge import Problem, fit_head
+from allin_fast.adaptation.stack import fit_stack
 from allin_fast.data.links import split_links
 from allin_fast.data.ogb import evaluator
 from allin_fast.data.synthetic import planted_graph
 from allin_fast.owned import Owned
 from allin_fast.training.metrics import measure
+from allin_fast.training.targets import Targets
 
 
 @pytest.mark.parametrize(
@@ -178,3 +180,17 @@ def test_gpu_transfer_agrees_with_the_cpu(command):
     on_cpu, on_gpu = (command("transfer", f"--device {name}")[1] for name in ("cpu", "cuda"))
     assert (on_cpu.prediction == on_gpu.prediction).mean() > 0.98
     assert command("transfer", "--device cuda --finetune")[0]["test"] > 0.8
+
+
+@pytest.mark.parametrize("task", ["classes", "binary", "regression"])
+def test_rounding_does_not_move_the_stack(task):
+    signal = torch.randn(500, 3)
+    noisy, heads = signal + torch.randn(500, 3), signal + 0.1 * torch.randn(12, 500, 3)
+    encoded = {"classes": noisy.argmax(1), "binary": (noisy > 0).float(), "regression": noisy}[task]
+    targets = Targets(task, "rmse" if task == "regression" else "acc", [], [], [])
+    outputs = []
+    for _ in range(8):
+        rounded = heads + 1e-6 * torch.randn_like(heads)
+        weights, bias = fit_stack(rounded, encoded, torch.zeros(3), targets)
+        outputs.append(torch.tensordot(weights, heads, 1) + bias)
+    assert (torch.stack(outputs) - outputs[0]).abs().max() < 2e-5

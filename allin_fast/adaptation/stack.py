@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import torch
 from scipy.optimize import minimize
+from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from ..training.metrics import RANKING, against_the_rest, measure
@@ -12,6 +13,9 @@ from ..training.targets import Targets
 
 _PENALTY = 2.0  # in units of one row's loss; it spreads the weight over heads that agree
 _CHANCE = 3.0  # standard errors
+# Heads are nearly collinear, so the loss is flat near its optimum. In float32, or with SciPy's
+# defaults, the search stops short, at a point that rounding moves by 1e-3 in probability.
+_STOPPING = {"maxiter": 300, "maxcor": 30, "ftol": 0, "gtol": 1e-8}
 
 
 def beyond_chance(predictions: Tensor, deviations: Tensor, is_allowed: Tensor) -> Tensor:
@@ -30,23 +34,28 @@ def fit_stack(
     """Non-negative weights for [heads, rows, outputs] predictions, and a bias, by likelihood."""
     sizes = predictions.square().mean((1, 2)).sqrt()
     gains = (sizes > 1e-5) / sizes.clamp(min=1e-5)
-    count, scaled = len(predictions), (predictions * gains[:, None, None]).flatten(1)
+    count, scaled = len(predictions), (predictions * gains[:, None, None]).flatten(1).double()
+    units = torch.ones(count + len(prior))
+    if targets.task == "classes":  # the loss curves little along a rare class's bias
+        units[count:] = (prior.exp() + 1 / len(encoded)).rsqrt()
 
     @torch.enable_grad()
     def objective(values: np.ndarray) -> tuple[float, np.ndarray]:
-        parameters = torch.tensor(values, dtype=torch.float32, requires_grad=True)
+        point = torch.tensor(values, requires_grad=True)
+        parameters = point * units
         outputs = (
             (parameters[:count] @ scaled).view(predictions.shape[1:]) + prior + parameters[count:]
         )
         penalty = _PENALTY * (0.1 if targets.task == "regression" else 1)
         loss = targets.loss(outputs, encoded) + penalty * parameters.square().sum() / len(encoded)
-        return loss.item(), torch.autograd.grad(loss, parameters)[0].double().numpy()
+        return loss.item(), torch.autograd.grad(loss, point)[0].numpy()
 
     bounds = [(0, None)] * count + [(None, None)] * len(prior)
-    found = minimize(
-        objective, np.zeros(len(bounds)), jac=True, bounds=bounds, options={"maxiter": 100}
-    )
-    parameters = torch.from_numpy(found.x).float()
+    with threadpool_limits(1, "blas"):  # SciPy's idle threads would spin on torch's cores
+        found = minimize(
+            objective, np.zeros(len(units)), jac=True, bounds=bounds, options=_STOPPING
+        )
+    parameters = torch.from_numpy(found.x).float() * units
     return parameters[:count] * gains, prior + parameters[count:]
 
 

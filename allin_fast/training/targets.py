@@ -63,7 +63,7 @@ class Targets:
 
     def loss(self, outputs: Tensor, encoded: Tensor, count: float | None = None) -> Tensor:
         """The mean over these labels, or their share of the mean over `count`."""
-        outputs = outputs.float()
+        outputs = outputs.to(torch.promote_types(outputs.dtype, torch.float32))
         if self.task == "classes" and count is None:
             return nn.functional.cross_entropy(outputs, encoded)
         if self.task == "classes" and count is not None:
@@ -72,7 +72,7 @@ class Targets:
         if self.task == "binary":
             function = nn.functional.binary_cross_entropy_with_logits  # type: ignore[assignment]
         is_known = ~encoded.isnan()
-        losses = function(outputs, encoded.nan_to_num(0), reduction="none")
+        losses = function(outputs, encoded.nan_to_num(0).to(outputs.dtype), reduction="none")
         return (losses * is_known).sum() / (is_known.sum() if count is None else count)
 
     def decode(self, outputs: Tensor) -> Tensor:
