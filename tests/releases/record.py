@@ -1,0 +1,231 @@
+"""Stores what a release saved and predicted, for test_releases.py to open for good.
+
+    python tests/releases/record.py tests/fixtures/COMMIT
+
+Run it once, with that release's code on the path. It uses only public names.
+"""
+
+import dataclasses
+import inspect
+import json
+import pickle
+import shlex
+import sys
+from contextlib import chdir, suppress
+from importlib import import_module
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+import torch
+from torch_geometric.data import Data
+
+import allin_fast
+from allin_fast import AllIn, FusedCovarianceConv, Graph, Operators, Tables, Transfer
+
+COMMANDS = "train", "transfer", "predict", "embed", "pretrain", "demo"
+_TABLES = "--nodes nodes.csv --edges edges.csv"
+_SMALL = "--epochs 3 --hidden-channels 5 --eval-every 1"
+_PRETRAIN = "pretrain --sources sources.txt --steps 4 --projection-dim 4 --walk-length 2"
+ENCODERS = {
+    "encoder": _PRETRAIN,
+    "encoder-paper": f"{_PRETRAIN} --architecture paper --hidden-channels 6 --num-layers 2",
+}
+# Each model's command, and the data that it is fitted on and then predicts.
+MODELS = {
+    "train-nodes": (f"train {_SMALL} --use-labels", "--graph nodes.npz"),
+    "train-paper": (f"train {_SMALL} --recipe paper --projection-dim 8", "--graph nodes.npz"),
+    "train-graphs": (f"train {_SMALL} --batch-size 8", "--graph graphs.npz"),
+    "train-tables": (f"train {_SMALL} --label plan --weight amount", _TABLES),
+    "transfer-nodes": ("transfer --directed", "--graph nodes.npz"),
+    "transfer-graphs": ("transfer --encoder encoder", "--graph graphs.npz"),
+    "transfer-links": ("transfer --encoder encoder-paper --task link", "--graph nodes.npz"),
+    "transfer-tables": ("transfer --encoder encoder --finetune --label plan", _TABLES),
+}
+# Stopped before the third epoch or step.
+CHECKPOINTS = {
+    "checkpoint-train": f"train {_SMALL} --graph nodes.npz",
+    "checkpoint-pretrain": _PRETRAIN,
+}
+
+
+def run(line, out):
+    name, *words = shlex.split(line)
+    import_module(f"allin_fast.{name}").main([*words, "--out", str(out), "--device", "cpu"])
+
+
+def write_inputs():
+    random, nodes = np.random.RandomState(0), 40
+    y = np.arange(nodes) % 3
+    source = random.randint(nodes, size=120)
+    edges = np.stack([source, (source + 3 * random.randint(1, 5, 120)) % nodes])
+    x = (random.randn(nodes, 3) + np.eye(3)[y]).astype(np.float32)
+    weights, features = random.rand(120) + 0.5, random.randn(120, 2).astype(np.float32)
+    arrays = {"edge_weight": weights, "edge_attr": features, "edge_label_index": edges[:, :9] // 2}
+    np.savez("nodes.npz", edge_index=edges, x=x, y=y, **arrays)
+
+    batch = np.repeat(np.arange(15), 3 + np.arange(15) % 4)
+    first = np.flatnonzero(batch[:-1] == batch[1:])
+    atoms = random.randn(len(batch), 2) + (batch % 2)[:, None]
+    paths = np.stack([first, first + 1])
+    np.savez("graphs.npz", edge_index=paths, x=atoms, batch=batch, y=np.arange(15) % 2)
+
+    ids = np.array([f"{i:03}" for i in range(nodes)])
+    columns = {
+        "id": ids,
+        "plan": np.array(["free", "plus", "pro", ""])[np.where(np.arange(nodes) < 36, y, 3)],
+        "age": (40 + 10 * x[:, 0]).round(1),
+        "region": np.array(["north", "süd"])[(x[:, 1] > 0.5).astype(int)],
+        "joined": pd.Timestamp("2020-01-13") + pd.to_timedelta((100 * x[:, 2]).round(), "D"),
+    }
+    pd.DataFrame(columns).to_csv("nodes.csv", index=False)
+    ends = {"source": ids[edges[0]], "target": ids[edges[1]], "amount": weights.round(2)}
+    pd.DataFrame(ends).to_csv("edges.csv", index=False)
+    Path("sources.txt").write_text("nodes.npz\ngraphs.npz\n")
+
+
+def tensors(name):
+    return {key: torch.from_numpy(values) for key, values in np.load(name).items()}
+
+
+def modules():
+    """Fresh modules of the public classes, each of which takes `module_inputs`."""
+    small = {"hidden_channels": 7, "num_layers": 2, "walk_length": 2, "edge_operators": True}
+    return {
+        "conv": FusedCovarianceConv(3, 4, edge_dim=2, projection_dim=8),
+        "conv-concat": FusedCovarianceConv(-1, 9, edge_dim=2, projection_dim=2, combine="concat"),
+        "model": AllIn(**small, projection_dim=8),
+        "model-expected": AllIn(**small, projection_dim=None, combine="sum"),
+        "pretrained": AllIn.from_pretrained(),
+        "pretrained-paper": AllIn.from_pretrained("encoder-paper"),
+    }
+
+
+def module_inputs():
+    data = tensors("nodes.npz")
+    return [data["x"], data["edge_index"], data["edge_weight"], None, None, data["edge_attr"]]
+
+
+def estimator_inputs():
+    data, many = tensors("nodes.npz"), tensors("graphs.npz")
+    graphs = [
+        Data(x=many["x"], edge_index=many["edge_index"]).subgraph(many["batch"] == i)
+        for i in range(15)
+    ]
+    graphs = [graph.update({"y": y[None]}) for graph, y in zip(graphs, many["y"], strict=True)]
+    tables = Tables(nodes="nodes.csv", edges="edges.csv", label="plan")
+    return {"nodes": Data(**data), "links": Data(**data), "graphs": graphs, "tables": tables}
+
+
+def objects():
+    x, edges, weights, _, _, features = inputs = module_inputs()
+    many, found = tensors("graphs.npz"), modules()
+    order = torch.randperm(len(many["batch"]))
+    found["graph"] = Graph(edges, len(x), edge_weight=weights)
+    found["batch"] = Graph(order.argsort()[many["edge_index"]], 66, batch=many["batch"][order])
+    found["operators"] = Operators(x, found["graph"], projection_dim=8, edge_attr=features)
+    for name in "model", "pretrained":
+        found[f"prepared-{name}"] = found[name].prepare(x, found["graph"], edge_attr=features)
+    found["model"](x, found["prepared-model"])  # training fills the operators' caches
+    for module in found.values():
+        if isinstance(module, torch.nn.Module):
+            module.eval()(*inputs)
+    for name, data in estimator_inputs().items():
+        task = "link" if name == "links" else None
+        found[f"transfer-{name}"] = Transfer("encoder", task=task, device="cpu").fit(data)
+    return found | {"tables": estimator_inputs()["tables"], "unfitted": Transfer(metric="f1")}
+
+
+@torch.no_grad()
+def results(found):
+    """What a user would get from these objects."""
+    inputs, operators, data = module_inputs(), found["operators"], estimator_inputs()
+    x, h = inputs[0], tensors("graphs.npz")["x"].float()
+    values = {name: found[name](*inputs) for name in modules()}
+    values["graph"] = found["conv"](x, found["graph"], edge_attr=inputs[-1])
+    values["batch"] = Operators(h, found["batch"]).covariance(h)
+    values["operators"] = operators.covariance(x) + operators.edge_covariance(x, 2)
+    values["redrawn"] = operators.redraw(5).covariance(operators.adjacency(x))
+    for name in "model", "pretrained":
+        prepared = found[f"prepared-{name}"]
+        values[f"prepared-{name}"] = found[name](prepared.x, prepared)[:, :8]
+    values["pretrained"] = values["pretrained"][:, :8]
+    for name, each in (data | {"tables": found["tables"]}).items():
+        values[f"transfer-{name}"] = found[f"transfer-{name}"].predict_proba(each)
+    values["unfitted"] = found["unfitted"].transform(data["nodes"])[:, :8]
+    return {name: np.asarray(value) for name, value in values.items()}
+
+
+def flags_of(command):
+    """Each flag's default."""
+
+    def leaves(flags):
+        for name, value in vars(flags).items():
+            if dataclasses.is_dataclass(value):
+                yield from leaves(value)
+            else:
+                yield f"--{name.replace('_', '-')}", json.dumps(value, default=str)
+
+    with mock.patch("tyro.cli", side_effect=SystemExit) as parser, suppress(SystemExit):
+        import_module(f"allin_fast.{command}").main([])
+    return dict(leaves(parser.call_args.kwargs["default"]))
+
+
+def interface():
+    """The flags, and the arguments of every public method that the package itself defines."""
+    methods = {}
+    for name in allin_fast.__all__:
+        for member, value in inspect.getmembers(getattr(allin_fast, name)):
+            function = getattr(value, "fget", value)
+            is_ours = str(getattr(function, "__module__", "")).startswith("allin_fast")
+            if is_ours and (member == "__init__" or member[0] != "_") and callable(function):
+                methods[f"{name}.{member}"] = [
+                    f"{p.name}, {p.kind.description}, "
+                    + ("required" if p.default is p.empty else str(p.default))
+                    for p in inspect.signature(function).parameters.values()
+                ]
+    return {"methods": methods, "flags": {command: flags_of(command) for command in COMMANDS}}
+
+
+def record_checkpoint(name, line):
+    step, calls = torch.optim.Adam.step, iter(range(2))
+
+    def stopping(*arguments):
+        if next(calls, None) is None:
+            raise KeyboardInterrupt
+        return step(*arguments)
+
+    with mock.patch.object(torch.optim.Adam, "step", stopping), suppress(SystemExit):
+        run(line, name)
+
+
+def record():
+    write_inputs()
+    for name, line in ENCODERS.items():
+        run(line, name)
+        Path(name, "checkpoint.safetensors").unlink()
+    for name, line in CHECKPOINTS.items():
+        record_checkpoint(name, line)
+    with TemporaryDirectory() as scratch:
+        run(CHECKPOINTS["checkpoint-train"], unbroken := Path(scratch, "unbroken"))
+        Path("checkpoint-train.csv").write_bytes((unbroken / "predictions.csv").read_bytes())
+        for name, (fit, data) in MODELS.items():
+            run(f"{fit} {data}", fitted := Path(scratch, name))
+            run(f"predict --model {fitted} {data}", later := Path(scratch, f"{name}-later"))
+            Path(name).mkdir()
+            for file in fitted / "model.safetensors", later / "predictions.csv":
+                Path(name, file.name).write_bytes(file.read_bytes())
+    torch.manual_seed(0)
+    found = objects()
+    Path("objects.pkl").write_bytes(pickle.dumps(found))
+    torch.save({name: found[name].state_dict() for name in modules()}, "state_dicts.pt")
+    np.savez("results.npz", **results(found))
+    Path("interface.json").write_text(json.dumps(interface(), indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    Path(sys.argv[1]).mkdir()
+    with chdir(sys.argv[1]):
+        record()
