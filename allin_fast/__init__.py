@@ -3,13 +3,15 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from . import _compat
+
 if TYPE_CHECKING:
-    from .adaptation.estimator import Transfer
-    from .graph import Graph
+    from .api.transfer import Transfer
+    from .data.tables.options import Tables
+    from .graph.graph import Graph
     from .nn.conv import FusedCovarianceConv
     from .nn.model import AllIn
-    from .operators import Operators
-    from .tables.options import Tables
+    from .operators.operators import Operators
 
 __all__ = ["AllIn", "FusedCovarianceConv", "Graph", "Operators", "Tables", "Transfer"]
 
@@ -17,11 +19,13 @@ __all__ = ["AllIn", "FusedCovarianceConv", "Graph", "Operators", "Tables", "Tran
 _MODULES = {
     "AllIn": ".nn.model",
     "FusedCovarianceConv": ".nn.conv",
-    "Graph": ".graph",
-    "Operators": ".operators",
-    "Tables": ".tables.options",
-    "Transfer": ".adaptation.estimator",
+    "Graph": ".graph.graph",
+    "Operators": ".operators.operators",
+    "Tables": ".data.tables.options",
+    "Transfer": ".api.transfer",
 }
+
+_compat.install()
 
 
 def __getattr__(name: str) -> Any:

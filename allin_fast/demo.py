@@ -1,31 +1,6 @@
-"""The `demo` command."""
+"""`python -m allin_fast.demo`"""
 
-from dataclasses import dataclass, field
-
-from .command import parse, running
-from .training.settings import Settings, TrainOptions
-
-
-@dataclass(frozen=True)
-class _Flags:
-    """Train ALL-IN on a built-in synthetic graph. Nothing is downloaded."""
-
-    run: TrainOptions = field(default_factory=TrainOptions)
-    settings: Settings = field(default_factory=Settings)
-
-
-def main(arguments: list[str] | None = None) -> None:
-    with running():
-        options = parse("demo", _Flags(), arguments).run
-        from .data.synthetic import planted_graph
-        from .training.experiment import run_experiment
-
-        run_experiment(
-            planted_graph,
-            options,
-            lambda recipe: parse("demo", _Flags(settings=recipe), arguments).settings,
-        )
-
+from .cli.demo import main
 
 if __name__ == "__main__":
     main()

@@ -1,38 +1,6 @@
-"""The `embed` command."""
+"""`python -m allin_fast.embed`"""
 
-from dataclasses import dataclass, field
-from pathlib import Path
-
-from .command import parse, running
-from .errors import InputError
-from .training.options import InputOptions, Source
-
-
-@dataclass(frozen=True)
-class _Flags:
-    """Write the encoder's output for each node, or for each graph of a collection."""
-
-    encoder: str = "v1"
-    """The shipped encoder, a folder from `pretrain`, or random."""
-    model: Path | None = None
-    """A folder from `transfer` instead. Its settings put every dataset in one space."""
-    source: Source = field(default_factory=Source)
-    run: InputOptions = field(default_factory=InputOptions)
-
-
-def main(arguments: list[str] | None = None) -> None:
-    with running():
-        flags = parse("embed", _Flags(), arguments)
-        run = flags.run
-        given = flags.encoder, run.directed, run.no_features, run.seed
-        if flags.model is not None and given != ("v1", False, False, 0):
-            raise InputError(
-                "--model brings its own --encoder, --directed, --no-features and --seed"
-            )
-        from .adaptation.applying import run_embed
-
-        run_embed(flags.encoder, flags.model, flags.source, run)
-
+from .cli.embed import main
 
 if __name__ == "__main__":
     main()

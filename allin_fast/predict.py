@@ -1,34 +1,6 @@
-"""The `predict` command."""
+"""`python -m allin_fast.predict`"""
 
-from dataclasses import dataclass, field
-from pathlib import Path
-
-from .command import parse, running
-from .errors import InputError
-from .training.options import Options, Source
-
-
-@dataclass(frozen=True)
-class _Flags:
-    """Apply a saved model, with its saved settings, to new graphs or to a graph that has grown."""
-
-    model: Path | None = None
-    """The --out folder of `transfer` or `train`."""
-    allow_new_graph: bool = False
-    """Let a model of nodes predict on a graph that lacks most of the nodes it was fitted on."""
-    source: Source = field(default_factory=Source)
-    run: Options = field(default_factory=Options)
-
-
-def main(arguments: list[str] | None = None) -> None:
-    with running():
-        flags = parse("predict", _Flags(), arguments)
-        if flags.model is None:
-            raise InputError("pass --model DIR, the --out folder of `transfer` or `train`")
-        from .adaptation.applying import run_predict
-
-        run_predict(flags.model, flags.source, flags.allow_new_graph, flags.run)
-
+from .cli.predict import main
 
 if __name__ == "__main__":
     main()

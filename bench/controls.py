@@ -14,15 +14,15 @@ import tyro
 from matplotlib.figure import Figure
 
 from allin_fast.adaptation.episodes import train_encoder
+from allin_fast.adaptation.features.extractor import ENCODER_RANK
 from allin_fast.adaptation.fitting import Fitter
-from allin_fast.adaptation.heads import Heads
+from allin_fast.adaptation.heads.heads import Heads
 from allin_fast.adaptation.pretraining import open_source, read_names
-from allin_fast.adaptation.viewer import ENCODER_RANK
-from allin_fast.data.catalogue import read_dataset
-from allin_fast.data.features import Inputs
+from allin_fast.core.tensors import dense
+from allin_fast.data.preprocessing import Inputs
+from allin_fast.data.readers.catalogue import read_dataset
 from allin_fast.data.splits import splits_of_run
 from allin_fast.nn import pretrained
-from allin_fast.sparse import dense
 
 RETRAINED_WIDTH = 64
 ALONE = [("linear", ["encoder"]), ("kernel", ["encoder"])]

@@ -12,7 +12,7 @@ import pyarrow.csv
 import tyro
 from scipy.special import ndtri
 
-from allin_fast.data.ogb import SYNTHETIC
+from allin_fast.data.readers.ogb import SYNTHETIC
 
 NODES, EDGES, FEATURES, CLASSES = 2_449_029, 61_859_140, 100, 47
 TRAIN, VALID = 196_615, 39_323

@@ -17,16 +17,16 @@ import torch
 import tyro
 from machine import DEVICE, finish, peak_megabytes
 
-from allin_fast.data.catalogue import read_dataset
-from allin_fast.data.features import Inputs
-from allin_fast.launch import launched
-from allin_fast.ranks import Ranks
-from allin_fast.training.capture import backpropagate
+from allin_fast.data.preprocessing import Inputs
+from allin_fast.data.readers.catalogue import read_dataset
+from allin_fast.distributed.launch import launched
+from allin_fast.distributed.ranks import Ranks
+from allin_fast.tasks.targets import Targets
+from allin_fast.training.cuda_graph import backpropagate
 from allin_fast.training.memory import needs_blocks
 from allin_fast.training.nodes import NodeProblem
 from allin_fast.training.predictor import Predictor
 from allin_fast.training.recipes import recipe
-from allin_fast.training.targets import Targets
 
 Recipe = Literal["default", "paper"]
 

@@ -8,7 +8,7 @@ from workloads import Workload, random, with_gradients
 
 from allin_fast import AllIn
 from allin_fast.data.synthetic import planted_graph
-from allin_fast.training.capture import CapturedSteps, backpropagate
+from allin_fast.training.cuda_graph import CapturedSteps, backpropagate
 
 
 class Contest:

@@ -12,7 +12,7 @@ from scipy.sparse import load_npz
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 
 from allin_fast import Graph
-from allin_fast.edges import undirected
+from allin_fast.graph.edges import undirected
 
 ROOT = Path(os.environ.get("ALLIN_DATA", "absent"))
 
@@ -90,7 +90,7 @@ def molecules(count=256):
     """edge_index and batch of ogbg-molhiv graphs if ALLIN_DATA has them, or of trees as large."""
     torch.manual_seed(0)
     if (ROOT / "ogbg_molhiv").is_dir():
-        from allin_fast.data.ogb import read_ogb
+        from allin_fast.data.readers.ogb import read_ogb
 
         dataset = read_ogb("ogbg-molhiv", ROOT, with_features=False)
         graph_of = torch.repeat_interleave(dataset.ptr.diff())

@@ -18,7 +18,7 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from allin_fast.sparse import SparseMatrix
+from allin_fast.ops.sparse import SparseMatrix
 from allin_kernels import gpu
 from allin_kernels.layout import Segments
 

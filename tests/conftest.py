@@ -11,7 +11,7 @@ if not HAS_GPU:
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)
 
-from allin_fast import backends  # noqa: E402
+from allin_fast.ops import backends  # noqa: E402
 
 needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs a CUDA GPU")
 needs_triton = pytest.mark.skipif(not backends._HAS_TRITON, reason="Triton is not installed")

@@ -5,15 +5,15 @@ from dataclasses import replace
 import torch
 
 from allin_fast.data.dataset import Split
-from allin_fast.data.features import Inputs
+from allin_fast.data.preprocessing import Inputs
 from allin_fast.data.synthetic import planted_graph
-from allin_fast.ranks import ALONE
-from allin_fast.training.capture import backpropagate
+from allin_fast.distributed.ranks import ALONE
+from allin_fast.tasks.targets import Targets
+from allin_fast.training.cuda_graph import backpropagate
 from allin_fast.training.graphs import GraphProblem
 from allin_fast.training.nodes import NodeProblem
 from allin_fast.training.predictor import Predictor
 from allin_fast.training.settings import Settings
-from allin_fast.training.targets import Targets
 
 NODES = 600
 # What each changes in the settings, and in the data.

@@ -9,17 +9,18 @@ import torch
 from commands import only
 from problems import VARIANTS, assert_same_step, example, one_step
 
-from allin_fast import limits, mapped
-from allin_fast.adaptation import ridge
+from allin_fast.adaptation.heads import ridge
+from allin_fast.core import memmap, memory
 from allin_fast.errors import InputError
-from allin_fast.nn import blocked, pretrained
-from allin_fast.nn.design import Design
+from allin_fast.nn import pretrained
+from allin_fast.nn.chunked import all_in
+from allin_fast.nn.config import Design
 
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(mapped, "BLOCK_ELEMENTS", 1000)
-    monkeypatch.setattr(blocked, "BLOCK_FLOATS", {"cpu": 3000, "cuda": 3000})
+    monkeypatch.setattr(memmap, "BLOCK_ELEMENTS", 1000)
+    monkeypatch.setattr(all_in, "BLOCK_FLOATS", {"cpu": 3000, "cuda": 3000})
 
 
 @pytest.fixture
@@ -27,7 +28,7 @@ def nothing_fits(monkeypatch):
     """Call it to make the commands that follow work in blocks."""
 
     def start():
-        monkeypatch.setattr(limits, "_MOST_WHOLE", 0)
+        monkeypatch.setattr(memory, "_MOST_WHOLE", 0)
         monkeypatch.setattr(ridge, "_SUMMED_ROWS", 100)
 
     return start
@@ -44,7 +45,7 @@ def test_a_step_in_blocks_on_a_shard_is_the_whole_step(variant):
 
 
 def test_every_backend_works_in_blocks(target, monkeypatch):
-    monkeypatch.setattr(blocked, "BLOCK_FLOATS", {"cpu": 8000, "cuda": 8000})
+    monkeypatch.setattr(all_in, "BLOCK_FLOATS", {"cpu": 8000, "cuda": 8000})
     expected = one_step("sum", backend="torch", device=target.device)
     assert_same_step(one_step("sum", True, backend=target.backend, device=target.device), expected)
 
@@ -97,16 +98,16 @@ def test_streamed_embeddings(command, nothing_fits, tmp_path, design):
 
 def test_spilled_rows_come_back_in_any_order():
     matrix, rows = torch.randn(700, 9), torch.randint(700, (900,))
-    kept = mapped.spilled(matrix.split(64))
-    assert torch.equal(mapped.taken(kept, rows), matrix[rows])
-    assert torch.equal(mapped.loaded(kept[:, 2:5]), matrix[:, 2:5])
-    assert mapped.spilled([matrix[:0]]).shape == (0, 9)
+    kept = memmap.spilled(matrix.split(64))
+    assert torch.equal(memmap.taken(kept, rows), matrix[rows])
+    assert torch.equal(memmap.loaded(kept[:, 2:5]), matrix[:, 2:5])
+    assert memmap.spilled([matrix[:0]]).shape == (0, 9)
 
 
 @pytest.mark.parametrize("rows", [1, 100_000])
 def test_a_full_temporary_folder_is_named(monkeypatch, rows):
     if not (full := Path("/dev/full")).exists():
         pytest.skip("needs /dev/full")
-    monkeypatch.setattr(mapped, "TemporaryFile", lambda: full.open("w+b"))
+    monkeypatch.setattr(memmap, "TemporaryFile", lambda: full.open("w+b"))
     with pytest.raises(InputError, match=r"No space.*TMPDIR"):
-        mapped.spilled([torch.ones(rows, 4)])
+        memmap.spilled([torch.ones(rows, 4)])

@@ -12,10 +12,10 @@ import torch
 from folders import write_molecules, write_ogb_nodes, write_tu
 from torch_geometric.datasets import TUDataset
 
-from allin_fast.data import cache, ogb, tables
-from allin_fast.data.catalogue import read_dataset
-from allin_fast.data.features import Scaling
-from allin_fast.data.npz import read_npz
+from allin_fast.data.preprocessing import Scaling
+from allin_fast.data.readers import cache, numeric_csv, ogb
+from allin_fast.data.readers.catalogue import read_dataset
+from allin_fast.data.readers.npz import read_npz
 from allin_fast.data.splits import splits_of_run
 from allin_fast.data.synthetic import planted_graph
 from allin_fast.errors import InputError
@@ -101,17 +101,17 @@ def test_no_features_needs_no_feature_file(tmp_path):
 def test_the_cache_is_used_and_notices_changes(tmp_path, monkeypatch):
     monkeypatch.setattr(cache, "_WORTH_CACHING", 0)
     path, folder = tmp_path / "table.csv", tmp_path / "cache"
-    read = partial(tables.read_numbers, path, np.int64, None, folder)
+    read = partial(numeric_csv.read_numbers, path, np.int64, None, folder)
     path.write_text("1,2\n")
     assert read().tolist() == [[1, 2]]
     with monkeypatch.context() as patch:
-        patch.setattr(tables, "_parse", None)
+        patch.setattr(numeric_csv, "_parse", None)
         assert read().tolist() == [[1, 2]]
     path.write_text("3,4\n")
     assert read().tolist() == [[3, 4]]
     next(folder.iterdir()).write_bytes(b"damaged")
     assert read().tolist() == [[3, 4]]
-    assert tables.read_numbers(path, np.int64, None, path / "unwritable").tolist() == [[3, 4]]
+    assert numeric_csv.read_numbers(path, np.int64, None, path / "unwritable").tolist() == [[3, 4]]
 
 
 def test_ogb_download_and_a_truncated_archive(tmp_path, server):

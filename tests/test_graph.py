@@ -7,7 +7,7 @@ from torch_geometric import EdgeIndex
 from torch_geometric.nn import GCNConv
 
 from allin_fast import Graph, Operators, reference
-from allin_fast.edges import undirected
+from allin_fast.graph.edges import undirected
 
 
 def dense(graph):

@@ -9,11 +9,11 @@ from conftest import needs_gpu
 from helpers import assert_close, ring
 
 from allin_fast import AllIn
-from allin_fast.backends import kernels
-from allin_fast.incoming import EdgeList
-from allin_fast.nn.blocked import Blocked
-from allin_fast.ranks import ALONE
-from allin_fast.shard import Shard
+from allin_fast.distributed.ranks import ALONE
+from allin_fast.graph.csr_builder import EdgeList
+from allin_fast.graph.shard import Shard
+from allin_fast.nn.chunked.all_in import Blocked
+from allin_fast.ops.backends import kernels
 from allin_kernels import plain
 from allin_kernels.layout import Csr
 

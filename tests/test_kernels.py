@@ -7,8 +7,8 @@ import torch
 from conftest import needs_gpu
 from helpers import assert_close, error
 
-from allin_fast.backends import kernels
-from allin_fast.sparse import SparseMatrix
+from allin_fast.ops.backends import kernels
+from allin_fast.ops.sparse import SparseMatrix
 from allin_kernels import plain
 from allin_kernels.layout import Segments
 

@@ -11,22 +11,22 @@ import torch
 from folders import write_ogb_nodes
 from safetensors.torch import save_file
 
-from allin_fast.data import cache, npz, tables
-from allin_fast.data.catalogue import read_dataset
+from allin_fast.data.readers import cache, npz, numeric_csv
+from allin_fast.data.readers.catalogue import read_dataset
 from allin_fast.errors import InputError
 
 
 @pytest.fixture(autouse=True)
 def everything_is_large(monkeypatch):
     monkeypatch.setattr(cache, "_WORTH_CACHING", 0)
-    monkeypatch.setattr(tables, "_BLOCK_ROWS", 70)
+    monkeypatch.setattr(numeric_csv, "_BLOCK_ROWS", 70)
     monkeypatch.setattr(npz, "BLOCK_ELEMENTS", 7)
 
 
 def test_a_cached_set_lists_each_edge_both_ways(tmp_path, monkeypatch):
     edges = write_ogb_nodes(tmp_path / "ogbn_proteins", proteins=True).edge_index
     first = read_dataset("ogbn-proteins", tmp_path, True)
-    monkeypatch.setattr(tables, "_parse", None)
+    monkeypatch.setattr(numeric_csv, "_parse", None)
     again = read_dataset("ogbn-proteins", tmp_path, True)
     for dataset in first, again:
         assert torch.equal(dataset.edge_index, torch.cat([edges, edges.flip(0)], 1))
@@ -40,8 +40,8 @@ def test_a_cache_that_safetensors_wrote_is_mapped(tmp_path, monkeypatch):
     digest = hashlib.sha256(path.read_bytes()).hexdigest()
     stamp = {"format": "1", "sha256": digest, "dtype": "float32"}
     save_file({"table": table}, tmp_path / f"{tmp_path.name}-table.csv.safetensors", stamp)
-    monkeypatch.setattr(tables, "_parse", None)
-    assert torch.equal(tables.read_numbers(path, np.float32, 1, tmp_path), table)
+    monkeypatch.setattr(numeric_csv, "_parse", None)
+    assert torch.equal(numeric_csv.read_numbers(path, np.float32, 1, tmp_path), table)
 
 
 @pytest.mark.parametrize("late", ["1,4294967297", "1,2,3", "1"])
@@ -49,7 +49,7 @@ def test_a_bad_row_in_a_later_block_leaves_no_cache(tmp_path, late):
     path = tmp_path / "edge.csv"
     path.write_text("1,2\n" * 140 + f"{late}\n")
     with pytest.raises(InputError, match=r"edge\.csv"):
-        tables.read_numbers(path, np.int32, None, tmp_path / "cache")
+        numeric_csv.read_numbers(path, np.int32, None, tmp_path / "cache")
     assert not list((tmp_path / "cache").iterdir())
 
 

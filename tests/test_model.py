@@ -18,8 +18,8 @@ from safetensors.torch import load, save
 
 from allin_fast import AllIn, Graph, Operators, reference
 from allin_fast.nn.walks import return_probabilities
-from allin_fast.sparse import SparseMatrix
-from allin_fast.training.capture import CapturedSteps, backpropagate
+from allin_fast.ops.sparse import SparseMatrix
+from allin_fast.training.cuda_graph import CapturedSteps, backpropagate
 
 SMALL = {"hidden_channels": 22, "num_layers": 2, "projection_dim": 12, "walk_length": 3}
 

@@ -6,7 +6,7 @@ from helpers import awkward_graph
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from allin_fast import Graph
-from allin_fast.batching import Batching
+from allin_fast.graph.batching import Batching
 from allin_fast.ops import listed
 from allin_fast.ops.covariance import covariance
 from allin_fast.ops.epilogue import epilogue, epilogue_backward

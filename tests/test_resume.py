@@ -9,7 +9,7 @@ import pytest
 from commands import GRAPH
 from folders import write_tu
 
-from allin_fast.training.checkpoint import Checkpoint
+from allin_fast.pipeline.checkpoint import Checkpoint
 
 RUNS = {
     "nodes": ("train", "--epochs 6 --runs 2 --eval-every 2 --anneal --input-dropout 0.1"),

@@ -10,7 +10,8 @@ import torch
 from commands import GRAPH, only
 from folders import chains
 
-from allin_fast import AllIn, storage
+from allin_fast import AllIn
+from allin_fast.core import storage
 from allin_fast.data.synthetic import planted_graph
 
 FIXTURES = Path(__file__).with_name("fixtures")

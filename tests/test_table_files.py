@@ -9,8 +9,8 @@ import pytest
 import torch
 
 from allin_fast import Tables
+from allin_fast.data.tables.reading import read_tables
 from allin_fast.errors import InputError
-from allin_fast.tables.reading import read_tables
 
 NODES = """id,size,city,plan
 007,1.5,Köln,pro

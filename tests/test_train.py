@@ -10,7 +10,7 @@ from commands import GRAPH, MASKS
 from conftest import HAS_GPU, needs_gpu
 from folders import write_molecules, write_ogb_nodes, write_tu, write_zinc
 
-from allin_fast.training import output
+from allin_fast.pipeline import output
 
 
 @pytest.fixture

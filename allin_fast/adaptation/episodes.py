@@ -15,15 +15,15 @@ from tqdm import tqdm
 
 from ..data.collection import GraphCollection
 from ..data.dataset import Dataset
+from ..distributed.ranks import ALONE, Ranks
 from ..errors import InputError
 from ..nn.encoder import Encoder
-from ..operators import Operators
-from ..ranks import ALONE, Ranks
-from ..training.checkpoint import Checkpoint, restore, snapshot
-from ..training.loop import cosine
-from ..training.predictor import pooled, prepare
-from ..training.targets import Targets
-from .heads import as_values
+from ..operators.operators import Operators
+from ..pipeline.annealing import cosine
+from ..pipeline.checkpoint import Checkpoint, restore, snapshot
+from ..pipeline.encoding import pooled, prepare
+from ..tasks.targets import Targets
+from .heads.heads import as_values
 
 _SAMPLE, _HEAD_LR = 384, 0.05
 Labelled = tuple[Dataset, Tensor]  # scaled features, and the rows to learn from

@@ -6,24 +6,24 @@ from os import PathLike
 
 import torch
 
+from ..core.storage import Tensors
 from ..data.dataset import Dataset, Split
-from ..data.features import Inputs
 from ..data.known import KnownNodes
 from ..data.links import hold_out, with_pairs
+from ..data.preprocessing import Inputs
+from ..distributed.ranks import ALONE, Ranks
 from ..errors import InputError
 from ..nn import pretrained
-from ..nn.design import Design
+from ..nn.config import Design
 from ..nn.encoder import Encoder
-from ..ranks import ALONE, Ranks
-from ..storage import Tensors
-from ..training.metrics import check_metric
-from ..training.predictions import Predictions
-from ..training.targets import Targets
+from ..tasks.metrics import check_metric
+from ..tasks.predictions import Predictions
+from ..tasks.targets import Targets
 from .episodes import train_encoder
-from .fitted import PLANS, VIEWS, Fitted, labels_as_view
-from .heads import Heads
+from .features.extractor import Viewer
+from .heads.heads import Heads
 from .memory import count_outputs, require_room, streaming
-from .viewer import Viewer
+from .model import PLANS, VIEWS, Fitted, labels_as_view
 
 _HIDDEN_SHARE, _MOST_HIDDEN = 0.15, 20_000  # of the links, hidden to be learned from
 _FINETUNE_STEPS, _FINETUNE_LR = 60, {"shared": 5e-3, "paper": 3e-4}

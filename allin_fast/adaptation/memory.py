@@ -1,9 +1,9 @@
 """What the views and heads of `transfer` will need beyond the dataset, and whether they stream."""
 
+from ..core.memory import fits_whole, require_memory
 from ..data.dataset import Dataset
-from ..limits import fits_whole, require_memory
-from ..ranks import Ranks
-from .viewer import RANK, Viewer
+from ..distributed.ranks import Ranks
+from .features.extractor import RANK, Viewer
 
 
 def streaming(dataset: Dataset, viewer: Viewer, outputs: int, ranks: Ranks) -> Ranks | None:

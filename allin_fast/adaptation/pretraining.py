@@ -9,21 +9,21 @@ from typing import Any
 
 import torch
 
-from ..data.catalogue import read_dataset
 from ..data.dataset import Dataset
-from ..data.features import Inputs
-from ..data.npz import read_npz
+from ..data.preprocessing import Inputs
+from ..data.readers.catalogue import read_dataset
+from ..data.readers.npz import read_npz
 from ..data.splits import splits_of_run
 from ..data.synthetic import varied_graph
+from ..distributed.launch import launched
 from ..errors import InputError, as_input_error
-from ..launch import launched
 from ..nn import pretrained
-from ..nn.design import Design
-from ..training import output
-from ..training.checkpoint import Checkpoint, digests
-from ..training.options import ResumableOptions
+from ..nn.config import Design
+from ..pipeline import output
+from ..pipeline.checkpoint import Checkpoint, digests
+from ..pipeline.options import ResumableOptions
 from .episodes import Labelled, train_encoder
-from .viewer import Viewer
+from .features.extractor import Viewer
 
 log = logging.getLogger(__name__)
 

@@ -7,16 +7,18 @@ from functools import partial
 from tempfile import gettempdir
 
 from ..data.dataset import Dataset
-from ..data.features import Inputs
 from ..data.links import split_links
+from ..data.preprocessing import Inputs
+from ..data.source import Source
 from ..data.splits import splits_of_run
-from ..launch import launched
-from ..ranks import Ranks
-from ..training import output
-from ..training.options import RunOptions, Source
-from ..training.predictions import prediction_files, table_of_folds
-from ..training.report import mapped_rows, report
-from ..training.start import read_together
+from ..distributed.launch import launched
+from ..distributed.ranks import Ranks
+from ..pipeline import output
+from ..pipeline.options import RunOptions
+from ..pipeline.prediction_files import prediction_files
+from ..pipeline.report import mapped_rows, report
+from ..pipeline.start import read_together
+from ..tasks.predictions import table_of_folds
 from .fitting import Fitter, open_encoder, with_metric
 from .settings import TransferSettings
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from ..sparse import offsets_of
+from ..core.tensors import offsets_of
 from .dataset import Dataset
 
 _CHUNK_NODES = 16_384

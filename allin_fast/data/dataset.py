@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .. import checks
-from ..edges import edge_list, undirected
+from ..core import checks
+from ..distributed.partition import Owned
+from ..distributed.ranks import Ranks
 from ..errors import InputError
-from ..incoming import is_large
-from ..owned import Owned
-from ..ranks import Ranks
-from ..shard import Shard
+from ..graph.csr_builder import is_large
+from ..graph.edges import edge_list, undirected
+from ..graph.shard import Shard
 
 # "classes": y is [N] int64, with −1 for unlabelled.
 # "binary" (0 or 1) and "regression": y is [N, tasks] float, with NaN for unlabelled.

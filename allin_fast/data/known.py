@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .. import mapped
+from ..core import memmap
 from ..errors import InputError
 from .dataset import Dataset
 
@@ -62,7 +62,7 @@ class KnownNodes(NamedTuple):
 
 
 def _both_ways(dataset: Dataset) -> Iterator[tuple[Tensor, Tensor]]:
-    for span in mapped.spans(dataset.num_edges, 2) if dataset.ids is None else ():
+    for span in memmap.spans(dataset.num_edges, 2) if dataset.ids is None else ():
         source, target = dataset.edge_index[:, span].long().contiguous()
         if (is_loop := source == target).any():
             source, target = source[~is_loop], target[~is_loop]
@@ -77,7 +77,7 @@ def _fingerprints(dataset: Dataset) -> Tensor:
         return torch.zeros(dataset.num_nodes, dtype=torch.int64)
     width = dataset.x.shape[1]
     odd = torch.from_numpy(np.random.RandomState(0).randint(2**62, size=width, dtype=np.int64)) | 1
-    blocks = mapped.blocks(dataset.x)
+    blocks = memmap.blocks(dataset.x)
     sums = torch.cat([((b.float() + 0).view(torch.int32) * odd).sum(1) for b in blocks])  # wraps
     _, inverse, counts = sums.unique(return_inverse=True, return_counts=True)
     return sums * (counts[inverse] == 1)

@@ -7,10 +7,10 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 from torch_geometric.nn import MessagePassing
 
-from .. import checks
-from ..graph import Graph
-from ..operators import Operators, check_settings, checked_features
-from ..projection import EDGE_STREAM, NODE_STREAM, draw, resolve_seed
+from ..core import checks
+from ..graph.graph import Graph
+from ..operators.operators import Operators, check_settings, checked_features
+from ..operators.projection import EDGE_STREAM, NODE_STREAM, draw, resolve_seed
 from .mixer import Mixer
 
 

@@ -7,7 +7,7 @@ from torch import Tensor
 from allin_kernels.plain import is_kept
 
 from ..ops.epilogue import epilogue
-from ..sparse import SparseMatrix
+from ..ops.sparse import SparseMatrix
 
 Matrix = TypeVar("Matrix", bound=Tensor | SparseMatrix)
 

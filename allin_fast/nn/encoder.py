@@ -5,11 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .. import checks
-from ..graph import Graph
-from ..operators import Operators, check_settings
-from ..projection import resolve_seed
-from .design import Design
+from ..core import checks
+from ..graph.graph import Graph
+from ..operators.operators import Operators, check_settings
+from ..operators.projection import resolve_seed
+from .config import Design
 from .rescaling import RescaledOperators
 
 

@@ -6,13 +6,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parameter import UninitializedParameter, is_lazy
 
-from .. import checks
-from ..operators import Operators
+from ..core import checks
+from ..operators.operators import Operators
 from ..ops import listed
 from ..ops.mix import mix
 from ..ops.products import gram, linear
 from ..ops.slices import expand_slices
-from ..sparse import SparseMatrix
+from ..ops.sparse import SparseMatrix
 
 
 class Folded(NamedTuple):

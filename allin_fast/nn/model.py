@@ -6,13 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .. import checks
-from ..factors import projected
-from ..graph import Graph
-from ..operators import Operators
+from ..core import checks
+from ..graph.graph import Graph
+from ..operators.factors import projected
+from ..operators.operators import Operators
 from ..ops.epilogue import epilogue
 from ..ops.join import join
-from ..sparse import SparseMatrix
+from ..ops.sparse import SparseMatrix
 from .dropout import dropped, from_row
 from .encoder import Encoder
 from .mixer import Mixer

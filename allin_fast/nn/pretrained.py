@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from .. import storage
+from ..core import storage
 from ..errors import InputError
-from .design import Design
+from .config import Design
 from .encoder import Encoder
 from .model import AllIn
 from .shared import ChannelShared

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from allin_kernels.layout import widest_float
 
-from ..graph import Graph
-from ..operators import Operators
-from ..sparse import dense, sum_by
+from ..core.tensors import dense, sum_by
+from ..graph.graph import Graph
+from ..operators.operators import Operators
 
 
 class RescaledOperators(Operators):

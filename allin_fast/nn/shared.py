@@ -10,11 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .. import checks
-from ..factors import projected
-from ..operators import Operators
-from ..projection import STRUCTURE_STREAM, draw
-from ..sparse import SparseMatrix
+from ..core import checks
+from ..operators.factors import projected
+from ..operators.operators import Operators
+from ..operators.projection import STRUCTURE_STREAM, draw
+from ..ops.sparse import SparseMatrix
 from .encoder import Encoder
 from .walks import return_probabilities
 

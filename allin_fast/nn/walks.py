@@ -4,11 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .. import checks
-from ..graph import Graph
-from ..mapped import blocks
-from ..projection import PROBE_STREAM, frozen_stream
-from ..sparse import SparseMatrix
+from ..core import checks
+from ..core.memmap import blocks
+from ..graph.graph import Graph
+from ..operators.projection import PROBE_STREAM, frozen_stream
+from ..ops.sparse import SparseMatrix
 
 EXACT_NODES, PROBES = 512, 64
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from ..backends import kernels
+from .backends import kernels
 from .dispatch import Op
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..backends import kernels
+from .backends import kernels
 from .dispatch import Op
 
 

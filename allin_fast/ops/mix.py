@@ -7,7 +7,7 @@ from torch import Tensor
 
 from allin_kernels.layout import Csr
 
-from ..backends import kernels
+from .backends import kernels
 from .covariance import covariance, covariance_into
 from .dispatch import Op
 from .propagate import matrix_gradient

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from allin_kernels.layout import ceil_div
 
-from ..backends import kernels
+from .backends import kernels
 from .dispatch import Op
 
 

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from allin_kernels.layout import widest_float
 
-from ..backends import kernels
+from .backends import kernels
 from .dispatch import Op
 from .products import expand, gram, save_operands
 

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from allin_kernels.layout import Csr, widest_float
 
-from ..backends import kernels
+from .backends import kernels
 from .dispatch import Op
 
 

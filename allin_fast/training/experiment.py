@@ -8,23 +8,24 @@ from itertools import islice
 import torch
 
 from ..data.dataset import Dataset
-from ..data.features import Inputs
 from ..data.known import KnownNodes
+from ..data.preprocessing import Inputs
 from ..data.splits import splits_of_run
+from ..distributed.launch import launched
+from ..distributed.ranks import Ranks
 from ..errors import InputError
-from ..launch import launched
-from ..ranks import Ranks
-from . import output
-from .checkpoint import Checkpoint, State, digests
+from ..pipeline import output
+from ..pipeline.checkpoint import Checkpoint, State, digests
+from ..pipeline.prediction_files import prediction_files
+from ..pipeline.report import mapped_rows, report
+from ..pipeline.start import read_together
+from ..tasks.predictions import Predictions, table_of_folds
+from ..tasks.targets import Targets
 from .loop import Execution, Fit, fit
 from .memory import needs_blocks, require_room
-from .predictions import Predictions, prediction_files, table_of_folds
+from .model import Trained
 from .recipes import recipe
-from .report import mapped_rows, report
 from .settings import Settings, TrainOptions
-from .start import read_together
-from .targets import Targets
-from .trained import Trained
 
 log = logging.getLogger(__name__)
 

@@ -15,13 +15,14 @@ from torch import Tensor
 
 from ..data.collection import GraphCollection
 from ..data.dataset import Dataset, Split
-from ..operators import Operators
-from ..ranks import ALONE, Ranks
-from .capture import Step
-from .metrics import score
-from .predictor import Predictor, pooled, prepare
+from ..distributed.ranks import ALONE, Ranks
+from ..operators.operators import Operators
+from ..pipeline.encoding import pooled, prepare
+from ..tasks.metrics import score
+from ..tasks.targets import Targets
+from .cuda_graph import Step
+from .predictor import Predictor
 from .settings import Settings
-from .targets import Targets
 
 _PREDICTION_BATCH = 512
 

@@ -12,18 +12,19 @@ from torch import Tensor
 from tqdm import tqdm
 
 from ..data.dataset import Dataset, Split
+from ..distributed.ranks import ALONE, Ranks
 from ..errors import InputError, as_input_error
-from ..ranks import ALONE, Ranks
-from .capture import CapturedSteps, backpropagate
-from .checkpoint import State, copied, restore, snapshot
+from ..pipeline.annealing import cosine
+from ..pipeline.checkpoint import State, copied, restore, snapshot
+from ..pipeline.report import Curve
+from ..tasks.metrics import merit
+from ..tasks.predictions import Predictions
+from ..tasks.targets import Targets
+from .cuda_graph import CapturedSteps, backpropagate
 from .graphs import GraphProblem
-from .metrics import merit
 from .nodes import NodeProblem
-from .predictions import Predictions
 from .predictor import Predictor
-from .report import Curve
 from .settings import Settings
-from .targets import Targets
 
 
 class Execution(NamedTuple):
@@ -115,10 +116,6 @@ def fit(
     scores = ranks.from_first(lambda: predictions.scores(dataset, split))
     scores |= {"best_epoch": best["epoch"], "seconds": time.perf_counter() - started}
     return Fit(model, problem, predictions, curve, scores)
-
-
-def cosine(done: int, total: int) -> float:
-    return (1 + math.cos(math.pi * done / total)) / 2
 
 
 def _finite_mean(values: list[Tensor], seed: int, epoch: int) -> float:

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import torch
 
+from ..core.memory import fits_whole, free_bytes, require_memory
 from ..data.dataset import Dataset
-from ..halo import exchanged_columns
-from ..limits import fits_whole, free_bytes, require_memory
+from ..distributed.halo import exchanged_columns
 from .settings import Settings
 
 

@@ -5,16 +5,17 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from ..core.memmap import within
 from ..data.dataset import Dataset, Split
-from ..mapped import within
-from ..nn.blocked import Blocked
-from ..operators import Operators
-from .capture import Step
-from .metrics import merit, score
-from .predictor import Predictor, graph_of, on_host
+from ..nn.chunked.all_in import Blocked
+from ..operators.operators import Operators
+from ..pipeline.encoding import graph_of, on_host
+from ..tasks.metrics import merit, score
+from ..tasks.targets import Targets
+from .cuda_graph import Step
+from .predictor import Predictor
 from .settings import Settings
 from .smoothing import propagated, smoothed
-from .targets import Targets
 
 LABEL_FOLDS = 6  # one in so many training labels is hidden at each step, and is the target
 LABEL_HOPS = 4

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import tyro
 
 from ..errors import InputError
-from .options import ResumableOptions, RunOptions
+from ..pipeline.options import ResumableOptions, RunOptions
 
 _RECIPE = tyro.conf.arg(help_behavior_hint="(default: from --recipe)")
 

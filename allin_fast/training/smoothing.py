@@ -2,9 +2,9 @@
 
 from torch import Tensor
 
-from ..backends import choose
-from ..graph import Graph
-from ..operators import Operators
+from ..graph.graph import Graph
+from ..operators.operators import Operators
+from ..ops.backends import choose
 
 STEPS = 10
 

@@ -1,0 +1,51 @@
+"""The modules and classes that released pickles name, and where each of them is now.
+
+An old module is made when it is first imported. A renamed attribute is the business of its class's
+`__setstate__`.
+"""
+
+import sys
+from importlib import import_module
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+# None marks a package that is only on the way to a module.
+_MODULES = {
+    "adaptation.estimator": "api.transfer",
+    "adaptation.fitted": "adaptation.model",
+    "adaptation.ridge": "adaptation.heads.ridge",
+    "adaptation.viewer": "adaptation.features.extractor",
+    "batching": "graph.batching",
+    "data.features": "data.preprocessing",
+    "nn.design": "nn.config",
+    "sparse": "ops.sparse",
+    "tables": None,
+    "tables.options": "data.tables.options",
+    "training.targets": "tasks.targets",
+}
+_CLASSES = {
+    "Design": "EncoderConfig",
+    "Fitted": "TransferModel",
+    "Inputs": "Preprocessor",
+    "Viewer": "FeatureExtractor",
+}
+_PREFIX = f"{__package__}."
+
+
+class _ReleasedModules(MetaPathFinder, Loader):
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        if not name.startswith(_PREFIX) or (old := name.removeprefix(_PREFIX)) not in _MODULES:
+            return None
+        return ModuleSpec(name, self, is_package=_MODULES[old] is None)
+
+    def exec_module(self, module: ModuleType) -> None:
+        if (new := _MODULES[module.__name__.removeprefix(_PREFIX)]) is not None:
+            found = {n: v for n, v in vars(import_module(_PREFIX + new)).items() if n[:2] != "__"}
+            vars(module).update(
+                found, **{old: found[n] for old, n in _CLASSES.items() if n in found}
+            )
+
+
+def install() -> None:
+    sys.meta_path.append(_ReleasedModules())

@@ -1,0 +1,1 @@
+"""The feature groups that heads see, for nodes, graphs and links."""

@@ -1,0 +1,64 @@
+"""What heads see of each graph: its nodes' features and surroundings, pooled."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from ...core.storage import Tensors
+from ...core.tensors import sum_by
+from ...data.collection import GraphCollection
+from ...data.dataset import Dataset
+from ..heads.heads import Plan
+from .extractor import Viewer
+from .node import Surroundings
+from .subtrees import subtree_counts
+
+_RANK = 256
+_DEGREE_BINS = torch.tensor([0, 1, 2, 3, 4, 5, 7, 10, 15, 22, 32, 64, 128]).add(0.5).log1p()
+
+
+def graph_views(viewer: Viewer, dataset: Dataset) -> Tensors:
+    chunks = GraphCollection(replace(dataset, x=viewer.features(dataset, _RANK))).chunks()
+    pooled = [_pooled(chunk, viewer.seed) for chunk in chunks]
+    views = {name: torch.cat([each[name] for each in pooled]) for name in pooled[0]}
+    if viewer.encoder is not None:
+        views["encoder"] = viewer.encoded(dataset)
+    return {
+        name: viewer.normalised(name, view, "columns" if name == "structure" else "whole")
+        for name, view in views.items()
+    }
+
+
+def _pooled(graphs: Dataset, seed: int) -> Tensors:
+    assert graphs.ptr is not None and graphs.x is not None
+    around, x, sizes = Surroundings(graphs), graphs.x, graphs.ptr.diff()[:, None]
+    owner = torch.repeat_interleave(sizes[:, 0])
+
+    def totals(h: Tensor, owners: Tensor = owner) -> Tensor:
+        sums = sum_by(owners, h, len(sizes))
+        return sums.sign() * sums.abs().log1p()
+
+    def moments(h: Tensor) -> Tensor:
+        mean = sum_by(owner, h, len(sizes)) / sizes.clamp(min=1)
+        variance = sum_by(owner, (h - mean[owner]).square(), len(sizes)) / sizes.clamp(min=1)
+        return torch.cat([mean, variance.sqrt()], 1)
+
+    near, structure = around.mean(x), around.structure(seed)
+    degrees = torch.eye(len(_DEGREE_BINS) + 1)[
+        torch.bucketize(structure[:, 0].contiguous(), _DEGREE_BINS)
+    ]
+    counts = [totals(x), totals(x * near), totals(degrees)]
+    if graphs.edge_attr is not None:
+        counts.append(totals(graphs.edge_attr, owner[graphs.edge_index[1]]))
+    return {
+        "counts": torch.cat(counts, 1),
+        "subtrees": subtree_counts(graphs, owner).log1p(),
+        "moments": torch.cat([moments(x), moments(near)], 1),
+        "structure": torch.cat([moments(structure), totals(structure), sizes.log1p()], 1),
+    }
+
+
+def graph_plan(views: Tensors) -> Plan:
+    alone: Plan = [(kind, [name]) for name in views for kind in ("linear", "kernel")]
+    return [*alone, ("kernel", list(views))]

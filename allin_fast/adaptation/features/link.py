@@ -1,0 +1,50 @@
+"""What heads see of each pair of nodes: how alike, and how close, they are. It is symmetric."""
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array
+from torch import Tensor
+
+from ...core.storage import Tensors
+from ...data.dataset import Dataset
+from ...graph.edges import undirected
+from ...operators.projection import PROBE_STREAM, draw
+from ..heads.heads import Plan
+from .extractor import Viewer
+from .node import Surroundings, node_views
+
+_BLOCK_PAIRS, _PROBES = 4096, 256
+
+
+def link_views(viewer: Viewer, dataset: Dataset) -> Tensors:
+    assert dataset.pairs is not None
+    nodes, around = node_views(viewer, dataset), Surroundings(dataset)
+    # Diffused noise is alike at two nodes as far as walks from them meet.
+    noise = draw(viewer.seed, PROBE_STREAM, dataset.num_nodes, _PROBES)
+    for steps in 1, 2, 5:
+        nodes[f"noise{steps}"] = noise = around.diffused(noise, steps)
+    degrees, narrow = around.graph._log_degrees()[:, 0], nodes["own"][:, :32].clone()
+    for view in nodes.values():
+        view /= view.norm(dim=1, keepdim=True) + 1e-6
+    edges = undirected(dataset.edge_index, dataset.num_nodes)[0].numpy()
+    linked = csr_array((np.ones(edges.shape[1], np.float32), edges), (dataset.num_nodes,) * 2)
+    rarity = torch.stack([degrees * 0 + 1, 1 / degrees.clamp(min=0.5), (-degrees).exp()], 1).numpy()
+
+    def describe(u: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
+        columns = [(view[u] * view[v]).sum(1) for view in nodes.values()]
+        own, near = nodes["own"], nodes["diffused4"]
+        columns.append((own[u] * near[v] + own[v] * near[u]).sum(1))
+        columns += [degrees[u].minimum(degrees[v]), degrees[u].maximum(degrees[v])]
+        common = torch.from_numpy(linked[u.numpy()].multiply(linked[v.numpy()]) @ rarity).log1p()
+        ends = torch.cat([narrow[u] * narrow[v], (narrow[u] - narrow[v]).abs()], 1)
+        return torch.cat([torch.stack(columns, 1), common], 1), ends
+
+    blocks = [describe(*block) for block in dataset.pairs.split(_BLOCK_PAIRS, 1)]
+    return {
+        name: viewer.normalised(name, torch.cat(parts), "columns")
+        for name, parts in zip(("closeness", "ends"), zip(*blocks, strict=True), strict=True)
+    }
+
+
+def link_plan(views: Tensors) -> Plan:
+    return [(kind, [name]) for name in views for kind in ("linear", "kernel")]

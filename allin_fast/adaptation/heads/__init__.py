@@ -1,0 +1,5 @@
+"""Ridge heads on feature groups, and the stack that joins them."""
+
+from .heads import Heads
+
+__all__ = ["Heads"]  # released pickles look for it here

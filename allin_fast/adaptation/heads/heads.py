@@ -1,0 +1,128 @@
+"""Every head for one split, and the stack that joins them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...core import memmap
+from ...core.storage import Tensors, group
+from ...data.dataset import Split
+from ...distributed.partition import Owned
+from ...tasks.metrics import merit
+from ...tasks.targets import Targets
+from .ridge import BLOCK_ROWS, Head, Problem, fit_head
+from .stack import beyond_chance, decision_offsets, fit_stack, held_out_score
+
+LABELS = "labels"  # the view that only a graph with known labels has
+_LEFT_OUT_ROWS, _VALID_ROWS = 4096, 20_000  # at most so many are held out
+
+Plan = list[tuple[str, list[str]]]  # each head's kind, "linear" or "kernel", and its views
+
+
+@dataclass(frozen=True)
+class Heads:
+    plan: Plan
+    heads: list[Head]
+    weights: Tensor  # [2, heads]: the stack with labels as a view, and without
+    biases: Tensor  # [2, outputs]
+    offsets: Tensor  # [2, outputs], for deciding among classes
+
+    @staticmethod
+    def fit(
+        views: Tensors,
+        plan: Plan,
+        y: Tensor,
+        split: Split,
+        targets: Targets,
+        seed: int,
+        owned: Owned | None = None,
+    ) -> "Heads":
+        """Held-out rows are the validation rows, and training rows left out one at a time."""
+        generator = torch.Generator().manual_seed(seed)
+        train, valid = (rows[torch.randperm(len(rows), generator=generator)] for rows in split[:2])
+        if targets.task == "classes":
+            valid = valid[torch.isin(y[valid], torch.tensor(targets.classes))]
+        own = min(len(train), _LEFT_OUT_ROWS)
+        held = torch.cat([train[:own], valid[:_VALID_ROWS]])
+        encoded = targets.encode(y[held])
+        values, held_values = (as_values(targets, y[rows]) for rows in (train, held))
+        mean = values.nanmean(0).nan_to_num(0)
+        centred, held_centred = ((each - mean).nan_to_num(0) for each in (values, held_values))
+        problem = Problem(train, centred, held, held_centred, own, owned or Owned(0, len(y)))
+        fitted = [
+            fit_head([views[v] for v in names], kind == "kernel", problem) for kind, names in plan
+        ]
+        predictions = torch.stack([each[1] for each in fitted])
+
+        prior = {"classes": mean.log(), "binary": mean.logit(1e-4), "regression": mean}[
+            targets.task
+        ]
+        # Ridge predicts a change of probability, and a rare task's logit moves further for it.
+        slopes = (
+            1 / (mean * (1 - mean) + 1e-3) if targets.task == "binary" else torch.ones_like(mean)
+        )
+        heads = [h._replace(weight=h.weight * slopes, bias=h.bias * slopes) for h, _ in fitted]
+        uses_labels = torch.tensor([LABELS in names for _, names in plan])
+        masks = [torch.ones_like(uses_labels), ~uses_labels][: 1 + bool(uses_labels.any())]
+        masks = [beyond_chance(predictions, problem.held_targets, mask) for mask in masks]
+        stacks = [
+            _best_stack(predictions * slopes, mask, encoded, prior, targets) for mask in masks
+        ]
+        weights, biases, offsets = map(torch.stack, zip(stacks[0], stacks[-1], strict=True))
+        used = weights.any(0).nonzero()[:, 0].tolist()
+        return Heads(
+            [plan[i] for i in used], [heads[i] for i in used], weights[:, used], biases, offsets
+        )
+
+    def __call__(self, views: Tensors) -> tuple[Tensor, Tensor]:
+        """Logits or z-scores for every row, and the offsets to decide with."""
+        stack, rows = int(LABELS not in views), len(next(iter(views.values())))
+        outputs = self.biases[stack].repeat(rows, 1)
+        for block in memmap.spans(rows, 1, BLOCK_ROWS):
+            for (_, names), head, weight in zip(
+                self.plan, self.heads, self.weights[stack], strict=True
+            ):
+                if weight:
+                    outputs[block] += weight * head([views[name][block] for name in names])
+        return outputs, self.offsets[stack]
+
+    def stored(self) -> Tensors:
+        tensors = {"weights": self.weights, "biases": self.biases, "offsets": self.offsets}
+        for i, head in enumerate(self.heads):
+            tensors |= {f"{i}.{name}": value for name, value in head._asdict().items()}
+        return tensors
+
+    @staticmethod
+    def restored(plan: list[Any], tensors: Tensors) -> "Heads":
+        heads = [Head(**group(tensors, str(i))) for i in range(len(plan))]
+        return Heads(plan, heads, tensors["weights"], tensors["biases"], tensors["offsets"])
+
+
+def as_values(targets: Targets, y: Tensor) -> Tensor:
+    """One-hot classes, 0/1 or z-scores, with NaN for unknown."""
+    encoded = targets.encode(y)
+    return targets.as_features(encoded) if targets.task == "classes" else encoded
+
+
+def _best_stack(
+    predictions: Tensor, is_allowed: Tensor, encoded: Tensor, prior: Tensor, targets: Targets
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Of all the heads, or of their better half: whichever the metric prefers."""
+
+    def judge(outputs: Tensor) -> float:
+        return merit(targets.metric, held_out_score(outputs, encoded, targets))
+
+    merits = torch.tensor(
+        [judge(each + prior * (targets.task == "regression")) for each in predictions]
+    )
+    candidates = []
+    for mask in is_allowed, is_allowed & (merits >= merits[is_allowed].median()):
+        weights = torch.zeros(len(mask))
+        weights[mask], bias = fit_stack(predictions[mask], encoded, prior, targets)
+        candidates.append((weights, bias, torch.tensordot(weights, predictions, 1) + bias))
+    weights, bias, outputs = max(candidates, key=lambda each: judge(each[2]))
+    if targets.task != "classes":
+        return weights, bias, torch.zeros_like(bias)
+    return weights, bias, decision_offsets(outputs, encoded, targets.metric)

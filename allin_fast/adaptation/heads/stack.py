@@ -1,0 +1,92 @@
+"""Joining heads into calibrated outputs, and choosing among classes, on held-out labels."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from scipy.optimize import minimize
+from threadpoolctl import threadpool_limits
+from torch import Tensor
+
+from ...tasks.metrics import RANKING, against_the_rest, measure
+from ...tasks.targets import Targets
+
+_PENALTY = 2.0  # in units of one row's loss; it spreads the weight over heads that agree
+_CHANCE = 3.0  # standard errors
+# Heads are nearly collinear, so the loss is flat near its optimum. In float32, or with SciPy's
+# defaults, the search stops short, at a point that rounding moves by 1e-3 in probability.
+_STOPPING = {"maxiter": 300, "maxcor": 30, "ftol": 0, "gtol": 1e-8}
+
+
+def beyond_chance(predictions: Tensor, deviations: Tensor, is_allowed: Tensor) -> Tensor:
+    """The heads that agree with held-out labels by more than luck, or else the best one.
+
+    Among a dozen heads some fit noise, and a stack would trust them.
+    """
+    agreement = (predictions * deviations).sum(2)  # [heads, rows]
+    z = agreement.sum(1) / agreement.norm(dim=1).clamp(min=1e-12)
+    return is_allowed & (z >= z[is_allowed].max().clamp(max=_CHANCE))
+
+
+def fit_stack(
+    predictions: Tensor, encoded: Tensor, prior: Tensor, targets: Targets
+) -> tuple[Tensor, Tensor]:
+    """Non-negative weights for [heads, rows, outputs] predictions, and a bias, by likelihood."""
+    sizes = predictions.square().mean((1, 2)).sqrt()
+    gains = (sizes > 1e-5) / sizes.clamp(min=1e-5)
+    count, scaled = len(predictions), (predictions * gains[:, None, None]).flatten(1).double()
+    units = torch.ones(count + len(prior))
+    if targets.task == "classes":  # the loss curves little along a rare class's bias
+        units[count:] = (prior.exp() + 1 / len(encoded)).rsqrt()
+
+    @torch.enable_grad()
+    def objective(values: np.ndarray) -> tuple[float, np.ndarray]:
+        point = torch.tensor(values, requires_grad=True)
+        parameters = point * units
+        outputs = (
+            (parameters[:count] @ scaled).view(predictions.shape[1:]) + prior + parameters[count:]
+        )
+        penalty = _PENALTY * (0.1 if targets.task == "regression" else 1)
+        loss = targets.loss(outputs, encoded) + penalty * parameters.square().sum() / len(encoded)
+        return loss.item(), torch.autograd.grad(loss, point)[0].numpy()
+
+    bounds = [(0, None)] * count + [(None, None)] * len(prior)
+    with threadpool_limits(1, "blas"):  # SciPy's idle threads would spin on torch's cores
+        found = minimize(
+            objective, np.zeros(len(units)), jac=True, bounds=bounds, options=_STOPPING
+        )
+    parameters = torch.from_numpy(found.x).float() * units
+    return parameters[:count] * gains, prior + parameters[count:]
+
+
+def held_out_score(outputs: Tensor, encoded: Tensor, targets: Targets) -> float:
+    """The chosen metric, on encoded labels."""
+    y = encoded.reshape(len(encoded), -1)
+    if targets.task == "classes" and targets.metric in RANKING:
+        y, outputs = against_the_rest(y, list(range(targets.width)), outputs.softmax(1))
+    elif targets.task == "classes":
+        outputs = outputs.argmax(1, keepdim=True)
+    return measure(targets.metric, y, outputs) or 0.0
+
+
+def decision_offsets(logits: Tensor, encoded: Tensor, metric: str) -> Tensor:
+    """What to add to the logits before taking the largest. Zero is best for accuracy."""
+    from sklearn.metrics import matthews_corrcoef
+
+    classes = logits.shape[1]
+    candidates, counts = [torch.zeros(classes)], encoded.bincount(minlength=classes)
+    if metric == "acc":
+        return candidates[0]
+    if classes == 2:  # thresholds among the rarer class's own scores
+        rare = int(counts.argmin())
+        margins = (logits[:, rare] - logits[:, 1 - rare])[encoded == rare]
+        cuts = margins.quantile(torch.linspace(0, 0.8, 17)) - 1e-3 if len(margins) else margins
+        candidates += [-cut * (torch.arange(2) == rare) for cut in cuts]
+    else:
+        candidates += [-power * (counts + 1).log() for power in (0.25, 0.5, 1)]
+    judge: Callable[[Tensor], float] = (
+        (lambda guess: measure("f1", encoded, guess) or 0.0)
+        if metric == "f1"
+        else (lambda guess: matthews_corrcoef(encoded, guess))
+    )
+    return max(candidates, key=lambda offsets: judge((logits + offsets).argmax(1)))

@@ -1,0 +1,1 @@
+"""The entry points for Python, and applying a saved model."""

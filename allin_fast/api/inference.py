@@ -1,0 +1,88 @@
+"""Using an encoder or a saved model on data without labels."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..adaptation.features.extractor import Viewer
+from ..adaptation.fitting import open_encoder
+from ..adaptation.memory import streaming
+from ..adaptation.model import Fitted
+from ..core.storage import unpack
+from ..data.dataset import Dataset
+from ..data.preprocessing import Inputs
+from ..data.source import Source
+from ..distributed.launch import launched
+from ..distributed.ranks import ALONE, Ranks
+from ..errors import InputError
+from ..pipeline import output
+from ..pipeline.options import InputOptions, Options
+from ..pipeline.prediction_files import prediction_files
+from ..pipeline.start import read_together
+from ..training.model import Trained
+
+
+def run_predict(saved: Path, source: Source, allow_new_graph: bool, options: Options) -> None:
+    with launched(options.device) as launch:
+        model = open_model(saved).to(*options.hardware()[:2])
+        dataset = _read(source, model.inputs, options, launch)
+        dataset = for_level(dataset, model.level)
+        if ranks := launch.for_work(model.level == "node"):
+            folder = ranks.from_first(lambda: output.make_folder(options.out, dataset.name))
+            predictions = model.predict(dataset, allow_new_graph, ranks)
+            if ranks.is_first:
+                output.write(folder, prediction_files(predictions.table(), dataset))
+
+
+def run_embed(encoder: str, saved: Path | None, source: Source, options: InputOptions) -> None:
+    with launched(options.device) as launch:
+        hardware, seed = options.hardware()[:2], options.seed
+        if saved is None:
+            inputs, level = Inputs(options.directed, not options.no_features), None
+            viewer = Viewer(open_encoder(encoder, seed, *hardware), seed, options.directed)
+        else:
+            stored = unpack(saved.expanduser() / output.MODEL, "transfer")
+            model = Fitted.restore(*stored).to(*hardware)
+            inputs, viewer, level = model.inputs, model.viewer, model.level
+        dataset = _read(source, inputs, options, launch)
+        dataset = for_level(dataset, "graph") if level == "graph" else dataset
+        if ranks := launch.for_work(dataset.level == "node"):
+            folder = ranks.from_first(lambda: output.make_folder(options.out, dataset.name))
+            vectors = embeddings(dataset, inputs, viewer, ranks).numpy()
+            if ranks.is_first:
+                ids = np.array(dataset.row_ids.tolist())
+                write = partial(np.savez, format=output.FORMAT, id=ids, embedding=vectors)
+                output.write(folder, {output.EMBEDDINGS: write})
+
+
+def _read(source: Source, inputs: Inputs, options: Options, ranks: Ranks) -> Dataset:
+    read = partial(source.read, inputs.with_features, "none", inputs.schema)
+    return read_together(read, options, ranks)
+
+
+def open_model(folder: Path) -> Fitted | Trained:
+    header, tensors = unpack(folder.expanduser() / output.MODEL, "transfer", "train")
+    return (Fitted if header["kind"] == "transfer" else Trained).restore(header, tensors)
+
+
+def for_level(dataset: Dataset, level: str) -> Dataset:
+    """The dataset, with the rows that a model of this level predicts."""
+    if level == "graph":
+        ptr = torch.tensor([0, dataset.num_nodes]) if dataset.ptr is None else dataset.ptr
+        return dataset.unlabelled(ptr=ptr, pairs=None)
+    if dataset.ptr is not None:
+        raise InputError(f"{dataset.name} has many graphs, but the model is for {level}s of one")
+    if level == "link" and dataset.pairs is None:
+        raise InputError(f"{dataset.name} needs the pairs to score: edge_label_index, or --pairs")
+    return dataset.unlabelled(pairs=dataset.pairs if level == "link" else None)
+
+
+@torch.no_grad()
+def embeddings(dataset: Dataset, inputs: Inputs, viewer: Viewer, ranks: Ranks = ALONE) -> Tensor:
+    """On the first rank, and perhaps in a read-only file. Ranks share only one graph's nodes."""
+    if viewer.encoder is None:
+        raise InputError("embeddings need an encoder, and this is the encoder 'none'")
+    return ranks.gather(viewer.encoded(inputs(dataset, streaming(dataset, viewer, 0, ranks))))

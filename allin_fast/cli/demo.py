@@ -1,0 +1,27 @@
+"""The `demo` command."""
+
+from dataclasses import dataclass, field
+
+from ..training.settings import Settings, TrainOptions
+from .command import parse, running
+
+
+@dataclass(frozen=True)
+class _Flags:
+    """Train ALL-IN on a built-in synthetic graph. Nothing is downloaded."""
+
+    run: TrainOptions = field(default_factory=TrainOptions)
+    settings: Settings = field(default_factory=Settings)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    with running():
+        options = parse("demo", _Flags(), arguments).run
+        from ..data.synthetic import planted_graph
+        from ..training.experiment import run_experiment
+
+        run_experiment(
+            planted_graph,
+            options,
+            lambda recipe: parse("demo", _Flags(settings=recipe), arguments).settings,
+        )

@@ -1,0 +1,1 @@
+"""Tensor and file basics, which know nothing of graphs."""

@@ -1,0 +1,41 @@
+"""Refusing work that cannot fit in memory, before it starts."""
+
+import os
+from pathlib import Path
+
+import psutil
+import torch
+
+from ..errors import InputError, as_input_error
+
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_MOST_WHOLE = 8e9  # bytes; beyond that, a host's memory is worth more than the time
+
+
+def fits_whole(needed: float, device: torch.device | None) -> bool:
+    """Else the work goes a block of rows at a time."""
+    is_host = device is None or device.type == "cpu"
+    return needed <= min(free_bytes(device), _MOST_WHOLE if is_host else needed)
+
+
+def require_memory(
+    needed: float, work: str, advice: str, device: torch.device | None = None
+) -> None:
+    if needed > (free := free_bytes(device)):
+        raise InputError(
+            f"{work} needs about {needed / 1e9:,.1f} GB, but {free / 1e9:,.1f} GB is free. "
+            f"{advice} To try anyway, set ALLIN_MEMORY_GB to a higher limit."
+        )
+
+
+def free_bytes(device: torch.device | None) -> float:
+    if limit := os.environ.get("ALLIN_MEMORY_GB"):
+        with as_input_error():
+            return float(limit) * 1e9
+    if device is not None and device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device)
+    # Processes under torchrun share their machine.
+    free = psutil.virtual_memory().available / int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    if _CONTAINER_LIMIT.is_file() and (cap := _CONTAINER_LIMIT.read_text().strip()).isdigit():
+        return min(free, int(cap) - psutil.Process().memory_info().rss)
+    return free

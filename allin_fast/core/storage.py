@@ -1,0 +1,58 @@
+"""One safetensors file with a JSON header, a version and a checksum. See docs/formats.md."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from ..errors import InputError
+
+FORMAT = 1
+Tensors = dict[str, Tensor]
+
+
+def pack(kind: str, header: dict[str, Any], groups: dict[str, Tensors]) -> bytes:
+    tensors = {
+        f"{group}.{name}": value.detach().cpu().clone(memory_format=torch.contiguous_format)
+        for group, members in groups.items()
+        for name, value in members.items()
+    }
+    header = {"format": FORMAT, "kind": kind, **header}
+    return save(tensors, {"allin_fast": json.dumps(header | {"sha256": _digest(header, tensors)})})
+
+
+def unpack(path: Path, *kinds: str) -> tuple[dict[str, Any], Tensors]:
+    if not path.is_file():
+        raise InputError(f"{path} is missing")
+    try:
+        with safe_open(path, "pt") as file:
+            header = json.loads((file.metadata() or {})["allin_fast"])
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        is_newer = header["format"] > FORMAT
+    except (OSError, SafetensorError, KeyError, ValueError, TypeError) as error:
+        raise InputError(f"{path} is damaged, or is not a model of allin_fast: {error}") from error
+    if is_newer:
+        raise InputError(f"{path} has format {header['format']}, which needs a newer allin_fast")
+    if header.pop("sha256", None) != _digest(header, tensors):
+        raise InputError(f"{path} is damaged: its contents do not match their checksum")
+    if header["kind"] not in kinds:
+        raise InputError(f"{path} is from `{header['kind']}`, and this needs one from `{kinds[0]}`")
+    return header, tensors
+
+
+def group(tensors: Tensors, name: str) -> Tensors:
+    prefix = f"{name}."
+    return {k.removeprefix(prefix): value for k, value in tensors.items() if k.startswith(prefix)}
+
+
+def _digest(header: dict[str, Any], tensors: Tensors) -> str:
+    digest = hashlib.sha256(json.dumps(header, sort_keys=True).encode())
+    for name in sorted(tensors):
+        digest.update(f"{name}{list(tensors[name].shape)}".encode())
+        digest.update(tensors[name].numpy().tobytes())
+    return digest.hexdigest()

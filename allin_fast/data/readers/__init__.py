@@ -1,0 +1,1 @@
+"""Public datasets, arrays and PyG's objects, each read into a `Dataset`."""

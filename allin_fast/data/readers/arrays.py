@@ -1,0 +1,149 @@
+"""A user's own graph or graphs, from named arrays. docs/formats.md lists them."""
+
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...errors import InputError
+from ...graph.batching import read_batch
+from ...graph.edges import edge_list
+from ..dataset import Dataset, Split, Task
+
+_MASKS = "train_mask", "val_mask", "test_mask"
+_EDGES = "edge_index", "edge_weight", "edge_attr", "edge_label_index"
+KNOWN = "x", "y", "batch", "ptr", *_EDGES, *_MASKS
+_METRICS = {"classes": "acc", "binary": "rocauc", "regression": "rmse"}
+
+
+def from_arrays(
+    source: str, stored: dict[str, np.ndarray], with_features: bool, task: str | None
+) -> Dataset:
+    """`task` says how to read y; None guesses. With "link" or "none", y and masks are not used."""
+    has_labels = task not in ("link", "none")
+    for name in ("edge_index", "y") if has_labels else ("edge_index",):
+        if name not in stored:
+            raise InputError(f"{source} has no array {name!r}, only {list(stored)}")
+    if not has_labels and "y" in stored:  # only its length matters, whatever it holds
+        stored = stored | {"y": np.zeros(stored["y"].shape[:1])}
+    arrays = {name: _tensor(source, name, array) for name, array in stored.items()}
+    weights, count = arrays.get("edge_weight"), _count_nodes(source, arrays, has_labels)
+    fields: dict[str, Any] = {
+        "edge_index": arrays["edge_index"],
+        "x": _features(arrays.get("x")) if with_features else None,
+        "edge_attr": _features(arrays.get("edge_attr")) if with_features else None,
+        "edge_weight": None if weights is None else torch.atleast_1d(weights.double().squeeze()),
+    }
+    try:
+        fields |= _graphs(arrays, fields["x"], count)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{source}: {error}") from error
+    if has_labels:
+        y, kind = _labels(source, arrays["y"], task)
+        fields["splits"] = _splits(source, arrays, len(y))
+    else:
+        y, kind = torch.full((len(fields["ptr"]) - 1 if "ptr" in fields else count,), -1), "classes"
+    name = PurePath(source).name
+    dataset = Dataset(name=name, num_nodes=count, y=y, task=kind, metric=_METRICS[kind], **fields)
+    pairs = arrays.get("edge_label_index")
+    if pairs is None or task != "none":
+        return dataset
+    if pairs.dim() != 2 or len(pairs) != 2:
+        raise InputError(f"{source}: edge_label_index must have shape [2, pairs]")
+    return dataset.unlabelled(pairs=pairs)
+
+
+def _count_nodes(source: str, arrays: dict[str, Tensor], has_labels: bool) -> int:
+    for name in "x", "batch":
+        if name in arrays and arrays[name].dim() in (1, 2):
+            return len(arrays[name])
+    ids = arrays.get("ptr", arrays["edge_index"] + 1)
+    labels = len(arrays["y"]) if "y" in arrays and arrays["y"].dim() else 0
+    if has_labels and "ptr" not in arrays:
+        return labels
+    count = max(int(ids.max()) if ids.numel() else 0, 0 if "ptr" in arrays else labels)
+    if count > max(labels, 10**6 + 10 * arrays["edge_index"].numel()):
+        raise InputError(f"{source} has the node id {count - 1}, but ids must be row numbers")
+    return count
+
+
+def _graphs(arrays: dict[str, Tensor], x: Tensor | None, count: int) -> dict[str, Any]:
+    """The fields that put each graph's nodes together, if there are several graphs."""
+    batch, ptr = arrays.get("batch"), arrays.get("ptr")
+    if batch is None and ptr is None:
+        return {}
+    read_batch(batch, ptr, count, torch.device("cpu"))
+    edges = edge_list(arrays["edge_index"], count, None, "source_to_target")[0]
+    batch = torch.repeat_interleave(arrays["ptr"].diff()) if batch is None else batch
+    if not torch.equal(*batch[edges]):
+        raise ValueError("an edge joins two different graphs")
+    if ptr is None:
+        if count and batch.max() > 10**6 + count:
+            raise ValueError(f"batch has the graph id {batch.max()}, but ids must be row numbers")
+        ptr = torch.cat([batch.new_zeros(1), batch.bincount().cumsum(0)])
+    order = batch.argsort(stable=True)
+    return {"ptr": ptr, "edge_index": order.argsort()[edges], "x": x if x is None else x[order]}
+
+
+def _labels(source: str, y: Tensor, task: str | None) -> tuple[Tensor, Task]:
+    if y.dim() not in (1, 2):
+        raise InputError(
+            f"{source}: y must have shape [rows] or [rows, tasks], not {list(y.shape)}"
+        )
+    y = y[:, None] if y.dim() == 1 else y
+    if task == "regression" or (task is None and y.is_floating_point()):
+        return y if y.is_floating_point() else y.double(), "regression"
+    y = y.nan_to_num(-1, torch.inf, -torch.inf)
+    if task == "multilabel" or (task is None and y.shape[1] != 1):
+        if ((y != -1) & (y != 0) & (y != 1)).any():
+            raise InputError(
+                f"{source}: for many labels a row, y must hold 0, 1, or -1 for unknown"
+            )
+        return y.float().where(y >= 0, torch.nan), "binary"
+    if y.shape[1] != 1 or (y != y.long()).any():
+        raise InputError(f"{source}: for classes, y must hold one whole number a row")
+    return y[:, 0].long(), "classes"
+
+
+def _tensor(source: str, name: str, array: np.ndarray) -> Tensor:
+    """In int64 or float64 of this machine's byte order, whatever it was saved in."""
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{source}: {name} must hold numbers, not {array.dtype}")
+    if array.dtype.kind != "f":
+        return torch.from_numpy(array.astype(np.int64))
+    return torch.from_numpy(array.astype(np.float32 if array.itemsize <= 4 else np.float64))
+
+
+def _features(values: Tensor | None) -> Tensor | None:
+    """A user's integers are numbers here, not category codes."""
+    if values is None:
+        return None
+    values = values if values.is_floating_point() else values.double()
+    return values[:, None] if values.dim() == 1 else values
+
+
+def _splits(source: str, arrays: dict[str, Tensor], rows: int) -> list[Split]:
+    """Masks of shape [n, k] are k splits. Without train_mask, training takes the rest."""
+    masks = {}
+    for name in _MASKS:
+        if (mask := arrays.get(name)) is None:
+            continue
+        if mask.dim() not in (1, 2) or len(mask) != rows or ((mask != 0) & (mask != 1)).any():
+            raise InputError(f"{source}: {name} must hold True or False for each of {rows} labels")
+        masks[name] = mask.reshape(rows, -1).bool()
+    if not masks:
+        return []
+    if len({mask.shape[1] for mask in masks.values()} - {1}) > 1:
+        raise InputError(f"{source}: the masks hold different numbers of splits")
+    valid, test = (masks.get(name, torch.zeros(rows, 1, dtype=torch.bool)) for name in _MASKS[1:])
+    return splits_from_masks(masks.get("train_mask", ~(valid | test)), valid, test)
+
+
+def splits_from_masks(*masks: Tensor) -> list[Split]:
+    columns = torch.broadcast_tensors(*(mask.reshape(len(mask), -1) for mask in masks))
+    return [
+        Split._make(mask[:, i].nonzero()[:, 0] for mask in columns)
+        for i in range(columns[0].shape[1])
+    ]

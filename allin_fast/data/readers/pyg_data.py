@@ -1,0 +1,54 @@
+"""PyG's `Data` objects, and collections of them, as a `Dataset`."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch_geometric.data import Batch, Data
+
+from ...core.tensors import dense
+from ..dataset import Dataset
+from .arrays import KNOWN, from_arrays
+
+
+def from_pyg(data: Any, y: Any, task: str | None) -> Dataset:
+    """Several graphs have a label each; a collection of one graph has labels on its nodes."""
+    graphs = (
+        data.to_data_list()
+        if isinstance(data, Batch)
+        else [data]
+        if isinstance(data, Data)
+        else list(data)
+    )
+    if not graphs or not all(isinstance(graph, Data) for graph in graphs):
+        raise TypeError("data must be a torch_geometric Data, a dataset or list of them, or Tables")
+    first = graphs[0]
+    is_one = len(graphs) == 1
+    joined = first if is_one else Batch.from_data_list(graphs)
+    stored = {
+        name: joined[name] for name in KNOWN if name in joined and name not in ("batch", "ptr")
+    }
+    stored |= ({} if is_one else {"ptr": joined.ptr}) | ({} if y is None else {"y": y})
+    arrays = {name: _array(values) for name, values in stored.items()}
+    if is_one and task in ("link", "none"):
+        arrays["y"] = np.zeros(first.num_nodes or 0)  # counts the nodes
+    if not is_one and task is None and "y" in arrays and arrays["y"].dtype.kind == "f":
+        is_flag = np.isin(arrays["y"], (0, 1)) | np.isnan(arrays["y"])  # as OGB's molecules have
+        task = "multilabel" if is_flag.all() else None
+    dataset = from_arrays("data", arrays, True, task)
+    if not is_one:  # in collections, integers are category codes
+        codes = [
+            name
+            for name in ("x", "edge_attr")
+            if name in arrays and arrays[name].dtype.kind in "iu"
+        ]
+        dataset = replace(dataset, **{name: getattr(dataset, name).long() for name in codes})
+    return dataset
+
+
+def _array(values: Any) -> np.ndarray:
+    if not isinstance(values, torch.Tensor):
+        return np.asarray(values)
+    values = dense(values.detach().cpu())
+    return (values.float() if values.dtype == torch.bfloat16 else values).numpy()

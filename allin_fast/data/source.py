@@ -1,0 +1,56 @@
+"""The flags that name a dataset. Imports no torch, so that --help is quick."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..errors import InputError
+from .tables.options import TableOptions
+
+if TYPE_CHECKING:
+    from .dataset import Dataset
+
+
+@dataclass(frozen=True)
+class Source:
+    """The data."""
+
+    dataset: str | None = None
+    """A dataset of OGB or PyG, such as ogbn-arxiv, cora or ogbg-molhiv."""
+    root: Path = Path("dataset")
+    """Where datasets are kept. A missing one is downloaded."""
+    graph: Path | None = None
+    """An .npz file with edge_index, and optionally x, y, train_mask, val_mask and test_mask."""
+    nodes: Path | None = None
+    """A table with a row for each node: CSV, TSV (also gzipped), Parquet or xlsx."""
+    edges: Path | None = None
+    """A table with a row for each edge."""
+    pairs: Path | None = None
+    """A table of pairs of nodes, for `predict` with a link model."""
+    tables: TableOptions = field(default_factory=TableOptions)
+
+    def read(
+        self, with_features: bool, task: str | None = None, schema: dict[str, Any] | None = None
+    ) -> "Dataset":
+        """`task` says how to read the user's labels, and a model's `schema` the tables."""
+        if [self.dataset, self.graph, self.edges].count(None) != 2:
+            raise InputError("pass one of --dataset NAME, --graph FILE.npz and --edges TABLE")
+        if self.pairs is not None and task != "none":
+            raise InputError("--pairs is for `predict`")
+        if self.edges is not None:
+            from .tables.reading import read_tables, tables_of
+
+            tables = tables_of(self.tables, nodes=self.nodes, edges=self.edges, pairs=self.pairs)
+            return read_tables(tables, with_features, task, schema)
+        if self.nodes or self.pairs or self.tables != TableOptions():
+            raise InputError("--nodes, --label and the other flags for tables need --edges")
+        from .readers.catalogue import read_dataset
+        from .readers.npz import read_npz
+
+        if self.graph is not None:
+            return read_npz(self.graph.expanduser(), with_features, task)
+        if task not in (None, "link", "none"):
+            raise InputError(
+                f"--task {task} is for your own data: a public dataset has its own task"
+            )
+        return read_dataset(str(self.dataset), self.root.expanduser(), with_features)

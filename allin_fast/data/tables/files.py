@@ -1,0 +1,147 @@
+"""Opening CSV, TSV, Parquet and xlsx files, and finding the header below any title."""
+
+import codecs
+import csv
+import io
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import webencodings
+from pyarrow import csv as arrow_csv
+
+from ...errors import InputError
+from .table import Table, is_filled, key
+
+_TOP_ROWS = 50  # the header is among these
+
+
+def open_table(source: Any, role: str, expected: set[str], encoding: str) -> Table:
+    """`expected` are headers that mark the header row."""
+    if isinstance(source, pd.DataFrame):
+        return _from_frame(f"the {role} table", source)
+    path = Path(source).expanduser()
+    try:
+        if path.suffix.lower() in (".parquet", ".pq"):
+            return _from_frame(str(path), pd.read_parquet(path, dtype_backend="numpy_nullable"))
+        if path.suffix.lower() == ".xlsx":
+            return _from_workbook(path, expected)
+        with pa.input_stream(path) as stream:  # which unpacks .gz
+            codec = webencodings.Encoding(encoding, codecs.lookup(encoding))
+            content = webencodings.decode(stream.read(), codec, "strict")[0].encode()
+        return _from_text(str(path), content, expected)
+    except UnicodeDecodeError as error:
+        raise InputError(
+            f"{path} is not {error.encoding} text: it has {error.object[error.start :][:8]!r}. "
+            "Pass its --encoding, such as cp1252, or save it as CSV UTF-8 or xlsx."
+        ) from error
+    except (OSError, LookupError, BadZipFile, SyntaxError, pa.ArrowException) as error:
+        raise InputError(f"{path} cannot be read: {error}") from error
+
+
+def _from_frame(name: str, frame: pd.DataFrame) -> Table:
+    if named := [level for level in frame.index.names if level and level not in frame]:
+        frame = frame.reset_index(named)
+    return replace(Table.of(name, frame, lambda row: f"row {row + 1}"), header=())
+
+
+def _from_workbook(path: Path, expected: set[str]) -> Table:
+    found = []
+    sheets = pd.read_excel(
+        path, None, header=None, engine="openpyxl", dtype=object, na_filter=False
+    )
+    for title, cells in sheets.items():
+        top = [list(map(str, row)) for row in cells.head(_TOP_ROWS).to_numpy()]
+        if top:
+            (is_named, _), at = _header(top, expected)
+            found.append((is_named, title, cells.iloc[at + 1 :].set_axis(top[at], axis=1)))
+    found = [each for each in found if each[0]] or found
+    if len(found) != 1:
+        titles = [each[1] for each in found]
+        raise InputError(f"{path} must have one sheet that fits, but these do: {titles}")
+    frame = _without_blank_rows(found[0][2].astype("str").fillna(""))
+    rows = frame.index + 1
+    return Table.of(str(path), frame, lambda row: f"row {rows[row]}")
+
+
+def _from_text(name: str, content: bytes, expected: set[str]) -> Table:
+    def records(delimiter: str, strict: bool = False) -> Iterator[tuple[int, int, list[str]]]:
+        """The first and last line, and the cells, of each row that has any."""
+        lines = io.TextIOWrapper(io.BytesIO(content), "utf-8", newline="")
+        reader, before = csv.reader(lines, delimiter=delimiter, strict=strict), 0
+        try:
+            for cells in reader:
+                if "".join(cells).strip():
+                    yield before + 1, reader.line_num, cells
+                before = reader.line_num
+        except csv.Error as error:
+            raise InputError(f"{name}, line {before + 1}: a quote is not closed") from error
+
+    csv.field_size_limit(2**31 - 1)
+    tops = {delimiter: list(islice(records(delimiter), _TOP_ROWS)) for delimiter in "\t;,"}
+    if not all(tops.values()):
+        raise InputError(f"{name} is empty")
+    headers = {mark: _header([row[2] for row in top], expected) for mark, top in tops.items()}
+    delimiter = max(headers, key=lambda mark: headers[mark][0])
+    at = headers[delimiter][1]
+    _, last_line, header = tops[delimiter][at]
+    if len(tops[delimiter]) == at + 1:
+        return Table.of(name, pd.DataFrame(columns=header), str)
+
+    def on_ragged(row: Any) -> str:
+        return "error" if row.text.replace(delimiter, "").strip() else "skip"
+
+    def check_rows() -> None:
+        for line, _, cells in islice(records(delimiter, strict=True), at + 1, None):
+            if len(cells) != len(header):
+                raise InputError(
+                    f"{name}, line {line}: {delimiter.join(cells)[:80]!r} has {len(cells)} cells, "
+                    f"but the header has {len(header)}"
+                )
+
+    numbers = list(map(str, range(len(header))))
+    try:
+        frame = arrow_csv.read_csv(
+            pa.BufferReader(content),
+            arrow_csv.ReadOptions(
+                skip_rows=last_line, column_names=numbers, block_size=2**24, use_threads=False
+            ),
+            arrow_csv.ParseOptions(
+                delimiter=delimiter, newlines_in_values=True, invalid_row_handler=on_ragged
+            ),
+            arrow_csv.ConvertOptions(column_types=dict.fromkeys(numbers, pa.large_string())),
+        ).to_pandas()
+    except pa.ArrowInvalid:
+        check_rows()
+        raise
+    if b'"' in content and any(frame[n].str.contains("[\r\n]").any() for n in numbers):
+        check_rows()  # a quote that is never closed swallows the lines after it
+
+    def place(row: int) -> str:
+        return f"line {next(islice(records(delimiter), at + 1 + row, None))[0]}"
+
+    return Table.of(name, _without_blank_rows(frame).set_axis(header, axis=1), place)
+
+
+def _header(rows: list[list[str]], expected: set[str]) -> tuple[tuple[bool, int], int]:
+    """How well it fits, and its index: the first row that has the expected names, or else the
+    first that is about as full as any."""
+    counts = [sum(bool(cell.strip()) for cell in row) for row in rows]
+    named = [i for i, row in enumerate(rows) if expected <= set(map(key, row))]
+    at = (named or [i for i, count in enumerate(counts) if count > max(counts) / 2] or [0])[0]
+    return (bool(named), sum(len(row) == len(rows[at]) > 1 for row in rows)), at
+
+
+def _without_blank_rows(frame: pd.DataFrame) -> pd.DataFrame:
+    is_kept = np.zeros(len(frame), bool)
+    for _, cells in frame.items():
+        is_kept |= is_filled(cells).to_numpy()
+        if is_kept.all():
+            return frame
+    return frame[is_kept]

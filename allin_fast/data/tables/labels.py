@@ -1,0 +1,78 @@
+"""Labels and splits from their columns."""
+
+import logging
+
+import numpy as np
+import pandas as pd
+
+from ...errors import InputError
+from . import values
+from .options import TableOptions
+from .table import Table
+
+log = logging.getLogger(__name__)
+_MOST_NUMBERED_CLASSES = 20
+_PARTS = {"train": 0, "training": 0, "valid": 1, "val": 1, "validation": 1, "test": 2, "": -1}
+
+
+def read_labels(
+    table: Table, options: TableOptions, task: str | None
+) -> tuple[np.ndarray, str, list[str]]:
+    """[rows, tasks] with NaN for unlabelled, the task, and the names of the classes."""
+    names = [table.find(name, "--label") for name in options.label]
+    cells = [_labelled(table, name, options) for name in names]
+    if task is None and len(names) > 1:
+        are_flags = all(each.str.lower().isin([*values.TRUTHS, "0", "1"]).all() for each in cells)
+        task = "multilabel" if are_flags else "regression"
+    task = task or _guess(cells[0])
+    log.info("label %s: %s (--task overrides this)", ", ".join(map(repr, names)), task)
+    if task == "multilabel":
+        return np.stack([values.booleans(table, name, options) for name in names], 1), task, []
+    if task == "regression":
+        return np.stack([values.numbers(table, name, options)[0] for name in names], 1), task, []
+    if len(names) > 1:
+        raise InputError("--task classes takes one --label")
+    y, (codes, classes) = np.full((len(table), 1), np.nan), pd.factorize(cells[0], sort=True)
+    y[cells[0].index, 0] = codes
+    firsts = cells[0].index[np.unique(codes, return_index=True)[1]]
+    written = table.written(names[0])[firsts].str.strip()
+    is_alike = classes.str.normalize("NFKC").str.casefold().str.rstrip(".").duplicated(keep=False)
+    if is_alike.any():
+        log.warning("These classes look alike, but are kept apart: %r", list(written[is_alike]))
+    return y, task, list(written)
+
+
+def read_parts(table: Table, header: str) -> np.ndarray:
+    """0, 1 and 2 for training, validation and testing; NaN for none."""
+    column = table.find(header, "--split-column")
+    parts = table.text(column).str.lower().map(_PARTS)
+    table.refuse(column, parts.isna(), "is not train, valid, test or empty")
+    return parts.where(parts >= 0).to_numpy(float)
+
+
+def of_graphs(table: Table, column: str, cells: np.ndarray, graph: np.ndarray) -> np.ndarray:
+    """Each graph's one value, which any of its rows may hold."""
+    firsts = pd.Series(cells).groupby(graph).first()
+    differs = ~np.isnan(cells) & (cells != firsts[graph].to_numpy())
+    table.refuse(table.find(column, "--graph-id"), differs, "differs from the rest of its graph")
+    return firsts.to_numpy()
+
+
+def _labelled(table: Table, name: str, options: TableOptions) -> pd.Series:
+    text = table.text(name)
+    is_empty = text.str.lower().isin(["", *(word.lower() for word in options.missing)])
+    if "" not in options.missing:
+        problem = 'may be a class or a gap. Name it in --missing, or pass --missing "" to keep it.'
+        table.refuse(name, text.str.lower().isin(values.MISSING) & ~is_empty, problem)
+    if is_empty.all():
+        raise InputError(f"{table.name} has no labels in the column {name!r}")
+    return text[~is_empty]
+
+
+def _guess(cells: pd.Series) -> str:
+    """Numbers are classes if they are few and whole, or if they are codes such as 007."""
+    distinct = cells.drop_duplicates()
+    if values.looks_like_number(distinct).mean() <= 0.5 or distinct.str.match(r"0\d").any():
+        return "classes"
+    has_fractions = distinct.str.contains(r"[.,]\d*[1-9]").any()
+    return "regression" if has_fractions or len(distinct) > _MOST_NUMBERED_CLASSES else "classes"

@@ -1,0 +1,119 @@
+"""Turning the ids in the tables of nodes and edges into row numbers."""
+
+import logging
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ...errors import InputError
+from .options import TableOptions
+from .table import Table, key
+
+log = logging.getLogger(__name__)
+_WITHIN = "\x1f"  # joins a graph's id to a node's
+_TOTALS = "total", "totals", "grand total", "sum"
+
+
+@dataclass(frozen=True)
+class Network:
+    ids: pd.Series  # as written
+    keys: pd.Series  # as matched
+    edges: np.ndarray  # [2, E], with −1 for an id that the nodes lack
+
+    @staticmethod
+    def of(nodes: Table | None, edges: Table, ends: list[str], options: TableOptions) -> "Network":
+        # If the edges name their graph, each graph may number its nodes from 0.
+        within = options.graph_id if _has_graph_id(edges, options) or nodes is None else None
+        sides = [_keys(edges, column, within) for column in ends]
+        ids = keys = pd.Series([], dtype="str")
+        if nodes is not None:
+            column = nodes.find(options.id or "id", "--id")
+            ids, keys = nodes.written(column), _keys(nodes, column, within)
+            nodes.refuse(column, keys.duplicated(), "is the id of an earlier row too")
+        rows = np.stack([rows_of(side, keys) for side in sides])
+        is_total = len(keys) and key(keys.iloc[-1]).rstrip(":") in _TOTALS
+        if nodes is not None and is_total and not (rows == len(keys) - 1).any():
+            nodes.fail(column, len(keys) - 1, "has no edges and seems to be a total. Delete it.")
+        if nodes is None or options.unknown_ids == "add":
+            new = _in_order_of_appearance(sides, [edges.written(end) for end in ends], rows < 0)
+            keys = pd.concat([keys, new.key], ignore_index=True)
+            ids = pd.concat([ids, new.id.str.strip()], ignore_index=True)
+            rows = np.stack([rows_of(side, keys) for side in sides])
+            if nodes is not None:
+                log.info("Added %d nodes that only the edges name.", len(new))
+        elif options.unknown_ids == "drop":
+            log.info("Dropped %d edges to unknown ids.", (rows < 0).any(0).sum())
+        else:
+            for column, side in zip(ends, rows, strict=True):
+                problem = f"is not an id in {nodes.name}. Pass --unknown-ids add or drop."
+                edges.refuse(column, side < 0, problem)
+        return Network(ids, keys, rows)
+
+
+def end_columns(
+    edges: Table, nodes: Table | None, options: TableOptions
+) -> tuple[Table, list[str]]:
+    """The table, with its first row back if that was no header; and the source and target."""
+    names = [name for name in edges.columns if not name.startswith("unnamed: ")]
+    if options.source or options.target or {"source", "target"} <= set(names):
+        ends = [
+            edges.find(options.source or "source", "--source"),
+            edges.find(options.target or "target", "--target"),
+        ]
+        if ends[0] == ends[1]:
+            raise InputError("--source and --target must be two columns")
+        return edges, ends
+    if len(names) != 2:
+        raise InputError(f"{edges.name} has the columns {names}. Name its --source and --target.")
+    first = [cell for cell in edges.header if cell.strip()]
+    ids = [edges.text(name) for name in names]
+    ids += [] if nodes is None else [nodes.text(nodes.find(options.id or "id", "--id"))]
+    is_edge = any(each.isin([cell.strip() for cell in first]).any() for each in ids)
+    if edges.header and (is_edge or "".join(first).isdigit()):
+        log.info("%s has no header: its first row %r is an edge.", edges.name, first)
+        columns = {
+            name: pd.concat([pd.Series([cell]), edges.columns[old]], ignore_index=True)
+            for name, old, cell in zip(("source", "target"), names, first, strict=True)
+        }
+        below = edges.place
+        edges = replace(edges, columns=columns, place=lambda r: below(r - 1) if r else "first row")
+        return edges, list(columns)
+    return edges, names
+
+
+def rows_of(wanted: pd.Series, keys: pd.Series) -> np.ndarray:
+    return pc.index_in(pa.array(wanted), pa.array(keys)).fill_null(-1).to_numpy().astype(np.int64)
+
+
+def graph_of_key(keys: pd.Series) -> pd.Series:
+    return keys.str.replace(f"(?s){_WITHIN}.*", "", regex=True)
+
+
+def _has_graph_id(edges: Table, options: TableOptions) -> bool:
+    return options.graph_id is not None and key(options.graph_id) in edges.columns
+
+
+def _keys(table: Table, column: str, within: str | None) -> pd.Series:
+    keys = filled_text(table, column)
+    if within is None:
+        return keys
+    return filled_text(table, table.find(within, "--graph-id")) + _WITHIN + keys
+
+
+def filled_text(table: Table, column: str) -> pd.Series:
+    text = table.text(column)
+    table.refuse(column, text == "", "is empty, but must be an id")
+    return text
+
+
+def _in_order_of_appearance(
+    keys: list[pd.Series], ids: list[pd.Series], is_new: np.ndarray
+) -> pd.DataFrame:
+    firsts = [
+        pd.DataFrame({"key": side, "id": written})[new].drop_duplicates("key")
+        for side, written, new in zip(keys, ids, is_new, strict=True)
+    ]
+    return pd.concat(firsts).sort_index(kind="stable").drop_duplicates("key")

@@ -1,0 +1,84 @@
+"""A rank's rows of a sparse matrix, and the other ranks' rows that its products need."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from allin_kernels.layout import Csr, widest_float
+
+from ..core import memmap
+from ..ops.backends import kernels
+from ..ops.sparse import SparseMatrix
+from .ranks import Ranks
+
+_BUFFER_FLOATS = 2**29
+
+
+def exchanged_columns(nodes: int) -> int:
+    """At a time. That bounds the buffers, which may have a row for every node of the graph."""
+    return 8 * min(8, max(1, _BUFFER_FLOATS // (8 * nodes)))
+
+
+class Halo(NamedTuple):
+    """The extended rows are a rank's own and their neighbours, in the order of the whole graph."""
+
+    ranks: Ranks
+    wanted: Tensor  # our rows, as each rank in turn wants them
+    sent: list[int]
+    received: list[int]
+    columns: int
+
+    @staticmethod
+    def renumbering(columns: Tensor, bounds: Tensor, ranks: Ranks) -> "Halo":
+        """Turns the node ids in `columns` into extended rows. Rank r starts at node bounds[r]."""
+        is_needed = torch.zeros(int(bounds[-1]), dtype=torch.bool)
+        for block in memmap.blocks(columns):
+            is_needed[block] = True
+        position = is_needed.cumsum(0, dtype=torch.int32) - 1
+        for block in memmap.blocks(columns):
+            block.copy_(position[block])
+        nodes = is_needed.nonzero()[:, 0]
+        received = torch.searchsorted(nodes, bounds).diff().tolist()
+        sent = [counts[ranks.index] for counts in ranks.collect(received)]
+        wanted = ranks.swap(nodes, received, sent) - bounds[ranks.index]
+        return Halo(ranks, wanted, sent, received, exchanged_columns(len(is_needed)))
+
+    @property
+    def first_own(self) -> int:
+        return sum(self.received[: self.ranks.index])
+
+    def extended(self, h: Tensor) -> Tensor:
+        return self.ranks.swap(h.index_select(0, self.wanted), self.sent, self.received)
+
+
+class SharedMatrix(SparseMatrix):
+    """Its products are collective, and outside autograd. Column sums are of this rank's rows."""
+
+    halos: tuple[Halo, Halo]  # of `rows` and of `columns`
+
+    @staticmethod
+    def of(rows: Csr, columns: Csr, *halos: Halo) -> "SharedMatrix":
+        matrix = SharedMatrix(rows, columns)
+        matrix.halos = halos[0], halos[1]
+        return matrix
+
+    @property
+    def T(self) -> "SharedMatrix":
+        return SharedMatrix.of(self.columns, self.rows, *self.halos[::-1])
+
+    def to(self, device: torch.device) -> "SharedMatrix":
+        halos = (halo._replace(wanted=halo.wanted.to(device)) for halo in self.halos)
+        return SharedMatrix.of(*super().to(device), *halos)
+
+    def times(self, h: Tensor, backend: str) -> Tensor:
+        assert not h.requires_grad
+        out, halo = kernels(backend).empty(*h.shape, h), self.halos[0]
+        for part, target in zip(h.split(halo.columns, 1), out.split(halo.columns, 1), strict=True):
+            kernels(backend).propagate(self.rows, halo.extended(part), target)
+        return out
+
+    def times_with_sums(self, h: Tensor, backend: str) -> tuple[Tensor, Tensor]:
+        out = self.times(h, backend)
+        sums = [block.sum(0, dtype=widest_float(h.device)) for block in memmap.blocks(out)]
+        return out, torch.stack(sums).sum(0)

@@ -1,0 +1,119 @@
+"""The processes that share a run, and what they tell each other. Alone, each call is a no-op.
+
+Every rank must make the same calls in the same order.
+"""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+
+from ..errors import InputError
+
+Value = TypeVar("Value")
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Ranks:
+    index: int = 0
+    count: int = 1
+    local_index: int = 0  # among the ranks on this machine
+    local_count: int = 1
+    group: Any = None  # of torch.distributed
+
+    @property
+    def is_first(self) -> bool:
+        return self.index == 0
+
+    def for_work(self, can_share: bool) -> "Ranks | None":
+        """Work that cannot be shared goes to the first rank alone. The others get None."""
+        if can_share or self.count == 1:
+            return self
+        log.warning("This task is not shared among processes, so only the first one works.")
+        return ALONE if self.is_first else None
+
+    def share(self, items: Tensor) -> Tensor:
+        return items.tensor_split(self.count)[self.index]
+
+    def sum(self, values: Tensor) -> Tensor:
+        return values if self.count == 1 else self._reduced(values, dist.ReduceOp.SUM)
+
+    def max(self, values: Tensor) -> Tensor:
+        return values if self.count == 1 else self._reduced(values, dist.ReduceOp.MAX)
+
+    def swap(self, rows: Tensor, sent: list[int], received: list[int]) -> Tensor:
+        """Rank r gets the next sent[r] rows. Returns what arrives, in the order of the ranks."""
+        out = rows.new_empty(sum(received), *rows.shape[1:])
+        dist.all_to_all_single(out, rows.contiguous(), received, sent, self.group)
+        return out
+
+    def gather(self, rows: Tensor) -> Tensor:
+        """All the ranks' rows in order on the first, and no rows on the others."""
+        if self.count == 1:
+            return rows
+        counts, sent = self.collect(len(rows)), [len(rows)] + [0] * (self.count - 1)
+        return self.swap(rows, sent, counts if self.is_first else [0] * self.count)
+
+    def join(self, rows: Tensor) -> Tensor:
+        """All the ranks' rows in order, on each."""
+        if self.count == 1:
+            return rows
+        counts = self.collect(len(rows))
+        out = rows.new_empty(sum(counts), *rows.shape[1:])
+        for index, part in enumerate(out.split(counts)):
+            dist.broadcast(part.copy_(rows) if index == self.index else part, index, self.group)
+        return out
+
+    def collect(self, value: Value) -> list[Value]:
+        """Each rank's small value."""
+        values = [value] * self.count
+        if self.count > 1:
+            dist.all_gather_object(values, value, self.group)
+        return values
+
+    def from_first(self, compute: Callable[[], Value]) -> Value:
+        """Only the first rank computes it."""
+        values: list[Any] = [compute() if self.is_first else None]
+        if self.count > 1:
+            dist.broadcast_object_list(values, 0, self.group)
+        return values[0]
+
+    def require_same(self, values: dict[str, Any]) -> None:
+        everyone = self.collect(values)
+        for index, own in enumerate(everyone):
+            if differing := [name for name in own if own[name] != everyone[0].get(name)]:
+                raise InputError(f"processes 0 and {index} differ in {', '.join(differing)}")
+
+    @contextmanager
+    def one_first(self) -> Iterator[None]:
+        """One rank on each machine goes ahead, so that the others find its downloads and caches."""
+        if self.local_index:
+            self.collect(None)
+        yield
+        if not self.local_index:
+            self.collect(None)
+
+    def sum_gradients(self, parameters: Iterable[nn.Parameter]) -> None:
+        """In one message. A parameter that no rank has used keeps None, so that Adam skips it."""
+        if self.count == 1:
+            return
+        parameters = list(parameters)
+        parts = [(torch.zeros_like(p) if p.grad is None else p.grad).flatten() for p in parameters]
+        parts.append(parts[0].new_tensor([p.grad is not None for p in parameters]))
+        *totals, users = self.sum(torch.cat(parts)).split([len(part) for part in parts])
+        for parameter, total, is_used in zip(parameters, totals, users.tolist(), strict=True):
+            parameter.grad = total.view_as(parameter) if is_used else None
+
+    def _reduced(self, values: Tensor, operation: Any) -> Tensor:
+        values = values.detach().clone(memory_format=torch.contiguous_format)
+        dist.all_reduce(values, operation, self.group)
+        return values
+
+
+ALONE = Ranks()

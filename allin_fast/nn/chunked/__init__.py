@@ -1,0 +1,1 @@
+"""Encoders on one large graph, a chunk of rows at a time."""

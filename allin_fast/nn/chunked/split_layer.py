@@ -1,0 +1,94 @@
+"""A `Mixer` in two halves, each of which needs only a block of rows.
+
+Rows meet in two places: A acts on the narrow H W_A, and the covariances need sums over all rows.
+A block *sends* its share of both. Once they are complete, it *receives* its output.
+"""
+
+import torch
+from torch import Tensor
+
+from ...ops.products import expand, gram, linear
+from ..mixer import Mixer
+
+
+def leaf(values: Tensor) -> Tensor:
+    """Cut off from its history, to collect a gradient of its own."""
+    return values.detach().requires_grad_(torch.is_grad_enabled())
+
+
+class SplitLayer:
+    """With `sums_first` the sums are Hᵀ F, else Fₚᵀ (H Wₚ). `factors` are always a block's."""
+
+    def __init__(
+        self, mixer: Mixer, weight: Tensor, hops: int, sums_first: bool, backend: str
+    ) -> None:
+        self.weight, self.hops, self.sums_first, self.backend = weight, hops, sums_first, backend
+        self.is_summed = mixer.gates is not None
+        widths = mixer.widths[:2] + [width for width in mixer.widths[2:] if width]
+        self.parts = [leaf(part.contiguous()) for part in weight.split(widths, 1)]
+        self.own, self.local, *self.inner = self.parts
+        self.propagates = bool(widths[1])
+
+    @torch.no_grad()
+    def send(self, h: Tensor, factors: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        """The block's rows of H W_A, and its share of the sums."""
+        backend = self.backend
+        narrow = linear(h, self.local, backend) if self.propagates else h[:, :0]
+        if self.sums_first:
+            return narrow, [gram(h, f, 1, backend)[0] for f in factors]
+        pairs = zip(factors, self.inner, strict=True)
+        return narrow, [gram(f, linear(h, w, backend), self.hops, backend) for f, w in pairs]
+
+    def settle(self, sums: list[Tensor]) -> None:
+        """Takes the sums over all rows."""
+        self.sums = self.products = [leaf(each) for each in sums]
+        if self.sums_first:
+            pairs = zip(self.sums, self.inner, strict=True)
+            self.products = [gram(each, w, self.hops, self.backend) for each, w in pairs]
+        self.blocks = [leaf(each) for each in self.products]
+
+    def receive(self, h: Tensor, propagated: Tensor, factors: list[Tensor]) -> Tensor:
+        """The block's output, given its rows of A H W_A."""
+        backend = self.backend
+        terms = [linear(h, self.own, backend)] if self.own.shape[1] else []
+        terms += [propagated] * self.propagates
+        for f, blocks, w in zip(factors, self.blocks, self.inner, strict=True):
+            if self.is_summed:
+                terms.append(linear(f, blocks.flatten(0, 1), backend))
+            else:
+                terms.append(expand(f, blocks, w.shape[1], backend))
+        return sum(terms[1:], terms[0]) if self.is_summed else torch.cat(terms, 1)
+
+    def sum_gradients(self) -> list[Tensor]:
+        """This process's share, once every block's `receive` has been backpropagated."""
+        torch.autograd.backward(self.products, [_gradient(each) for each in self.blocks])
+        return [_gradient(each) for each in self.sums]
+
+    @torch.no_grad()
+    def send_backward(
+        self,
+        h: Tensor,
+        factors: list[Tensor],
+        narrow_grad: Tensor,
+        sum_grads: list[Tensor],
+        h_grad: Tensor | None,
+    ) -> None:
+        """Adds to the weights' gradients, and to `h_grad`. Autograd would need `send` again."""
+        backend, products = self.backend, [(self.local, narrow_grad)] * self.propagates
+        for f, grad, w in zip(factors, sum_grads, self.inner, strict=True):
+            if not self.sums_first:
+                products.append((w, expand(f, grad, w.shape[1], backend)))
+            elif h_grad is not None:
+                h_grad += linear(f, grad.T, backend)
+        for w, grad in products:
+            w.grad = _gradient(w) + gram(h, grad, 1, backend)[0]
+            if h_grad is not None:
+                h_grad += linear(grad, w.T, backend)
+
+    def finish(self) -> None:
+        """Passes the gradients on to the parameters."""
+        self.weight.backward(torch.cat([_gradient(part) for part in self.parts], 1))
+
+
+def _gradient(values: Tensor) -> Tensor:
+    return torch.zeros_like(values) if values.grad is None else values.grad

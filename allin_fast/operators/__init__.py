@@ -1,0 +1,5 @@
+"""The operators I, A and K of one set of features on one graph."""
+
+from .operators import Operators
+
+__all__ = ["Operators"]  # released pickles look for it here

@@ -1,0 +1,259 @@
+"""The operators {I, A, K₀ … Kₖ} of one set of features on one graph."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..core import checks
+from ..core.tensors import dense
+from ..graph.graph import Graph
+from ..ops import backends, listed
+from ..ops.covariance import covariance
+from .factors import SCALES, build_factors, projected
+from .projection import EDGE_STREAM, NODE_STREAM, basis, draw, resolve_seed
+
+
+def check_settings(hops: int, projection_dim: int | None, scale: str, backend: str) -> None:
+    checks.whole_number("hops", hops, 0)
+    if projection_dim is not None:
+        checks.whole_number("projection_dim", projection_dim, 1)
+    checks.one_of("scale", scale, SCALES)
+    backends.check_name(backend)
+
+
+class Operators:
+    """An immutable snapshot of features, graph and projection. It goes where `edge_index` goes.
+
+    Args:
+        x: [n, d] features, dense or sparse. Gradients reach them.
+        graph: Their `Graph`.
+        hops: Covariances are built for A⁰ … A^hops.
+        projection_dim: The width h of C. None gives the expected operator, the mean over C.
+        scale: "frobenius" gives each graph's Kₚ unit norm; "none" leaves it.
+        seed: Determines C on every device, dtype and release. None takes one from torch.
+        projection: Your own C, [d, h], instead. It sets `projection_dim`.
+        edge_attr: [E, e] edge features, for `edge_covariance`.
+        backend: "auto", "triton", "cpu" or "torch".
+
+    Attributes:
+        projection: C, or None for the expected operator.
+        backend: The backend that was chosen.
+        backend_reason: Why.
+    """
+
+    def __init__(
+        self,
+        x: Tensor,
+        graph: Graph,
+        *,
+        hops: int = 2,
+        projection_dim: int | None = 512,
+        scale: str = "frobenius",
+        seed: int | None = 0,
+        projection: Tensor | None = None,
+        edge_attr: Tensor | None = None,
+        backend: str = "auto",
+    ) -> None:
+        check_settings(hops, projection_dim, scale, backend)
+        edge_attr = checked_features(x, edge_attr, graph, check_values=True)
+        seed, is_own = resolve_seed(seed), projection is not None
+        with checks.reusable():
+            if projection is not None:
+                projection = _checked_projection(projection, x, projection_dim)
+                projection_dim = projection.shape[1]
+            edge_projection = None
+            if projection_dim is not None:
+                if projection is None:
+                    projection = draw(seed, NODE_STREAM, x.shape[1], projection_dim).to(x.device)
+                if edge_attr is not None:
+                    edge_projection = draw(seed, EDGE_STREAM, edge_attr.shape[1], projection_dim)
+                    edge_projection = edge_projection.to(x.device)
+            self._build(x, edge_attr, graph, hops, scale, projection, edge_projection, backend)
+        self.seed = None if is_own else seed
+        self._versions = _versions(x, edge_attr)
+
+    def _build(
+        self,
+        x: Tensor,
+        edge_attr: Tensor | None,
+        graph: Graph,
+        hops: int,
+        scale: str,
+        projection: Tensor | None,
+        edge_projection: Tensor | None,
+        backend: str,
+    ) -> None:
+        self.x, self.edge_attr, self.graph, self.hops, self.scale = x, edge_attr, graph, hops, scale
+        self.projection, self._edge_projection = projection, edge_projection
+        self.projection_dim = None if projection is None else projection.shape[1]
+        self._requested_backend = backend
+        self.backend, self.backend_reason = backends.choose(backend, x.device, x.dtype)
+        self._derived: dict[Any, Any] = {}  # what a model computes once from these operators
+
+        dtype = torch.promote_types(x.dtype, torch.float32)
+        self._adjacency = graph._adjacency_for(dtype)
+
+        def factors(features: Tensor, c: Tensor | None) -> Tensor:
+            r, sums = projected(features, None if c is None else basis(c, dtype), self.backend)
+            return build_factors(r, sums, self._adjacency, graph, hops, scale, self.backend)
+
+        with torch.autocast(x.device.type, enabled=False):
+            self._factors = [factors(self._ordered_x().to(dtype), projection)]
+            if edge_attr is not None:
+                self._factors.append(factors(self._edge_means(dtype), edge_projection))
+
+    def adjacency(self, h: Tensor) -> Tensor:
+        """A h"""
+        return self._apply(h, lambda rows: self._adjacency.times(rows, self.backend))
+
+    def covariance(self, h: Tensor, hop: int = 1) -> Tensor:
+        """K_hop h"""
+        return self._covariance(self._factors[0], h, hop)
+
+    def edge_covariance(self, h: Tensor, hop: int = 1) -> Tensor:
+        """K_hop h, with K built from `edge_attr`."""
+        if self.edge_attr is None:
+            raise ValueError("these Operators were built without edge_attr")
+        return self._covariance(self._factors[1], h, hop)
+
+    def redraw(self, seed: int | None) -> "Operators":
+        """New Operators with another C, on the same prepared graph."""
+        self._check_unmodified()
+        return type(self)(
+            self.x,
+            self.graph,
+            hops=self.hops,
+            projection_dim=self.projection_dim,
+            scale=self.scale,
+            seed=seed,
+            edge_attr=self.edge_attr,
+            backend=self._requested_backend,
+        )
+
+    def to(self, device: torch.device | str | int) -> "Operators":
+        """The same operators on another device. A model then takes the new `x`."""
+        moved = copy.copy(self)
+        moved.graph = graph = self.graph.to(device)
+        moved.backend, moved.backend_reason = backends.choose(
+            self._requested_backend, graph.device, self.x.dtype
+        )
+        with checks.reusable():
+            for name in ("x", "edge_attr", "projection", "_edge_projection"):
+                if (value := getattr(self, name)) is not None:
+                    setattr(moved, name, value.to(graph.device))
+            moved._adjacency = graph._adjacency_for(self._factors[0].dtype)
+            moved._factors = [factors.to(graph.device) for factors in self._factors]
+        moved._derived = {}
+        moved._versions = _versions(moved.x, moved.edge_attr) if self._is_unmodified() else []
+        return moved
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_versions": self._is_unmodified()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A copy of a tensor has a version counter of its own."""
+        self.__dict__.update(state)
+        self._versions = _versions(self.x, self.edge_attr) if state["_versions"] else []
+
+    def __repr__(self) -> str:
+        settings = f"hops={self.hops}, projection_dim={self.projection_dim}, scale={self.scale!r}"
+        return f"Operators({self.graph}, {settings}, backend={self.backend!r})"
+
+    @property
+    def _segments(self) -> list[Tensor]:
+        return listed(None if self.graph._batching is None else self.graph._batching.segments)
+
+    def _factors_in(self, dtype: torch.dtype) -> list[Tensor]:
+        """Constant factors get a copy in bfloat16, which halves the bytes that products read."""
+        is_constant = not any(factors.requires_grad for factors in self._factors)
+        if dtype != torch.bfloat16 or not is_constant or torch.compiler.is_compiling():
+            return list(self._factors)
+        if dtype not in self._derived:
+            with checks.reusable():
+                self._derived[dtype] = [factors.to(dtype) for factors in self._factors]
+        return list(self._derived[dtype])
+
+    def _ordered_x(self) -> Tensor:
+        return self.graph._enter(
+            self.x if self.x.layout == torch.strided else self.x.to_sparse_coo()
+        )
+
+    def _edge_means(self, dtype: torch.dtype) -> Tensor:
+        assert self.edge_attr is not None
+        return self.graph._edge_means(dtype).times(self.edge_attr.to(dtype), self.backend)
+
+    def _is_unmodified(self) -> bool:
+        return self._versions == _versions(self.x, self.edge_attr)
+
+    def _check_unmodified(self) -> None:
+        if not torch.compiler.is_compiling() and not self._is_unmodified():
+            raise ValueError("x or edge_attr was modified after it was prepared: prepare it again")
+
+    def _check_settings(
+        self, hops: int, projection_dim: int | None, scale: str, backend: str
+    ) -> None:
+        """Raises unless a module with these settings would have built such operators."""
+        checks.same_setting("hops", hops, self.hops, "Operators")
+        checks.same_setting("projection_dim", projection_dim, self.projection_dim, "Operators")
+        checks.same_setting("scale", scale, self.scale, "Operators")
+        if backend != "auto":
+            checks.same_setting("backend", backend, self.backend, "Operators")
+
+    def _dtypes(self, h: Tensor) -> tuple[torch.dtype, torch.dtype]:
+        """The dtypes to compute in and to return, for an h that fits these operators."""
+        checks.float_matrix("the input", h, self.graph.num_nodes, self.graph.device)
+        if (h.dtype == torch.float64) != (self.x.dtype == torch.float64):
+            raise TypeError(f"the input is {h.dtype}, but the Operators' x is {self.x.dtype}")
+        return backends.dtypes(self.backend, h)
+
+    def _apply(self, h: Tensor, operator: Callable[[Tensor], Tensor]) -> Tensor:
+        working, result = self._dtypes(h)
+        return self.graph._leave(operator(self.graph._enter(dense(h).to(working)))).to(result)
+
+    def _covariance(self, factors: Tensor, h: Tensor, hop: int) -> Tensor:
+        checks.whole_number("hop", hop, 0, self.hops + 1)
+        return self._apply(h, lambda rows: self._ordered_covariance(factors, rows, hop))
+
+    def _ordered_covariance(self, factors: Tensor, h: Tensor, hop: int) -> Tensor:
+        rank = factors.shape[1] // (self.hops + 1)
+        f = factors.narrow(1, hop * rank, rank)
+        return covariance(f, f, h, self._segments, 1, self.backend)
+
+
+def checked_features(
+    x: Tensor, edge_attr: Tensor | None, graph: Graph, check_values: bool
+) -> Tensor | None:
+    """Returns edge_attr as a matrix. Checking values waits for a GPU."""
+    if not isinstance(graph, Graph):
+        raise TypeError("graph must be a Graph: build one with Graph(edge_index, num_nodes)")
+    if isinstance(edge_attr, Tensor) and edge_attr.dim() == 1:
+        edge_attr = edge_attr[:, None]
+    matrices = [("x", x, graph.num_nodes)]
+    if edge_attr is not None:
+        matrices.append(("edge_attr", edge_attr, graph._feature_rows))
+    for name, matrix, rows in matrices:
+        checks.float_matrix(name, matrix, rows, graph.device)
+        if matrix.shape[1] == 0:
+            raise ValueError(f"{name} has no columns. With no features, use a column of ones.")
+        if check_values:
+            checks.finite(name, matrix)
+    return edge_attr
+
+
+def _checked_projection(projection: Tensor, x: Tensor, projection_dim: int | None) -> Tensor:
+    checks.float_matrix("projection", projection, x.shape[1], None)
+    checks.finite("projection", projection)
+    # 512 is the default, which cannot be told from a choice.
+    if projection.shape[1] == 0 or projection_dim not in (512, projection.shape[1]):
+        raise ValueError(
+            f"projection has {projection.shape[1]} columns, but projection_dim={projection_dim}"
+        )
+    return projection.to(x.device, copy=True)
+
+
+def _versions(x: Tensor, edge_attr: Tensor | None) -> list[int]:
+    """Counts of in-place changes. Tensors made in inference mode have none."""
+    return [0 if t is None or t.is_inference() else t._version for t in (x, edge_attr)]

@@ -1,0 +1,60 @@
+"""A sparse matrix beside its transpose, which is all that its product and gradient need."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from allin_kernels.layout import Csr
+
+from ..core.tensors import offsets_of
+from . import listed
+from .propagate import propagate
+
+
+class SparseMatrix(NamedTuple):
+    rows: Csr
+    columns: Csr  # the transpose; the same object if the matrix is symmetric
+
+    @staticmethod
+    def from_entries(
+        row: Tensor, column: Tensor, values: Tensor, shape: tuple[int, int]
+    ) -> "SparseMatrix":
+        """Entries at one position add up."""
+        rows = _compress(row, column, values, shape)
+        columns = _compress(column, row, values, (shape[1], shape[0]))
+        is_symmetric = not values.requires_grad and all(map(torch.equal, rows[:3], columns[:3]))
+        return SparseMatrix(rows, rows if is_symmetric else columns).to(values.device)
+
+    @staticmethod
+    def from_tensor(matrix: Tensor) -> "SparseMatrix":
+        entries = matrix.to_sparse_coo().coalesce()
+        (row, column), (rows, columns) = entries.indices(), matrix.shape
+        return SparseMatrix.from_entries(row, column, entries.values(), (rows, columns))
+
+    def scaled(self, gains: Tensor) -> "SparseMatrix":
+        """Each entry times its gain, given in the order of `rows`."""
+        transposed = gains[self.rows.columns.argsort(stable=True)]
+        return SparseMatrix(
+            self.rows._replace(values=self.rows.values * gains),
+            self.columns._replace(values=self.columns.values * transposed),
+        )
+
+    @property
+    def T(self) -> "SparseMatrix":
+        return SparseMatrix(self.columns, self.rows)
+
+    def to(self, device: torch.device) -> "SparseMatrix":
+        rows = self.rows.to(device)
+        return SparseMatrix(rows, rows if self.columns is self.rows else self.columns.to(device))
+
+    def times(self, h: Tensor, backend: str) -> Tensor:
+        return propagate(h, listed(self.rows), listed(self.columns), False, backend)[0]
+
+    def times_with_sums(self, h: Tensor, backend: str) -> tuple[Tensor, Tensor]:
+        return propagate(h, listed(self.rows), listed(self.columns), True, backend)
+
+
+def _compress(row: Tensor, column: Tensor, values: Tensor, shape: tuple[int, int]) -> Csr:
+    order = (row * shape[1] + column).argsort(stable=True)
+    return Csr(offsets_of(row, shape[0]), column.int()[order], values[order])

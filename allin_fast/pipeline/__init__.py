@@ -1,0 +1,1 @@
+"""What all runs share: flags, the run loop, checkpoints and output files."""

@@ -1,0 +1,177 @@
+"""Saving a run's progress, so that --resume gives what an unbroken run would have."""
+
+import hashlib
+import json
+import logging
+import shutil
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..core import memmap, storage
+from ..core.tensors import dense
+from ..data.dataset import Dataset
+from ..distributed.launch import before_stopping
+from ..distributed.ranks import ALONE, Ranks
+from ..errors import InputError
+from . import output
+from .options import ResumableOptions
+
+log = logging.getLogger(__name__)
+State = dict[str, Any]  # JSON's types, tensors and bytes, nested
+_FREE_TO_CHANGE = "out", "overwrite", "resume", "checkpoint_every"
+
+
+class Checkpoint:
+    """Holds the latest whole state in memory, so that an interrupt can write it at once.
+
+    Only the first rank reads and writes it, and nothing in it depends on the number of ranks.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        options: ResumableOptions,
+        settings: State,
+        inputs: dict[str, str],
+        ranks: Ranks = ALONE,
+    ) -> None:
+        self.path, self.interval = folder / output.CHECKPOINT, options.checkpoint_every
+        flags = {
+            f"--{n.replace('_', '-')}": v for n, v in settings.items() if n not in _FREE_TO_CHANGE
+        }
+        self.identity = json.loads(json.dumps(flags | inputs, default=str))
+        self.writes = ranks.is_first
+        ranks.require_same(self.identity | {"--device": None})
+        self.state: State = ranks.from_first(lambda: self._read(options) if options.resume else {})
+        self.written = time.monotonic()
+
+    def keep(self, state: State, now: bool = False) -> None:
+        """Nothing may change `state` afterwards."""
+        self.state = state
+        if now or time.monotonic() - self.written >= self.interval:
+            self._write()
+
+    @contextmanager
+    def guarding(self) -> Iterator[None]:
+        """Ctrl-C, SIGTERM and the loss of a rank write the checkpoint before they end the run."""
+        before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+        try:
+            with before_stopping(self._write_last):
+                yield
+        except KeyboardInterrupt:
+            self._write_last()
+            raise
+        finally:
+            signal.signal(signal.SIGTERM, before)
+
+    def _write_last(self) -> None:
+        if self.state:
+            self._write()
+            log.warning("Stopped. Go on with --out %s --resume", self.path.parent)
+
+    def _write(self) -> None:
+        if not self.writes:
+            return
+        tensors: storage.Tensors = {}
+        header = {"identity": self.identity, "state": _without_tensors(self.state, tensors)}
+        content = storage.pack("checkpoint", header, {"state": tensors})
+        output.replace_files(self.path.parent, {self.path.name: content})
+        self.written = time.monotonic()
+
+    def _read(self, options: ResumableOptions) -> State:
+        for draft in self.path.parent.glob(f"{output.DRAFTS}*"):  # left by a kill
+            shutil.rmtree(draft)
+        if not self.path.exists():
+            log.info("There is no checkpoint in %s, so this starts afresh.", self.path.parent)
+            return {}
+        header, tensors = storage.unpack(self.path, "checkpoint")
+        old, new = header["identity"], self.identity
+        changes = [
+            f"{name} was {was}, and is {new.get(name)}" if name[0] == "-" else f"{name} changed"
+            for name, was in old.items()
+            if was != new.get(name)
+        ]
+        if changes:
+            raise InputError(f"cannot resume {self.path.parent}: {'; '.join(changes)}")
+        return _with_tensors(header["state"], storage.group(tensors, "state"))
+
+
+def digests(dataset: Dataset) -> dict[str, str]:
+    parts: dict[str, list[Any]] = {
+        "edges": [dataset.edge_index, dataset.edge_weight, dataset.ptr],
+        "features": [dataset.x, dataset.edge_attr],
+        "labels": [dataset.y, dataset.schema and dataset.schema["classes"]],
+        "splits": [rows for split in dataset.splits for rows in split],
+        "ids": [None if dataset.ids is None else dataset.ids.tolist()],
+    }
+    found = {}
+    for name, values in parts.items():
+        digest = hashlib.sha256()
+        for value in values:
+            is_tensor = isinstance(value, Tensor)
+            digest.update(json.dumps(value.shape if is_tensor else value).encode())
+            is_edges = value is dataset.edge_index
+            for matrix in [*value] if is_edges else [dense(value)] if is_tensor else []:
+                for block in memmap.blocks(matrix):
+                    digest.update((block.long() if is_edges else block).contiguous().numpy().data)
+        found[f"the {name}"] = digest.hexdigest()
+    return found
+
+
+def snapshot(model: nn.Module, optimiser: torch.optim.Optimizer) -> State:
+    """The weights, the optimiser's moments and the random generators."""
+    device = next(model.parameters()).device
+    return {
+        "weights": copied(model.state_dict()),
+        "moments": {str(i): copied(each) for i, each in optimiser.state_dict()["state"].items()},
+        "random": torch.get_rng_state(),
+        "cuda_random": torch.cuda.get_rng_state(device) if device.type == "cuda" else None,
+    }
+
+
+def restore(model: nn.Module, optimiser: torch.optim.Optimizer, state: State) -> None:
+    model.load_state_dict(state["weights"])
+    moments = {int(i): copied(each) for i, each in state["moments"].items()}
+    optimiser.load_state_dict(optimiser.state_dict() | {"state": moments})
+    torch.set_rng_state(state["random"])
+    if state["cuda_random"] is not None:
+        torch.cuda.set_rng_state(state["cuda_random"], next(model.parameters()).device)
+
+
+def copied(tensors: storage.Tensors) -> storage.Tensors:
+    return {name: value.clone() for name, value in tensors.items()}
+
+
+def _without_tensors(value: Any, tensors: storage.Tensors) -> Any:
+    if isinstance(value, Tensor | bytes):
+        is_bytes, name = isinstance(value, bytes), str(len(tensors))
+        tensors[name] = (
+            value
+            if isinstance(value, Tensor)
+            else torch.frombuffer(bytearray(value), dtype=torch.uint8)
+        )
+        return {"$bytes" if is_bytes else "$tensor": name}
+    if isinstance(value, dict):
+        return {name: _without_tensors(each, tensors) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_without_tensors(each, tensors) for each in value]
+    return value
+
+
+def _with_tensors(value: Any, tensors: storage.Tensors) -> Any:
+    if isinstance(value, list):
+        return [_with_tensors(each, tensors) for each in value]
+    if not isinstance(value, dict):
+        return value
+    if "$bytes" in value:
+        return tensors[value["$bytes"]].numpy().tobytes()
+    if "$tensor" in value:
+        return tensors[value["$tensor"]]
+    return {name: _with_tensors(each, tensors) for name, each in value.items()}

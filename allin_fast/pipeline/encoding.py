@@ -1,0 +1,50 @@
+"""Taking a dataset to an encoder, and the encoder's output to a row for each graph."""
+
+import copy
+
+import torch
+from torch import Tensor
+
+from ..data.dataset import Dataset
+from ..errors import as_input_error
+from ..graph.graph import Graph
+from ..nn.encoder import Encoder
+from ..operators.operators import Operators
+
+
+def prepare(encoder: Encoder, dataset: Dataset) -> Operators:
+    """The dataset's operators, on the encoder's device."""
+    edge_attr = dataset.edge_attr if encoder.edge_operators else None
+    x, edges, weights, ptr, edge_attr = (
+        None if values is None else values.to(encoder.projection_seed.device)
+        for values in (dataset.x, dataset.edge_index, dataset.edge_weight, dataset.ptr, edge_attr)
+    )
+    assert x is not None
+    with as_input_error():
+        return encoder.prepare(x, edges, edge_weight=weights, ptr=ptr, edge_attr=edge_attr)
+
+
+def graph_of(dataset: Dataset, device: torch.device) -> Graph:
+    if dataset.shard is not None:
+        return dataset.shard.to(device)
+    weight = None if dataset.edge_weight is None else dataset.edge_weight.to(device)
+    return Graph(dataset.edge_index.to(device), dataset.num_nodes, edge_weight=weight)
+
+
+def on_host(encoder: Encoder) -> Encoder:
+    """A twin to prepare operators that are too large for the card."""
+    if encoder.projection_seed.is_cpu:
+        return encoder
+    twin = copy.deepcopy(encoder).cpu()
+    twin.backend = "auto"
+    return twin
+
+
+def pooled(h: Tensor, operators: Operators) -> Tensor:
+    """Each graph's mean, and that mean times its log-size, which a mean alone would hide."""
+    h, batching = h.float(), operators.graph._batching
+    if batching is None:
+        means, sizes = h.sum(0, keepdim=True) / max(1, len(h)), h.new_tensor([len(h)])
+    else:
+        means, sizes = batching.means(h, operators.backend), batching.sizes
+    return torch.cat([means, means * (sizes[:, None].log1p() - 3)], 1)

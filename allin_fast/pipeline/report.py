@@ -1,0 +1,113 @@
+"""report.html: one page about the first model, with no script and nothing to fetch."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from ..data.dataset import Dataset, Split
+from ..tasks.metrics import merit
+from ..tasks.predictions import Predictions, class_names
+from ..tasks.targets import Targets
+from . import baselines
+
+_POINTS, _MATRIX_CLASSES = 2000, 15
+_COLOURS = "#0072b2 #e69f00 #009e73 #cc79a7 #d55e00 #56b4e9 #000 #b8a600 #7b3294".split()  # noqa: SIM905
+_OTHER = "#bbb"
+Curve = Sequence[Sequence[Any]]  # epoch, training loss and validation score
+
+
+def mapped_rows(count: int) -> Tensor:
+    """The rows whose embeddings the report draws."""
+    return torch.randperm(count, generator=torch.Generator().manual_seed(0))[:_POINTS]
+
+
+def report(
+    dataset: Dataset,
+    split: Split,
+    targets: Targets,
+    predictions: Predictions,
+    embeddings: Tensor,
+    curve: Curve,
+    has_features: bool,
+) -> bytes:
+    """`dataset` has scaled features, and `embeddings` are those of `mapped_rows`.
+
+    Every rank calls it, since each holds some features. Those without predictions get no page.
+    """
+    part, rows = next((n, r) for n, r in reversed(split._asdict().items()) if len(r))
+    linear = baselines.features_only(dataset, split, rows, targets) if has_features else None
+    if not len(predictions.values):
+        return b""
+    guess = "the mean" if targets.task == "regression" else "the majority"
+    scores = {
+        "this model": predictions.score(dataset, rows),
+        f"guessing {guess}": baselines.majority(dataset, split.train, rows, targets),
+    }
+    if has_features:
+        scores["the features alone"] = linear
+    charts = [
+        _chart(title, "epoch", name, np.array([(p[0], p[i]) for p in curve if p[i] is not None]))
+        for i, title, name in ((1, "Training", "loss"), (2, "Validation", dataset.metric))
+        if any(point[i] is not None for point in curve)
+    ]
+    truth, guessed = dataset.y.reshape(dataset.rows, -1)[:, 0], predictions.values[:, 0]
+    matrix, known = None, rows[~truth[rows].isnan()]
+    if targets.task != "regression":
+        guessed = guessed if targets.task == "classes" else guessed > 0.5
+        groups = class_names(dataset.schema, guessed.long())
+        matrix = _confusion(class_names(dataset.schema, truth[known].long()), groups[known.numpy()])
+    else:
+        groups = np.where(guessed > guessed.median(), "upper half", "lower half")
+    if matrix is None and len(known):
+        pairs = torch.stack([truth, guessed], 1)[known[mapped_rows(len(known))]].numpy()
+        charts.append(_chart("Predictions", "true", "predicted", pairs, [_COLOURS[0]] * len(pairs)))
+    charts.append(_map(embeddings, groups[mapped_rows(dataset.rows).numpy()]))
+    template = Path(__file__).with_suffix(".html").read_text(encoding="utf-8")
+    page = jinja2.Template(template, autoescape=True, trim_blocks=True, lstrip_blocks=True).render(
+        dataset=dataset,
+        part={"train": "training", "valid": "validation"}.get(part, part),
+        count=len(rows),
+        better="higher" if merit(dataset.metric, 1) > 0 else "lower",
+        scores=scores,
+        charts=charts,
+        matrix=matrix,
+        tasks=predictions.values.shape[1],
+    )
+    return page.encode(errors="replace")
+
+
+def _confusion(truth: np.ndarray, guessed: np.ndarray) -> pd.DataFrame:
+    """Of the most frequent classes. The rest share the last row and column."""
+    names = pd.Series(np.concatenate([truth, guessed])).value_counts().index
+    shown = names[:_MATRIX_CLASSES].sort_values()
+    counts = np.zeros((len(shown) + 1,) * 2, int)
+    np.add.at(counts, (shown.get_indexer(truth), shown.get_indexer(guessed)), 1)
+    headers = [*shown, "(others)"][: len(names)]
+    return pd.DataFrame(counts[: len(headers), : len(headers)], headers, headers)
+
+
+def _map(embeddings: Tensor, guessed: np.ndarray) -> dict[str, Any]:
+    centred = torch.nn.functional.pad(embeddings - embeddings.mean(0), (0, 1)).float()
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(0)
+        points = (centred @ torch.svd_lowrank(centred, 6, 4)[2][:, :2]).numpy()
+    legend = dict(zip(pd.Series(guessed).value_counts().index, _COLOURS, strict=False))
+    colours = [legend.get(name, _OTHER) for name in guessed]
+    chart = _chart("Embeddings, by prediction", "first component", "second", points, colours)
+    return chart | {"legend": legend | ({"(others)": _OTHER} if _OTHER in colours else {})}
+
+
+def _chart(
+    title: str, x: str, y: str, points: np.ndarray, colours: list[str] | None = None
+) -> dict[str, Any]:
+    """A line, or with colours a dot for each point, in a unit square."""
+    low, high = points.min(0), points.max(0)
+    unit = np.where(high > low, (points - low) / np.where(high > low, high - low, 1), 0.5)
+    axes = {"x": x, "y": y, "low": low, "high": high}
+    return axes | {"title": title, "points": unit.tolist(), "colours": colours}

@@ -1,0 +1,1 @@
+"""What labels mean: their encoding, loss, predictions and metrics."""

@@ -1,0 +1,86 @@
+"""Predictions: their score, and their table under the user's own names."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from ..data.dataset import Dataset, Split
+from .metrics import RANKING, against_the_rest, measure, score
+from .targets import Targets
+
+
+class Predictions(NamedTuple):
+    values: Tensor  # [rows, tasks]: classes, probabilities of 1, or numbers
+    probabilities: Tensor | None  # [rows, classes]
+    classes: list[int]
+
+    @staticmethod
+    def of(outputs: Tensor, targets: Targets, offsets: Tensor | float = 0) -> "Predictions":
+        """`offsets` move the decision among classes, and leave the probabilities alone."""
+        probabilities = (
+            outputs.cpu().softmax(1, torch.float64) if targets.task == "classes" else None
+        )
+        return Predictions(targets.decode(outputs + offsets), probabilities, targets.classes)
+
+    def at(self, rows: Tensor) -> "Predictions":
+        probabilities = None if self.probabilities is None else self.probabilities[rows]
+        return Predictions(self.values[rows], probabilities, self.classes)
+
+    def score(self, dataset: Dataset, rows: Tensor) -> float | None:
+        ranked = self if dataset.metric in RANKING else self._replace(probabilities=None)
+        return ranked.at(rows).score_as(dataset, rows)
+
+    def scores(self, dataset: Dataset, split: Split) -> dict[str, Any]:
+        return {part: self.score(dataset, getattr(split, part)) for part in ("valid", "test")}
+
+    def score_as(self, dataset: Dataset, rows: Tensor) -> float | None:
+        """Where these predictions are for those rows only."""
+        if self.probabilities is None or dataset.metric not in RANKING:
+            return score(dataset, rows, self.values)
+        columns = against_the_rest(dataset.y[rows, None], self.classes, self.probabilities)
+        return measure(dataset.metric, *columns)
+
+    def table(self) -> pd.DataFrame:
+        names = ["prediction", *(f"prediction_{task}" for task in range(1, self.values.shape[1]))]
+        columns = [pd.DataFrame(self.values.numpy(), columns=names)]
+        if self.probabilities is not None:
+            names = [f"probability_{name}" for name in self.classes]
+            columns.append(pd.DataFrame(self.probabilities.float().numpy(), columns=names))
+        return pd.concat(columns, axis=1)
+
+
+def table_of_folds(splits: list[Split], predictions: list[Predictions]) -> pd.DataFrame:
+    """One run's predictions. With folds, each row's come from the fold that tests it."""
+    folds = zip(splits[1:], predictions[1:], strict=True)
+    tested = [each.table().iloc[split.test.numpy()] for split, each in folds]
+    table = predictions[0].table()
+    if tested:
+        table = pd.concat([*tested, table]).fillna(0)  # a fold may lack a rare class
+        table = table[~table.index.duplicated()].sort_index()
+    parts = np.full(len(table), "", dtype=object)
+    for name, rows in splits[0]._asdict().items():
+        parts[rows.numpy()] = name
+    for split in splits[1:]:
+        parts[split.test.numpy()] = "test"
+    return table.assign(split=parts)
+
+
+def class_names(schema: dict[str, Any] | None, classes: Any) -> np.ndarray:
+    if schema is None or not schema["classes"]:
+        return np.asarray(classes)
+    return np.array(schema["classes"], object)[np.asarray(classes)]
+
+
+def with_names(table: pd.DataFrame, dataset: Dataset) -> pd.DataFrame:
+    """With the ids, and the classes as the user wrote them."""
+    ids = {"id": np.arange(len(table)) if dataset.pairs is not None else dataset.row_ids}
+    if dataset.pairs is not None:
+        names = np.arange(dataset.num_nodes) if dataset.ids is None else dataset.ids
+        ids["source"], ids["target"] = names[dataset.pairs.numpy()]
+    classes = dataset.schema["classes"] if dataset.schema else []
+    headers = {f"probability_{i}": f"probability_{name}" for i, name in enumerate(classes)}
+    table = table.assign(prediction=class_names(dataset.schema, table.prediction))
+    return pd.concat([pd.DataFrame(ids), table.rename(columns=headers)], axis=1)
