@@ -19,7 +19,7 @@ from allin_fast.adaptation.fitting import Fitter
 from allin_fast.adaptation.heads.heads import Heads
 from allin_fast.adaptation.pretraining import open_source, read_names
 from allin_fast.core.tensors import dense
-from allin_fast.data.preprocessing import Inputs
+from allin_fast.data.preprocessing import Preprocessor
 from allin_fast.data.readers.catalogue import read_dataset
 from allin_fast.data.splits import splits_of_run
 from allin_fast.nn import pretrained
@@ -28,8 +28,8 @@ RETRAINED_WIDTH = 64
 ALONE = [("linear", ["encoder"]), ("kernel", ["encoder"])]
 
 
-def encoder_like(design, weights, seed=0):
-    encoder = pretrained.build(design, seed, weights)
+def encoder_like(config, weights, seed=0):
+    encoder = pretrained.build(config, seed, weights)
     encoder.redraw(seed)
     return encoder
 
@@ -58,7 +58,7 @@ def rotated(x):
 
 def scores(dataset, encoder, change=None):
     """With all the heads, and with heads on the encoder's output alone. Changes follow scaling."""
-    fitter, folds = Fitter(dataset, Inputs(False), encoder, 0, False), []
+    fitter, folds = Fitter(dataset, Preprocessor(False), encoder, 0, False), []
     if change is not None:
         x = change(dense(fitter.scaled.x))
         fitter.scaled = replace(fitter.scaled, x=x.to_sparse() if fitter.scaled.x.is_sparse else x)
@@ -66,8 +66,8 @@ def scores(dataset, encoder, change=None):
         fitted, predictions = fitter.fit(split)
         fold = {"all heads": predictions.score(dataset, split.test)}
         if encoder is not None:
-            heads = Heads.fit(fitter.views, ALONE, dataset.y, split, fitted.targets, 0)
-            alone = replace(fitted, heads=heads).from_views(fitter.views)
+            heads = Heads.fit(fitter.groups, ALONE, dataset.y, split, fitted.targets, 0)
+            alone = replace(fitted, heads=heads).from_groups(fitter.groups)
             fold["encoder alone"] = alone.score(dataset, split.test)
         folds.append(fold)
     return 100 * pd.DataFrame(folds).mean()
@@ -76,21 +76,21 @@ def scores(dataset, encoder, change=None):
 def controls(root, steps):
     """Each has a name, an encoder and perhaps a change to the features."""
     shipped = pretrained.load("v1")
-    design, weights = shipped.design, shipped.state_dict()
-    like_shipped = partial(encoder_like, design, weights)
+    config, weights = shipped.config, shipped.state_dict()
+    like_shipped = partial(encoder_like, config, weights)
     yield "shipped", like_shipped(), None
-    yield "random weights", encoder_like(design, None), None
+    yield "random weights", encoder_like(config, None), None
     yield "no encoder", None, None
     for seed in range(1, 5):
         yield f"draw {seed + 1} of C", like_shipped(seed), None
     for width in 16, 32, 64, 256, 1024:  # shared weights serve any width
-        yield f"width {width}", encoder_like(replace(design, projection_dim=width), weights), None
+        yield f"width {width}", encoder_like(replace(config, projection_dim=width), weights), None
     yield "expected operator", with_expected_operator(like_shipped()), None
     yield "permuted features", like_shipped(), permuted
     yield "rotated features", like_shipped(), rotated
 
     names = read_names(pretrained.SHIPPED / "v1" / "sources.txt")
-    sources = [open_source(name, root, root, Inputs(False)) for name in names]
+    sources = [open_source(name, root, root, Preprocessor(False)) for name in names]
     changes = {
         "unchanged": {},
         "no covariances": {"operators": ("I", "A")},
@@ -98,7 +98,7 @@ def controls(root, steps):
         **{f"hops {hops}": {"hops": hops} for hops in (0, 1, 3, 4)},
     }
     for name, change in changes.items():
-        changed = replace(design, **change)
+        changed = replace(config, **change)
         encoder = pretrained.build(replace(changed, projection_dim=RETRAINED_WIDTH), 0)
         torch.manual_seed(0)
         train_encoder(encoder, sources, steps, 0.01, 100)

@@ -17,14 +17,14 @@ import torch
 import tyro
 from machine import DEVICE, finish, peak_megabytes
 
-from allin_fast.data.preprocessing import Inputs
+from allin_fast.data.preprocessing import Preprocessor
 from allin_fast.data.readers.catalogue import read_dataset
 from allin_fast.distributed.launch import launched
 from allin_fast.distributed.ranks import Ranks
 from allin_fast.tasks.targets import Targets
 from allin_fast.training.cuda_graph import backpropagate
-from allin_fast.training.memory import needs_blocks
-from allin_fast.training.nodes import NodeProblem
+from allin_fast.training.memory import needs_chunks
+from allin_fast.training.nodes import NodeTrainer
 from allin_fast.training.predictor import Predictor
 from allin_fast.training.recipes import recipe
 
@@ -32,30 +32,30 @@ Recipe = Literal["default", "paper"]
 
 
 def loopback_bytes(ranks: Ranks) -> int:
-    ranks.collect(None)
+    ranks.all_gather_object(None)
     sent = psutil.net_io_counters(pernic=True)["lo"].bytes_sent
-    ranks.collect(None)
+    ranks.all_gather_object(None)
     return sent
 
 
 def measure(folder: Path, name: Recipe, steps: int, blocks: bool, ranks: Ranks) -> dict:
-    with ranks.one_first():
+    with ranks.local_main_first():
         read = read_dataset(folder.name.replace("_", "-"), folder.parent, True)
     dataset, split, device = (
-        Inputs()(read, read.sharing(ranks)),
+        Preprocessor()(read, read.sharing(ranks)),
         read.splits[0],
         torch.device(DEVICE),
     )
     # Every size gets the model that the recipe gives to many labels, so that sizes compare.
     settings, targets = recipe(name, dataset, 10**6), Targets.fit(dataset, split.train)
-    in_blocks = blocks or needs_blocks(dataset, settings, targets.width, device)
+    is_chunked = blocks or needs_chunks(dataset, settings, targets.width, device)
     torch.manual_seed(0)
     model = Predictor(settings, targets.width, False, 0).to(device)
-    problem = NodeProblem(model, dataset, split, targets, settings, in_blocks)
+    trainer = NodeTrainer(model, dataset, split, targets, settings, is_chunked)
     optimiser, seconds = torch.optim.Adam(model.parameters(), fused=True), []
 
     def step() -> None:
-        backpropagate(problem.step, model.parameters())
+        backpropagate(trainer.step, model.parameters())
         ranks.sum_gradients(model.parameters())
         optimiser.step()
 
@@ -67,12 +67,12 @@ def measure(folder: Path, name: Recipe, steps: int, blocks: bool, ranks: Ranks) 
         seconds.append(time.perf_counter() - started)
     found = {
         "nodes": dataset.num_nodes,
-        "in blocks": in_blocks,
+        "in blocks": is_chunked,
         "step, s": statistics.median(seconds),
     }
-    if ranks.count > 1:
+    if ranks.world_size > 1:
         halo = dataset.shard._adjacency.halos[0]
-        found["boundary rows"] = sum(ranks.collect(sum(halo.received) - len(dataset.x)))
+        found["boundary rows"] = sum(ranks.all_gather_object(sum(halo.received) - len(dataset.x)))
         found["parameters"] = sum(parameter.numel() for parameter in model.parameters())
         found["loopback, MB a step"] = (loopback_bytes(ranks) - before) / steps / 1e6
     return found
@@ -100,9 +100,9 @@ def main(
                 about = folder, name, steps, blocks, ranks
                 peak = peak_megabytes(lambda about=about, rows=rows: rows.append(measure(*about)))
                 row = rows[-1] | {"ratio": rows[-1]["step, s"] / rows[0]["step, s"]}
-                row["peak, GB"] = max(ranks.collect(peak)) / 1e3
+                row["peak, GB"] = max(ranks.all_gather_object(peak)) / 1e3
                 shown = {k: round(v, 2) if isinstance(v, float) else v for k, v in row.items()}
-                if ranks.is_first:
+                if ranks.is_main:
                     print(folder.name, name, shown, flush=True)
 
 

@@ -17,7 +17,7 @@ class Molecules:
         self.h, self.cotangent = random(nodes, 128, grad=True), random(nodes, 128)
         self.graph = Graph(self.edge_index, nodes, batch=self.batch)
         self.operators = Operators(self.h.detach(), self.graph)
-        self.factors = [f.contiguous() for f in self.operators._factors[0].chunk(3, 1)]
+        self.factors = [f.contiguous() for f in self.operators.factors[0].chunk(3, 1)]
         self.padded = [to_dense_batch(f, self.batch)[0] for f in self.factors]
         self.tiles = [f @ f.mT for f in self.padded]
 

@@ -59,7 +59,7 @@ def test_prepare(checked, workload, who):
     projection = Operators(x, workload.graph).projection
 
     def ours():
-        return Operators(x, workload.graph)._factors[0].chunk(3, 1)
+        return Operators(x, workload.graph).factors[0].chunk(3, 1)
 
     def plain():
         return workload.factors(x, projection)

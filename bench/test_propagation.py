@@ -24,7 +24,7 @@ def time_product(checked, workload, who, width):
     h, csr = random(workload.nodes, width), workload.csr
     offsets, columns, values = csr.crow_indices().long(), csr.col_indices().long(), csr.values()
     contenders = {
-        "allin_fast": lambda: workload.graph._adjacency.times(h, BACKEND),
+        "allin_fast": lambda: workload.graph.adjacency().times(h, BACKEND),
         "torch_csr": lambda: csr @ h,
         "embedding_bag": lambda: workload.bag(h),
     }

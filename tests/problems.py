@@ -5,13 +5,13 @@ from dataclasses import replace
 import torch
 
 from allin_fast.data.dataset import Split
-from allin_fast.data.preprocessing import Inputs
+from allin_fast.data.preprocessing import Preprocessor
 from allin_fast.data.synthetic import planted_graph
 from allin_fast.distributed.ranks import ALONE
 from allin_fast.tasks.targets import Targets
 from allin_fast.training.cuda_graph import backpropagate
-from allin_fast.training.graphs import GraphProblem
-from allin_fast.training.nodes import NodeProblem
+from allin_fast.training.graphs import GraphTrainer
+from allin_fast.training.nodes import NodeTrainer
 from allin_fast.training.predictor import Predictor
 from allin_fast.training.settings import Settings
 
@@ -66,24 +66,24 @@ def example(traits):
     return replace(graph, **changes)
 
 
-def one_step(variant, in_blocks=False, ranks=ALONE, backend="auto", device="cpu"):
+def one_step(variant, is_chunked=False, ranks=ALONE, backend="auto", device="cpu"):
     """Validates, and then takes an epoch's steps without moving the weights."""
     changes, traits = VARIANTS.get(variant) or ({"batch_size": 4}, "graphs")
     settings = Settings(**{"hidden_channels": 22, "projection_dim": 16, "walk_length": 4} | changes)
-    dataset = Inputs("directed" in traits)(example(traits), ranks if in_blocks else None)
+    dataset = Preprocessor("directed" in traits)(example(traits), ranks if is_chunked else None)
     split, pools = dataset.splits[0], dataset.ptr is not None
     torch.manual_seed(0)
     targets = Targets.fit(dataset, split.train)
     model = Predictor(settings, targets.width, pools, 0, backend).to(device)
-    model.head.weight.data *= 10  # so that some guesses are confident
+    model.head.weight.data *= 10  # so that some pseudo_labels are confident
     about = model, dataset, split, targets, settings
-    problem = GraphProblem(*about, ranks) if pools else NodeProblem(*about, in_blocks)
+    trainer = GraphTrainer(*about, ranks) if pools else NodeTrainer(*about, is_chunked)
     with torch.no_grad():
         model.eval()
-        found = {"valid": torch.tensor(problem.validate()), "outputs": problem.outputs()}
-        found["embeddings"] = problem.embeddings(split.test[:9].flip(0))
+        found = {"valid": torch.tensor(trainer.validate()), "outputs": trainer.outputs()}
+        found["embeddings"] = trainer.embeddings(split.test[:9].flip(0))
     model.train()
-    for i, step in enumerate(problem.steps(50)):
+    for i, step in enumerate(trainer.steps(50)):
         found[f"loss {i}"] = ranks.sum(backpropagate(step, model.parameters()))
         ranks.sum_gradients(model.parameters())
         found |= {f"{name} {i}": weight.grad for name, weight in model.named_parameters()}

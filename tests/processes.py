@@ -58,9 +58,9 @@ def machines(folder, commands, **variables):
 
 if __name__ == "__main__":
     path, device = sys.argv[1:]
-    memmap.BLOCK_ELEMENTS, all_in.BLOCK_FLOATS = 2000, {"cpu": 3000, "cuda": 3000}
+    memmap.BLOCK_ELEMENTS, all_in.CHUNK_FLOATS = 2000, {"cpu": 3000, "cuda": 3000}
     halo._BUFFER_FLOATS = 0
     with launched(device) as ranks:
         steps = {name: one_step(name, name != "graphs", ranks, device=device) for name in STEPS}
-        if ranks.is_first:
+        if ranks.is_main:
             torch.save(steps, path)

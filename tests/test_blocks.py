@@ -14,13 +14,13 @@ from allin_fast.core import memmap, memory
 from allin_fast.errors import InputError
 from allin_fast.nn import pretrained
 from allin_fast.nn.chunked import all_in
-from allin_fast.nn.config import Design
+from allin_fast.nn.config import EncoderConfig
 
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
     monkeypatch.setattr(memmap, "BLOCK_ELEMENTS", 1000)
-    monkeypatch.setattr(all_in, "BLOCK_FLOATS", {"cpu": 3000, "cuda": 3000})
+    monkeypatch.setattr(all_in, "CHUNK_FLOATS", {"cpu": 3000, "cuda": 3000})
 
 
 @pytest.fixture
@@ -41,11 +41,11 @@ def arrays_of(traits):
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_a_step_in_blocks_on_a_shard_is_the_whole_step(variant):
-    assert_same_step(one_step(variant, in_blocks=True), one_step(variant))
+    assert_same_step(one_step(variant, is_chunked=True), one_step(variant))
 
 
 def test_every_backend_works_in_blocks(target, monkeypatch):
-    monkeypatch.setattr(all_in, "BLOCK_FLOATS", {"cpu": 8000, "cuda": 8000})
+    monkeypatch.setattr(all_in, "CHUNK_FLOATS", {"cpu": 8000, "cuda": 8000})
     expected = one_step("sum", backend="torch", device=target.device)
     assert_same_step(one_step("sum", True, backend=target.backend, device=target.device), expected)
 
@@ -87,7 +87,7 @@ def test_streamed_transfer_and_predict(command, nothing_fits, caplog, traits):
     ids=str,
 )
 def test_streamed_embeddings(command, nothing_fits, tmp_path, design):
-    encoder = pretrained.build(Design(**{"projection_dim": 16} | design), 0)
+    encoder = pretrained.build(EncoderConfig(**{"projection_dim": 16} | design), 0)
     (tmp_path / pretrained.FILE).write_bytes(pretrained.serialise(encoder, {}))
     arrays = arrays_of("weights edge_attr")
     expected = command("embed", "--encoder @", **arrays)["embedding"]

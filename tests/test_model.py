@@ -26,7 +26,7 @@ SMALL = {"hidden_channels": 22, "num_layers": 2, "projection_dim": 12, "walk_len
 
 def dense_model(model, operators, edge_index, edge_weight):
     x, c = operators.x, operators.projection
-    projections = c, operators._edge_projection
+    projections = c, operators.edge_projection
     dense = dense_operators(x, edge_index, edge_weight, projections, operators.edge_attr)
     walks = reference.return_probabilities(edge_index, len(x), model.walk_length, edge_weight)
     h = torch.cat([x.double() if c is None else x.double() @ c.double(), walks], 1)
@@ -76,7 +76,7 @@ def test_the_folded_first_layer_of_training_changes_nothing(
     operators = model.prepare(x, edge_index, edge_weight=weight, edge_attr=edge_attr)
     with torch.inference_mode():
         model(x, operators)
-    assert any(key[0] == "folded" for key in operators._derived)
+    assert any(key[0] == "folded" for key in operators.cache)
     model.mixers[0].reset_parameters()
     folded, parameters = model(x, operators), list(model.parameters())
     assert_same_gradients(folded, model.eval()(x, operators), parameters)

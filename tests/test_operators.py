@@ -83,10 +83,10 @@ def test_edge_covariance(target):
     operators = Operators(h, Graph(edge_index, 67), edge_attr=edge_attr, backend=target.backend)
     means = reference.edge_means(edge_index, 67, edge_attr)
     dense = reference.covariances(
-        means, reference.adjacency(edge_index, 67), operators._edge_projection
+        means, reference.adjacency(edge_index, 67), operators.edge_projection
     )
     assert_same_gradients(operators.edge_covariance(h, 2), dense[2] @ h.double(), [edge_attr])
-    assert not torch.equal(operators._edge_projection, operators.projection[:3])
+    assert not torch.equal(operators.edge_projection, operators.projection[:3])
 
 
 def test_own_projection_may_have_low_rank(target):

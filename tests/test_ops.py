@@ -37,7 +37,7 @@ def call(name, device, dtype):
         return torch.randn(shape, dtype=dtype, device=device, requires_grad=True)
 
     graph = Graph(awkward_graph(9, 20)[0].to(device), 9)
-    adjacency = [listed(csr) for csr in graph._adjacency_for(dtype)]
+    adjacency = [listed(csr) for csr in graph.adjacency(dtype)]
     segments = listed(Batching.from_ptr(torch.tensor([0, 4, 9], device=device), 9).segments)
     seed = torch.tensor(3, device=device)
     plain = [random(*shape).detach() for shape in [(9, 5), (9, 5), (3, 5)]]

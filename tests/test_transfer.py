@@ -8,12 +8,13 @@ from conftest import needs_gpu
 from folders import write_molecules, write_ogb_links, write_ogb_nodes, write_tu
 from sklearn.metrics import average_precision_score, roc_auc_score
 
+from allin_fast.adaptation.heads import ridge
 from allin_fast.adaptation.heads.ridge import Problem, fit_head
 from allin_fast.adaptation.heads.stack import fit_stack
 from allin_fast.data.links import split_links
 from allin_fast.data.readers.ogb import evaluator
 from allin_fast.data.synthetic import planted_graph
-from allin_fast.distributed.partition import Owned
+from allin_fast.distributed.partition import RowPartition
 from allin_fast.tasks.metrics import measure
 from allin_fast.tasks.targets import Targets
 
@@ -146,14 +147,14 @@ def test_ranking_metrics_agree_with_their_owners():
 
 @pytest.mark.parametrize("width", [5, 60])
 def test_held_out_predictions_ignore_their_own_label(width, monkeypatch):
-    monkeypatch.setattr(
-        ridge, "_PENALTIES", torch.tensor([0.5]).double()
-    )
+    monkeypatch.setattr(ridge, "_PENALTIES", torch.tensor([0.5]).double())
     x, y, rows = torch.randn(30, width) * width**-0.5, torch.randn(30, 2), torch.arange(30)
     y -= y.mean(0)
-    left_out = fit_head([x], False, Problem(rows, y, rows, y, 30, Owned(0, 30)))[1]
+    left_out = fit_head([x], False, Problem(rows, y, rows, y, 30, RowPartition(0, 30)))[1]
     rest = y[1:] - y[1:].mean(0)
-    refitted = fit_head([x], False, Problem(rows[1:], rest, rows[1:], rest, 29, Owned(0, 30)))[0]
+    refitted = fit_head(
+        [x], False, Problem(rows[1:], rest, rows[1:], rest, 29, RowPartition(0, 30))
+    )[0]
     torch.testing.assert_close(left_out[:1], refitted([x[:1]]), atol=1e-4, rtol=0)
 
 

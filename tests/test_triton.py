@@ -1,4 +1,4 @@
-"""That the Triton kernels really launch, and compile for real cards without a GPU."""
+"""That the Triton kernels really launch, and compile for real GPUs without a GPU."""
 
 import json
 import os
@@ -49,7 +49,7 @@ def test_kernels_compile_without_spills(architecture):
     assert {kernel["name"] for kernel in kernels} == KERNELS
     for kernel in kernels:
         assert kernel["spilled"] == 0 and not kernel["atomics"], kernel
-        assert kernel["shared"] <= 99 * 1024, kernel  # a consumer card's limit
+        assert kernel["shared"] <= 99 * 1024, kernel  # a consumer GPU's limit
         is_product = kernel["name"] in ("gram_kernel", "expand_kernel", "small_graphs_kernel")
         assert kernel["tensor_cores"] == is_product, kernel
 

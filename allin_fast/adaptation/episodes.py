@@ -94,7 +94,7 @@ def train_encoder(
         done = checkpoint.state["steps"]
     losses: dict[int, float] = {}
     encoder.train()
-    style = {"unit": "step", "mininterval": 1, "disable": not ranks.is_first}
+    style = {"unit": "step", "mininterval": 1, "disable": not ranks.is_main}
     progress = tqdm(range(done, steps), "encoder", steps, initial=done, **style)
     with torch.enable_grad(), progress:
         for step in progress:
@@ -103,10 +103,10 @@ def train_encoder(
             for group, rate in zip(optimiser.param_groups, (lr, _HEAD_LR), strict=True):
                 group["lr"] = rate * cosine(step, steps)
             optimiser.zero_grad()
-            source = (step * ranks.count + ranks.index) % len(sources)
+            source = (step * ranks.world_size + ranks.rank) % len(sources)
             with _own_draws(ranks, encoder.projection_seed.device):
                 loss = heads[source](encoder)
-            (loss / ranks.count).backward()
+            (loss / ranks.world_size).backward()
             ranks.sum_gradients(whole.parameters())
             if not math.isfinite(nn.utils.clip_grad_norm_(encoder.parameters(), 1.0)):
                 raise InputError(f"training diverged at step {step}. Try a lower --lr.")
@@ -121,10 +121,10 @@ def train_encoder(
 @contextmanager
 def _own_draws(ranks: Ranks, device: torch.device) -> Iterator[None]:
     """Ranks draw different samples, while their generators stay in step for C and checkpoints."""
-    if ranks.count == 1:
+    if ranks.world_size == 1:
         yield
         return
-    seed = int(torch.randint(2**31, ())) + ranks.index
+    seed = int(torch.randint(2**31, ())) + ranks.rank
     with torch.random.fork_rng([device] if device.type == "cuda" else []):
         torch.manual_seed(seed)
         yield

@@ -8,7 +8,7 @@ from tempfile import gettempdir
 
 from ..data.dataset import Dataset
 from ..data.links import split_links
-from ..data.preprocessing import Inputs
+from ..data.preprocessing import Preprocessor
 from ..data.source import Source
 from ..data.splits import splits_of_run
 from ..distributed.launch import launched
@@ -40,8 +40,8 @@ def _run(
     read: Dataset, is_own: bool, settings: TransferSettings, options: RunOptions, ranks: Ranks
 ) -> None:
     device, backend, reason = options.hardware()
-    inputs = Inputs(options.directed, not options.no_features)
-    folder = ranks.from_first(lambda: output.make_folder(options.out, read.name))
+    preprocessor = Preprocessor(options.directed, not options.no_features)
+    folder = ranks.broadcast_result(lambda: output.make_folder(options.out, read.name))
     log.info("%s: %d nodes, %d edges", read.name, read.num_nodes, read.num_edges)
     log.info("encoder: %s; backend: %s on %s (%s)", settings.encoder, backend, device, reason)
 
@@ -53,27 +53,27 @@ def _run(
         dataset = with_metric(dataset, settings.metric, is_own)
         splits = splits_of_run(dataset, run, seed, options.split)
         encoder = open_encoder(settings.encoder, seed, device, backend)
-        fitter = Fitter(dataset, inputs, encoder, seed, settings.finetune, ranks)
+        fitter = Fitter(dataset, preprocessor, encoder, seed, settings.finetune, ranks)
         if fitter.scaled.shard is not None:
-            log.info("processes: %d; streaming through %s", ranks.count, gettempdir())
+            log.info("processes: %d; streaming through %s", ranks.world_size, gettempdir())
         for split in splits:
             fitted, predictions = fitter.fit(split)
             predicted.append(predictions)
-            found = ranks.from_first(partial(predictions.scores, dataset, split))
+            found = ranks.broadcast_result(partial(predictions.scores, dataset, split))
             scores.append(found | {"seconds": time.perf_counter() - started})
             if not files:
-                view = next(iter(fitter.views.values()))
-                view = fitter.scaled.owned.picked(view, mapped_rows(dataset.rows))
-                about = fitted.targets, predictions, view, (), bool(inputs.columns["x"])
+                group = next(iter(fitter.groups.values()))
+                group = fitter.scaled.partition.picked(group, mapped_rows(dataset.rows))
+                about = fitted.targets, predictions, group, (), bool(preprocessor.columns["x"])
                 files[output.REPORT] = report(fitter.scaled, split, *about)
                 files[output.MODEL] = fitted.serialise()
             started = time.perf_counter()
-        del fitter  # its views need not live beside the next run's
+        del fitter  # its groups need not live beside the next run's
         runs.append(output.summary(seed, scores))
         log.info("seed %d: %.1f s", seed, runs[-1]["seconds"])
-        if run == 0 and ranks.is_first:
+        if run == 0 and ranks.is_main:
             files |= prediction_files(table_of_folds(splits, predicted), dataset)
-    if not ranks.is_first:
+    if not ranks.is_main:
         return
     resolved = asdict(options) | asdict(settings)
     resolved |= {"device": device, "backend": backend, "out": folder}

@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..adaptation.features.extractor import Viewer
+from ..adaptation.features.extractor import FeatureExtractor
 from ..adaptation.fitting import open_encoder
 from ..adaptation.memory import streaming
-from ..adaptation.model import Fitted
+from ..adaptation.model import TransferModel
 from ..core.storage import unpack
 from ..data.dataset import Dataset
-from ..data.preprocessing import Inputs
+from ..data.preprocessing import Preprocessor
 from ..data.source import Source
 from ..distributed.launch import launched
 from ..distributed.ranks import ALONE, Ranks
@@ -22,18 +22,18 @@ from ..pipeline import output
 from ..pipeline.options import InputOptions, Options
 from ..pipeline.prediction_files import prediction_files
 from ..pipeline.start import read_together
-from ..training.model import Trained
+from ..training.model import TrainedModel
 
 
 def run_predict(saved: Path, source: Source, allow_new_graph: bool, options: Options) -> None:
     with launched(options.device) as launch:
         model = open_model(saved).to(*options.hardware()[:2])
-        dataset = _read(source, model.inputs, options, launch)
+        dataset = _read(source, model.preprocessor, options, launch)
         dataset = for_level(dataset, model.level)
         if ranks := launch.for_work(model.level == "node"):
-            folder = ranks.from_first(lambda: output.make_folder(options.out, dataset.name))
+            folder = ranks.broadcast_result(lambda: output.make_folder(options.out, dataset.name))
             predictions = model.predict(dataset, allow_new_graph, ranks)
-            if ranks.is_first:
+            if ranks.is_main:
                 output.write(folder, prediction_files(predictions.table(), dataset))
 
 
@@ -41,31 +41,35 @@ def run_embed(encoder: str, saved: Path | None, source: Source, options: InputOp
     with launched(options.device) as launch:
         hardware, seed = options.hardware()[:2], options.seed
         if saved is None:
-            inputs, level = Inputs(options.directed, not options.no_features), None
-            viewer = Viewer(open_encoder(encoder, seed, *hardware), seed, options.directed)
+            preprocessor, level = Preprocessor(options.directed, not options.no_features), None
+            extractor = FeatureExtractor(
+                open_encoder(encoder, seed, *hardware), seed, options.directed
+            )
         else:
             stored = unpack(saved.expanduser() / output.MODEL, "transfer")
-            model = Fitted.restore(*stored).to(*hardware)
-            inputs, viewer, level = model.inputs, model.viewer, model.level
-        dataset = _read(source, inputs, options, launch)
+            model = TransferModel.restore(*stored).to(*hardware)
+            preprocessor, extractor, level = model.preprocessor, model.extractor, model.level
+        dataset = _read(source, preprocessor, options, launch)
         dataset = for_level(dataset, "graph") if level == "graph" else dataset
         if ranks := launch.for_work(dataset.level == "node"):
-            folder = ranks.from_first(lambda: output.make_folder(options.out, dataset.name))
-            vectors = embeddings(dataset, inputs, viewer, ranks).numpy()
-            if ranks.is_first:
+            folder = ranks.broadcast_result(lambda: output.make_folder(options.out, dataset.name))
+            vectors = embeddings(dataset, preprocessor, extractor, ranks).numpy()
+            if ranks.is_main:
                 ids = np.array(dataset.row_ids.tolist())
                 write = partial(np.savez, format=output.FORMAT, id=ids, embedding=vectors)
                 output.write(folder, {output.EMBEDDINGS: write})
 
 
-def _read(source: Source, inputs: Inputs, options: Options, ranks: Ranks) -> Dataset:
-    read = partial(source.read, inputs.with_features, "none", inputs.schema)
+def _read(source: Source, preprocessor: Preprocessor, options: Options, ranks: Ranks) -> Dataset:
+    read = partial(source.read, preprocessor.with_features, "none", preprocessor.schema)
     return read_together(read, options, ranks)
 
 
-def open_model(folder: Path) -> Fitted | Trained:
+def open_model(folder: Path) -> TransferModel | TrainedModel:
     header, tensors = unpack(folder.expanduser() / output.MODEL, "transfer", "train")
-    return (Fitted if header["kind"] == "transfer" else Trained).restore(header, tensors)
+    return (TransferModel if header["kind"] == "transfer" else TrainedModel).restore(
+        header, tensors
+    )
 
 
 def for_level(dataset: Dataset, level: str) -> Dataset:
@@ -81,8 +85,12 @@ def for_level(dataset: Dataset, level: str) -> Dataset:
 
 
 @torch.no_grad()
-def embeddings(dataset: Dataset, inputs: Inputs, viewer: Viewer, ranks: Ranks = ALONE) -> Tensor:
+def embeddings(
+    dataset: Dataset, preprocessor: Preprocessor, extractor: FeatureExtractor, ranks: Ranks = ALONE
+) -> Tensor:
     """On the first rank, and perhaps in a read-only file. Ranks share only one graph's nodes."""
-    if viewer.encoder is None:
+    if extractor.encoder is None:
         raise InputError("embeddings need an encoder, and this is the encoder 'none'")
-    return ranks.gather(viewer.encoded(inputs(dataset, streaming(dataset, viewer, 0, ranks))))
+    return ranks.gather(
+        extractor.encoded(preprocessor(dataset, streaming(dataset, extractor, 0, ranks)))
+    )

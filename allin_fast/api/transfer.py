@@ -11,14 +11,14 @@ import torch
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from ..adaptation.features.extractor import Viewer
+from ..adaptation.features.extractor import FeatureExtractor
 from ..adaptation.fitting import Fitter, open_encoder, with_metric
-from ..adaptation.model import Fitted
+from ..adaptation.model import TransferModel
 from ..core import checks
 from ..core.storage import unpack
 from ..data.dataset import Dataset, Split
 from ..data.links import split_links
-from ..data.preprocessing import Inputs
+from ..data.preprocessing import Preprocessor
 from ..data.readers.pyg_data import from_pyg
 from ..data.splits import splits_of_run
 from ..data.tables.options import Tables
@@ -76,20 +76,20 @@ class Transfer(BaseEstimator):
             split = splits_of_run(dataset, 0, self.seed, self.split)[0]
         encoder = open_encoder(self.encoder, self.seed, *self._hardware())
         dataset = with_metric(dataset, self.metric, is_own=True)
-        fitter = Fitter(dataset, Inputs(self.directed), encoder, self.seed, self.finetune)
+        fitter = Fitter(dataset, Preprocessor(self.directed), encoder, self.seed, self.finetune)
         self.model_ = fitter.fit(split)[0]
         return self
 
     @property
     def classes_(self) -> np.ndarray:
-        return class_names(self.model_.inputs.schema, self.model_.targets.classes or [0, 1])
+        return class_names(self.model_.preprocessor.schema, self.model_.targets.classes or [0, 1])
 
     def predict(self, data: Any, *, allow_new_graph: bool = False) -> np.ndarray:
         """For each node, graph, or column of `edge_label_index`. Nodes need their whole graph."""
         dataset = self._unlabelled(data)
         values = self.model_.predict(dataset, allow_new_graph).values
         values = (values > 0.5).long() if self.model_.targets.task == "binary" else values
-        return class_names(self.model_.inputs.schema, values.squeeze(1))
+        return class_names(self.model_.preprocessor.schema, values.squeeze(1))
 
     def predict_table(self, data: Any, *, allow_new_graph: bool = False) -> pd.DataFrame:
         """The ids, predictions and probabilities, as in predictions.parquet."""
@@ -110,14 +110,17 @@ class Transfer(BaseEstimator):
         """The encoder's output for each node or graph. It needs no `fit`, but after one, the
         outputs for all data share one space."""
         if hasattr(self, "model_"):
-            inputs, viewer = self.model_.inputs, self.model_.viewer
-            dataset = _read(data, None, "none", inputs.schema)
+            preprocessor, extractor = self.model_.preprocessor, self.model_.extractor
+            dataset = _read(data, None, "none", preprocessor.schema)
             dataset = for_level(dataset, "graph") if self.model_.level == "graph" else dataset
         else:
             encoder = open_encoder(self.encoder, self.seed, *self._hardware())
-            inputs, viewer = Inputs(self.directed), Viewer(encoder, self.seed, self.directed)
+            preprocessor, extractor = (
+                Preprocessor(self.directed),
+                FeatureExtractor(encoder, self.seed, self.directed),
+            )
             dataset = _read(data, None, "none", None)
-        return embeddings(dataset, inputs, viewer).numpy().copy()
+        return embeddings(dataset, preprocessor, extractor).numpy().copy()
 
     def fit_transform(self, data: Any, y: Any = None) -> np.ndarray:
         return self.fit(data, y).transform(data)
@@ -131,8 +134,10 @@ class Transfer(BaseEstimator):
     @staticmethod
     def load(folder: str | PathLike[str], *, device: str | None = None) -> "Transfer":
         """A model from `save`, or from `allin-fast transfer`."""
-        model = Fitted.restore(*unpack(Path(folder, output.MODEL), "transfer"))
-        loaded = Transfer(directed=model.inputs.directed, seed=model.viewer.seed, device=device)
+        model = TransferModel.restore(*unpack(Path(folder, output.MODEL), "transfer"))
+        loaded = Transfer(
+            directed=model.preprocessor.directed, seed=model.extractor.seed, device=device
+        )
         loaded.model_ = model.to(*loaded._hardware())
         return loaded
 
@@ -141,7 +146,9 @@ class Transfer(BaseEstimator):
 
     def _unlabelled(self, data: Any) -> Dataset:
         check_is_fitted(self, "model_")
-        return for_level(_read(data, None, "none", self.model_.inputs.schema), self.model_.level)
+        return for_level(
+            _read(data, None, "none", self.model_.preprocessor.schema), self.model_.level
+        )
 
 
 def _read(data: Any, y: Any, task: str | None, schema: Schema | None) -> Dataset:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..errors import InputError
-from ..nn.config import Design
+from ..nn.config import EncoderConfig
 from ..pipeline.options import ResumableOptions
 from .command import parse, running
 
@@ -23,7 +23,7 @@ class _Flags:
     """Adam's learning rate: 0.01 for the shared architecture, and 0.001 for the paper's."""
     redraw_every: int = 100
     """Steps between draws of the projection."""
-    design: Design = field(default_factory=Design)
+    config: EncoderConfig = field(default_factory=EncoderConfig)
     run: ResumableOptions = field(default_factory=ResumableOptions)
 
 
@@ -31,10 +31,10 @@ def main(arguments: list[str] | None = None) -> None:
     with running():
         flags = parse("pretrain", _Flags(), arguments)
         lr = flags.lr
-        lr = {"shared": 0.01, "paper": 0.001}[flags.design.architecture] if lr is None else lr
+        lr = {"shared": 0.01, "paper": 0.001}[flags.config.architecture] if lr is None else lr
         if min(flags.steps, flags.redraw_every) < 1 or not 0 < lr < float("inf"):
             raise InputError("--steps, --redraw-every and --lr must be above 0")
         from ..adaptation.pretraining import run_pretrain
 
         recipe = {"steps": flags.steps, "redraw_every": flags.redraw_every, "lr": lr}
-        run_pretrain(flags.sources, flags.root, flags.design, recipe, flags.run)
+        run_pretrain(flags.sources, flags.root, flags.config, recipe, flags.run)

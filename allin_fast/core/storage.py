@@ -45,7 +45,7 @@ def unpack(path: Path, *kinds: str) -> tuple[dict[str, Any], Tensors]:
     return header, tensors
 
 
-def group(tensors: Tensors, name: str) -> Tensors:
+def section(tensors: Tensors, name: str) -> Tensors:
     prefix = f"{name}."
     return {k.removeprefix(prefix): value for k, value in tensors.items() if k.startswith(prefix)}
 

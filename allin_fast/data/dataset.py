@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..core import checks
-from ..distributed.partition import Owned
+from ..distributed.partition import RowPartition
 from ..distributed.ranks import Ranks
 from ..errors import InputError
 from ..graph.csr_builder import is_large
@@ -95,11 +95,11 @@ class Dataset:
         return self.edge_index.shape[1] if self.shard is None else self.shard.num_edges
 
     @property
-    def owned(self) -> Owned:
+    def partition(self) -> RowPartition:
         """This rank's share of `rows`."""
         if self.shard is None:
-            return Owned(0, self.rows)
-        return Owned(self.shard.rows.start, self.shard.rows.stop, self.shard._ranks)
+            return RowPartition(0, self.rows)
+        return RowPartition(self.shard.rows.start, self.shard.rows.stop, self.shard.ranks)
 
     def as_shard(self, shard: Shard) -> "Dataset":
         """Without x, whose rows are now the shard's. An empty edge_weight says that it has them."""
@@ -114,7 +114,7 @@ class Dataset:
 
     def sharing(self, ranks: Ranks) -> Ranks | None:
         """The ranks to hold it as shards, or None to keep its list of edges."""
-        is_worth_it = ranks.count > 1 or is_large(self.num_edges)
+        is_worth_it = ranks.world_size > 1 or is_large(self.num_edges)
         return ranks if self.level == "node" and is_worth_it else None
 
     @property

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..core.memmap import blocks, spans
-from ..core.storage import Tensors, group
+from ..core.storage import Tensors, section
 from ..core.tensors import sum_by
 from ..distributed.ranks import ALONE, Ranks
 from ..errors import InputError
@@ -71,7 +71,7 @@ def is_bag_of_words(x: Tensor, ranks: Ranks = ALONE) -> bool:
 
 
 @dataclass
-class Inputs:
+class Preprocessor:
     """Cleans edges and scales features. The first dataset sets the statistics for later ones.
 
     Nodes without features get their log-degree, a constant, and the mean of their edges' features.
@@ -98,8 +98,8 @@ class Inputs:
         else:
             dataset = self._sharded(dataset, edge_attr, shard_for)
         ranks = shard_for or ALONE
-        x = ranks.join(_from_edges(dataset)) if x is None else x
-        x = self._scaling("x", x).apply(x if shard_for is None else x[dataset.owned.span])
+        x = ranks.all_gather(_from_edges(dataset)) if x is None else x
+        x = self._scaling("x", x).apply(x if shard_for is None else x[dataset.partition.span])
         if self.is_sparse is None:
             self.is_sparse = is_bag_of_words(x, ranks)
         if self.is_sparse:  # a document's length says little about its subject
@@ -151,9 +151,11 @@ class Inputs:
         return header, tensors
 
     @staticmethod
-    def restored(header: dict[str, Any], tensors: Tensors) -> "Inputs":
+    def restored(header: dict[str, Any], tensors: Tensors) -> "Preprocessor":
         names = {key.split(".")[0] for key in tensors}
-        return Inputs(**header, scalings={name: Scaling(**group(tensors, name)) for name in names})
+        return Preprocessor(
+            **header, scalings={name: Scaling(**section(tensors, name)) for name in names}
+        )
 
 
 def _from_edges(dataset: Dataset) -> Tensor:

@@ -40,36 +40,36 @@ class Halo(NamedTuple):
             block.copy_(position[block])
         nodes = is_needed.nonzero()[:, 0]
         received = torch.searchsorted(nodes, bounds).diff().tolist()
-        sent = [counts[ranks.index] for counts in ranks.collect(received)]
-        wanted = ranks.swap(nodes, received, sent) - bounds[ranks.index]
+        sent = [counts[ranks.rank] for counts in ranks.all_gather_object(received)]
+        wanted = ranks.all_to_all(nodes, received, sent) - bounds[ranks.rank]
         return Halo(ranks, wanted, sent, received, exchanged_columns(len(is_needed)))
 
     @property
     def first_own(self) -> int:
-        return sum(self.received[: self.ranks.index])
+        return sum(self.received[: self.ranks.rank])
 
     def extended(self, h: Tensor) -> Tensor:
-        return self.ranks.swap(h.index_select(0, self.wanted), self.sent, self.received)
+        return self.ranks.all_to_all(h.index_select(0, self.wanted), self.sent, self.received)
 
 
-class SharedMatrix(SparseMatrix):
+class DistributedMatrix(SparseMatrix):
     """Its products are collective, and outside autograd. Column sums are of this rank's rows."""
 
     halos: tuple[Halo, Halo]  # of `rows` and of `columns`
 
     @staticmethod
-    def of(rows: Csr, columns: Csr, *halos: Halo) -> "SharedMatrix":
-        matrix = SharedMatrix(rows, columns)
+    def of(rows: Csr, columns: Csr, *halos: Halo) -> "DistributedMatrix":
+        matrix = DistributedMatrix(rows, columns)
         matrix.halos = halos[0], halos[1]
         return matrix
 
     @property
-    def T(self) -> "SharedMatrix":
-        return SharedMatrix.of(self.columns, self.rows, *self.halos[::-1])
+    def T(self) -> "DistributedMatrix":
+        return DistributedMatrix.of(self.columns, self.rows, *self.halos[::-1])
 
-    def to(self, device: torch.device) -> "SharedMatrix":
+    def to(self, device: torch.device) -> "DistributedMatrix":
         halos = (halo._replace(wanted=halo.wanted.to(device)) for halo in self.halos)
-        return SharedMatrix.of(*super().to(device), *halos)
+        return DistributedMatrix.of(*super().to(device), *halos)
 
     def times(self, h: Tensor, backend: str) -> Tensor:
         assert not h.requires_grad

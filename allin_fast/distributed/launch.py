@@ -32,21 +32,21 @@ def launched(device: str | None) -> Iterator[Ranks]:
     if not all(name in os.environ for name in names) or os.environ["WORLD_SIZE"] == "1":
         yield ALONE
         return
-    index, count, local_index, local_count = (int(os.environ[name]) for name in names)
+    rank, world_size, local_rank, local_world_size = (int(os.environ[name]) for name in names)
     with as_input_error():
         limit = timedelta(seconds=float(os.environ.get("ALLIN_RANK_TIMEOUT", _SILENT_SECONDS)))
-    backend = _claim_card(device, local_index, local_count)
+    backend = _claim_gpu(device, local_rank, local_world_size)
     try:
         dist.init_process_group("gloo", timeout=limit)
         group = dist.new_group(backend=backend, timeout=timedelta(days=30))
-        watch = _Watch(index, count, limit)
+        watch = _Watch(rank, world_size, limit)
     except RuntimeError as error:
-        raise InputError(f"the {count} processes could not join: {error}") from error
-    if index:
+        raise InputError(f"the {world_size} processes could not join: {error}") from error
+    if rank:
         log.setLevel(logging.ERROR)  # the first speaks for all
     watch.start()
     try:
-        yield Ranks(index, count, local_index, local_count, group)
+        yield Ranks(rank, world_size, local_rank, local_world_size, group)
     except BaseException as error:
         watch.end(str(error) or type(error).__name__)
         raise
@@ -68,26 +68,30 @@ def before_stopping(act: Callable[[], None]) -> Iterator[None]:
         _last_acts.remove(act)
 
 
-def _claim_card(device: str | None, local_index: int, local_count: int) -> str:
-    """Gives this process its own card. Returns the backend for torch.distributed."""
+def _claim_gpu(device: str | None, local_rank: int, local_world_size: int) -> str:
+    """Gives this process its own GPU. Returns the backend for torch.distributed."""
     if not (device or "cuda").startswith("cuda") or not torch.cuda.is_available():
         return "gloo"
     if device not in (None, "cuda"):
-        if local_count > 1:
-            raise InputError(f"{local_count} processes cannot share --device {device}: use cuda")
+        if local_world_size > 1:
+            raise InputError(
+                f"{local_world_size} processes cannot share --device {device}: use cuda"
+            )
         torch.cuda.set_device(device)
-    elif local_count > (cards := torch.cuda.device_count()):
-        raise InputError(f"{local_count} processes need a card each, and this machine has {cards}")
+    elif local_world_size > (gpus := torch.cuda.device_count()):
+        raise InputError(
+            f"{local_world_size} processes need a GPU each, and this machine has {gpus}"
+        )
     else:
-        torch.cuda.set_device(local_index)
+        torch.cuda.set_device(local_rank)
     return "cpu:gloo,cuda:nccl"
 
 
 class _Watch(threading.Thread):
-    def __init__(self, index: int, count: int, limit: timedelta) -> None:
+    def __init__(self, rank: int, world_size: int, limit: timedelta) -> None:
         super().__init__(daemon=True)
         self.group: Any = dist.new_group(backend="gloo", timeout=limit)
-        self.index, self.count, self.status = index, count, _WORKING
+        self.rank, self.world_size, self.status = rank, world_size, _WORKING
         self.has_ended = threading.Event()
 
     def end(self, status: str) -> None:
@@ -101,7 +105,7 @@ class _Watch(threading.Thread):
         del self.group
 
     def run(self) -> None:
-        statuses = [_WORKING] * self.count
+        statuses = [_WORKING] * self.world_size
         while _WORKING in statuses:
             self.has_ended.wait(_PULSE_SECONDS)  # one that is done is paced by the others
             try:
@@ -109,10 +113,10 @@ class _Watch(threading.Thread):
             except RuntimeError:
                 self._halt("another process has died, or has stopped answering")
             failures = {i: s for i, s in enumerate(statuses) if s not in (_WORKING, _DONE)}
-            if self.index in failures:
+            if self.rank in failures:
                 return  # the main thread reports its own error
-            for index, cause in failures.items():
-                self._halt(f"process {index} has stopped: {cause}")
+            for rank, cause in failures.items():
+                self._halt(f"process {rank} has stopped: {cause}")
 
     def _halt(self, cause: str) -> None:
         """The main thread may be waiting for the lost process, where nothing can interrupt it."""

@@ -8,7 +8,7 @@ from ..core import memmap
 from .ranks import ALONE, Ranks
 
 
-class Owned(NamedTuple):
+class RowPartition(NamedTuple):
     start: int
     stop: int
     ranks: Ranks = ALONE
@@ -32,6 +32,6 @@ class Owned(NamedTuple):
         """These nodes' rows, on every rank. Each gives its own rows of the matrix."""
         places, rows = self.among(nodes.to(matrix.device))
         part = memmap.taken(matrix, rows)
-        if self.ranks.count == 1:
+        if self.ranks.world_size == 1:
             return part
-        return self.ranks.join(part)[self.ranks.join(places).argsort()]
+        return self.ranks.all_gather(part)[self.ranks.all_gather(places).argsort()]

@@ -21,33 +21,33 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Ranks:
-    index: int = 0
-    count: int = 1
-    local_index: int = 0  # among the ranks on this machine
-    local_count: int = 1
+    rank: int = 0
+    world_size: int = 1
+    local_rank: int = 0  # among the ranks on this machine
+    local_world_size: int = 1
     group: Any = None  # of torch.distributed
 
     @property
-    def is_first(self) -> bool:
-        return self.index == 0
+    def is_main(self) -> bool:
+        return self.rank == 0
 
     def for_work(self, can_share: bool) -> "Ranks | None":
         """Work that cannot be shared goes to the first rank alone. The others get None."""
-        if can_share or self.count == 1:
+        if can_share or self.world_size == 1:
             return self
         log.warning("This task is not shared among processes, so only the first one works.")
-        return ALONE if self.is_first else None
+        return ALONE if self.is_main else None
 
     def share(self, items: Tensor) -> Tensor:
-        return items.tensor_split(self.count)[self.index]
+        return items.tensor_split(self.world_size)[self.rank]
 
     def sum(self, values: Tensor) -> Tensor:
-        return values if self.count == 1 else self._reduced(values, dist.ReduceOp.SUM)
+        return values if self.world_size == 1 else self._reduced(values, dist.ReduceOp.SUM)
 
     def max(self, values: Tensor) -> Tensor:
-        return values if self.count == 1 else self._reduced(values, dist.ReduceOp.MAX)
+        return values if self.world_size == 1 else self._reduced(values, dist.ReduceOp.MAX)
 
-    def swap(self, rows: Tensor, sent: list[int], received: list[int]) -> Tensor:
+    def all_to_all(self, rows: Tensor, sent: list[int], received: list[int]) -> Tensor:
         """Rank r gets the next sent[r] rows. Returns what arrives, in the order of the ranks."""
         out = rows.new_empty(sum(received), *rows.shape[1:])
         dist.all_to_all_single(out, rows.contiguous(), received, sent, self.group)
@@ -55,53 +55,53 @@ class Ranks:
 
     def gather(self, rows: Tensor) -> Tensor:
         """All the ranks' rows in order on the first, and no rows on the others."""
-        if self.count == 1:
+        if self.world_size == 1:
             return rows
-        counts, sent = self.collect(len(rows)), [len(rows)] + [0] * (self.count - 1)
-        return self.swap(rows, sent, counts if self.is_first else [0] * self.count)
+        counts, sent = self.all_gather_object(len(rows)), [len(rows)] + [0] * (self.world_size - 1)
+        return self.all_to_all(rows, sent, counts if self.is_main else [0] * self.world_size)
 
-    def join(self, rows: Tensor) -> Tensor:
+    def all_gather(self, rows: Tensor) -> Tensor:
         """All the ranks' rows in order, on each."""
-        if self.count == 1:
+        if self.world_size == 1:
             return rows
-        counts = self.collect(len(rows))
+        counts = self.all_gather_object(len(rows))
         out = rows.new_empty(sum(counts), *rows.shape[1:])
-        for index, part in enumerate(out.split(counts)):
-            dist.broadcast(part.copy_(rows) if index == self.index else part, index, self.group)
+        for rank, part in enumerate(out.split(counts)):
+            dist.broadcast(part.copy_(rows) if rank == self.rank else part, rank, self.group)
         return out
 
-    def collect(self, value: Value) -> list[Value]:
+    def all_gather_object(self, value: Value) -> list[Value]:
         """Each rank's small value."""
-        values = [value] * self.count
-        if self.count > 1:
+        values = [value] * self.world_size
+        if self.world_size > 1:
             dist.all_gather_object(values, value, self.group)
         return values
 
-    def from_first(self, compute: Callable[[], Value]) -> Value:
+    def broadcast_result(self, compute: Callable[[], Value]) -> Value:
         """Only the first rank computes it."""
-        values: list[Any] = [compute() if self.is_first else None]
-        if self.count > 1:
+        values: list[Any] = [compute() if self.is_main else None]
+        if self.world_size > 1:
             dist.broadcast_object_list(values, 0, self.group)
         return values[0]
 
     def require_same(self, values: dict[str, Any]) -> None:
-        everyone = self.collect(values)
-        for index, own in enumerate(everyone):
+        everyone = self.all_gather_object(values)
+        for rank, own in enumerate(everyone):
             if differing := [name for name in own if own[name] != everyone[0].get(name)]:
-                raise InputError(f"processes 0 and {index} differ in {', '.join(differing)}")
+                raise InputError(f"processes 0 and {rank} differ in {', '.join(differing)}")
 
     @contextmanager
-    def one_first(self) -> Iterator[None]:
+    def local_main_first(self) -> Iterator[None]:
         """One rank on each machine goes ahead, so that the others find its downloads and caches."""
-        if self.local_index:
-            self.collect(None)
+        if self.local_rank:
+            self.all_gather_object(None)
         yield
-        if not self.local_index:
-            self.collect(None)
+        if not self.local_rank:
+            self.all_gather_object(None)
 
     def sum_gradients(self, parameters: Iterable[nn.Parameter]) -> None:
         """In one message. A parameter that no rank has used keeps None, so that Adam skips it."""
-        if self.count == 1:
+        if self.world_size == 1:
             return
         parameters = list(parameters)
         parts = [(torch.zeros_like(p) if p.grad is None else p.grad).flatten() for p in parameters]

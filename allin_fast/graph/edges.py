@@ -25,6 +25,18 @@ def edge_list(
     return edges if flow == "source_to_target" else edges.flip(0), edge_weight
 
 
+def is_learnable(source: Any) -> bool:
+    """Of an `edge_weight`, or of a sparse matrix."""
+    return source.requires_grad if isinstance(source, Tensor) else source.requires_grad()
+
+
+def present_weights(source: Any) -> Tensor:
+    """[E], from an `edge_weight` or a sparse matrix that `edge_list` has accepted."""
+    weights = _matrix_entries(source, source.size(0))[1] if _is_matrix(source) else source
+    assert weights is not None
+    return weights.flatten()
+
+
 def undirected(
     edges: Tensor, num_nodes: int, weights: Tensor | None = None, features: Tensor | None = None
 ) -> tuple[Tensor, Tensor | None, Tensor | None]:
@@ -59,7 +71,7 @@ def merged(
 
 def degree_factors(degree: Tensor) -> Tensor:
     """D^-½, and 0 for a degree of 0."""
-    if (degree < 0).any():
+    if not torch.compiler.is_compiling() and (degree < 0).any():
         raise ValueError(
             "a node has a negative degree (the sum of its incoming edge weights), which cannot be "
             "normalised. Use normalize=False, or pass signed values as edge_attr."

@@ -9,7 +9,7 @@ from torch import Tensor
 from allin_kernels.layout import Csr
 
 from ..core.tensors import sum_by
-from ..distributed.halo import Halo, SharedMatrix
+from ..distributed.halo import DistributedMatrix, Halo
 from ..ops.sparse import SparseMatrix
 from .csr_builder import row_blocks
 from .edges import degree_factors
@@ -52,7 +52,7 @@ class Pattern(NamedTuple):
         columns = rows if reverse is self else values(reverse)
         if self.halo is None or reverse.halo is None:
             return SparseMatrix(rows, columns)
-        return SharedMatrix.of(rows, columns, self.halo, reverse.halo)
+        return DistributedMatrix.of(rows, columns, self.halo, reverse.halo)
 
     def normalised(self, reverse: "Pattern", loops: bool = True) -> SparseMatrix:
         """D^-½ W D^-½"""

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from allin_kernels.layout import Csr
 
-from ..distributed.halo import SharedMatrix
+from ..distributed.halo import DistributedMatrix
 from ..ops.sparse import SparseMatrix
 from .csr_builder import row_blocks
 
@@ -18,12 +18,12 @@ def with_only_rows(matrix: SparseMatrix, rows: Tensor) -> SparseMatrix:
     is_row = is_column = torch.zeros(count, dtype=torch.uint8, device=device).index_fill_(
         0, rows, 1
     )
-    if isinstance(matrix, SharedMatrix):
+    if isinstance(matrix, DistributedMatrix):
         is_column = matrix.halos[1].extended(is_row)
     forward = _filtered(matrix.rows, lambda row, _: is_row.index_select(0, row))
     backward = _filtered(matrix.columns, lambda _, column: is_column.index_select(0, column))
-    if isinstance(matrix, SharedMatrix):
-        return SharedMatrix.of(forward, backward, *matrix.halos).to(device)
+    if isinstance(matrix, DistributedMatrix):
+        return DistributedMatrix.of(forward, backward, *matrix.halos).to(device)
     return SparseMatrix(forward, backward).to(device)
 
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 
 @dataclass(frozen=True)
-class Design:
+class EncoderConfig:
     """The encoder."""
 
     architecture: Literal["shared", "paper"] = "shared"

@@ -130,7 +130,7 @@ class FusedCovarianceConv(MessagePassing):
             out = self.mixer(h, operators)
             return out if self.bias is None else out + self.bias.to(out.dtype)
 
-        return operators._apply(x, layer)
+        return operators.apply(x, layer)
 
     def _operators(
         self,
@@ -151,6 +151,7 @@ class FusedCovarianceConv(MessagePassing):
         if is_prepared:
             checks.not_given("prepared graph", edge_weight=edge_weight, batch=batch, ptr=ptr)
             graph = edges if isinstance(edges, Graph) else edges.graph
+            assert isinstance(graph, Graph)
             for name, value in settings.items():
                 checks.same_setting(name, value, getattr(graph, name), "Graph")
         else:
@@ -158,7 +159,7 @@ class FusedCovarianceConv(MessagePassing):
 
         if isinstance(edges, Operators):
             checks.not_given("Operators", edge_attr=edge_attr)
-            edges._check_settings(self.hops, self.projection_dim, self.scale, self.backend)
+            edges.require_settings(self.hops, self.projection_dim, self.scale, self.backend)
             self._check_edge_width(edges.edge_attr)
             if self.explain:
                 raise ValueError("Operators are fixed, so they cannot be explained: pass the edges")
@@ -167,14 +168,19 @@ class FusedCovarianceConv(MessagePassing):
         if self.explain:
             # The mask must reach the covariances too, so it scales A itself.
             ones = x.new_ones(graph.num_edges, 1)
-            graph = graph._masked(self.explain_message(ones, graph.num_nodes)[:, 0])
+            graph = graph.masked(self.explain_message(ones, graph.num_nodes)[:, 0])
         # On a prepared graph nothing waits for the GPU, and NaN passes through as in GCNConv.
         edge_attr = checked_features(x, edge_attr, graph, check_values=not is_prepared)
         self._check_edge_width(edge_attr)
-        operators = object.__new__(Operators)
-        projections = self.projection, self.edge_projection
-        operators._build(x, edge_attr, graph, self.hops, self.scale, *projections, self.backend)
-        return operators
+        return Operators.from_projections(
+            x,
+            graph,
+            (self.projection, self.edge_projection),
+            edge_attr=edge_attr,
+            hops=self.hops,
+            scale=self.scale,
+            backend=self.backend,
+        )
 
     def _check_edge_width(self, edge_attr: Tensor | None) -> None:
         if edge_attr is not None and edge_attr.shape[1] != self.edge_dim:

@@ -6,17 +6,18 @@ import torch
 from torch import Tensor, nn
 
 from ..core import checks
+from ..graph.base import GraphLike
 from ..graph.graph import Graph
 from ..operators.operators import Operators, check_settings
 from ..operators.projection import resolve_seed
-from .config import Design
+from .config import EncoderConfig
 from .rescaling import RescaledOperators
 
 
 class Encoder(nn.Module):
     projection_seed: Tensor
     out_channels: int
-    design: Design  # of one that was built for pre-training
+    config: EncoderConfig  # of one that was built for pre-training
     rescales = False  # whether `prepare` first brings each graph's features to a common scale
 
     def __init__(
@@ -65,7 +66,7 @@ class Encoder(nn.Module):
             operators = edge_index
         else:
             checks.float_matrix("x", x, None, None)
-            if isinstance(graph := edge_index, Graph):
+            if isinstance(graph := edge_index, GraphLike):
                 checks.not_given("Graph", edge_weight=edge_weight, batch=batch, ptr=ptr)
             else:
                 graph = Graph(edge_index, len(x), edge_weight=edge_weight, batch=batch, ptr=ptr)
@@ -93,8 +94,8 @@ class Encoder(nn.Module):
             raise ValueError(
                 "x is not the tensor that was prepared: pass operators.x, or prepare x"
             )
-        operators._check_unmodified()
-        operators._check_settings(self.hops, self.projection_dim, self.scale, self.backend)
+        operators.require_unmodified()
+        operators.require_settings(self.hops, self.projection_dim, self.scale, self.backend)
         checks.fits_weights(x, self.projection_seed)
         if operators.seed is not None and self.projection_dim is not None:
             checks.same_setting("seed", self.seed, operators.seed, "Operators")
@@ -102,6 +103,10 @@ class Encoder(nn.Module):
             raise ValueError("edge_attr needs a model built with edge_operators=True")
         if self.rescales and not isinstance(operators, RescaledOperators):
             raise ValueError("a pre-trained encoder scales its features, so use its own prepare()")
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Released pickles have `design` for `config`."""
+        super().__setstate__({"config" if n == "design" else n: v for n, v in state.items()})
 
     def _load_from_state_dict(self, *arguments: Any) -> None:
         super()._load_from_state_dict(*arguments)

@@ -15,10 +15,13 @@ from ..ops.slices import expand_slices
 from ..ops.sparse import SparseMatrix
 
 
-class Folded(NamedTuple):
+class Precomputed(NamedTuple):
     lefts: list[Tensor]  # H, A H, and the factors F of nodes and of edges
     reduced: list[Tensor]  # Hᵀ F for each F
     hops: int
+
+
+Folded = Precomputed  # its name in released pickles
 
 
 class Mixer(nn.Module):
@@ -74,14 +77,14 @@ class Mixer(nn.Module):
         weight = self.gated_weight() if weight is None else weight
         backend, hops = operators.backend, operators.hops + 1
         working = h.dtype if isinstance(h, Tensor) else weight.dtype
-        factors = self._used(operators._factors_in(working), hops)
+        factors = self.used_factors(operators.factors_in(working), hops)
         widths = self.widths[:2] + [width for width in self.widths[2:] if width]
 
         if isinstance(h, Tensor) and self._inner_weights_win(h, operators):
             own, local, *inner_weights = weight.split(widths, 1)
             terms = [linear(h, own, backend)] if widths[0] else []
             if widths[1]:
-                terms.append(operators._adjacency.times(linear(h, local, backend), backend))
+                terms.append(operators.adjacency_matrix.times(linear(h, local, backend), backend))
             for f, inner in zip(factors, inner_weights, strict=True):
                 terms.append(_summed_covariances(f, h, inner, hops, backend))
             total, *rest = terms
@@ -89,18 +92,20 @@ class Mixer(nn.Module):
                 total += term
             return total
         z = linear(h, weight, backend) if isinstance(h, Tensor) else h.times(weight, backend)
-        adjacency, transposed = (listed(csr) for csr in operators._adjacency)
-        out = mix(z, adjacency, transposed, factors, operators._segments, widths, hops, backend)
+        adjacency, transposed = (listed(csr) for csr in operators.adjacency_matrix)
+        out = mix(z, adjacency, transposed, factors, operators.segments, widths, hops, backend)
         return out if self.gates is None else out.unflatten(1, (-1, self.out_channels)).sum(1)
 
-    def fold(self, h: Tensor, operators: Operators, dtype: torch.dtype) -> Folded:
+    def fold(self, h: Tensor, operators: Operators, dtype: torch.dtype) -> Precomputed:
         """The part of `forward` that a constant h on one graph needs only once."""
         backend, hops = operators.backend, operators.hops + 1
-        lefts = [h.to(dtype), operators._adjacency.times(h, backend).to(dtype)]
-        reduced = [gram(h, f, 1, backend)[0] for f in self._used(operators._factors, hops)]
-        return Folded(lefts + self._used(operators._factors_in(dtype), hops), reduced, hops)
+        lefts = [h.to(dtype), operators.adjacency_matrix.times(h, backend).to(dtype)]
+        reduced = [gram(h, f, 1, backend)[0] for f in self.used_factors(operators.factors, hops)]
+        return Precomputed(
+            lefts + self.used_factors(operators.factors_in(dtype), hops), reduced, hops
+        )
 
-    def on_folded(self, folded: Folded, weight: Tensor, backend: str) -> Tensor:
+    def on_folded(self, folded: Precomputed, weight: Tensor, backend: str) -> Tensor:
         """H W, (A H) W and F ((Fᵀ H) W): no sparse product, and one dense one each way."""
         widths = self.widths[:2] + [width for width in self.widths[2:] if width]
         own, local, *inner = weight.split(widths, 1)
@@ -116,7 +121,7 @@ class Mixer(nn.Module):
             total += linear(left, block.flatten(0, 1), backend)
         return total
 
-    def _used(self, factors: list[Tensor], hops: int) -> list[Tensor]:
+    def used_factors(self, factors: list[Tensor], hops: int) -> list[Tensor]:
         if self.widths[3] and len(factors) == 1:
             # No edge features means zero operators. Their weights still get a gradient.
             factors = [*factors, factors[0].new_zeros(factors[0].shape[0], hops)]
@@ -124,9 +129,9 @@ class Mixer(nn.Module):
 
     def _inner_weights_win(self, h: Tensor, operators: Operators) -> bool:
         """Whether F ((Fᵀ H) W) takes fewer operations than F (Fᵀ (H W))."""
-        if self.gates is None or operators._segments:
+        if self.gates is None or operators.segments:
             return False
-        rank, width = operators._factors[0].shape[1] // (operators.hops + 1), h.shape[1]
+        rank, width = operators.factors[0].shape[1] // (operators.hops + 1), h.shape[1]
         return rank * width < self.out_channels * (width + rank)
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ..core import checks
-from ..graph.graph import Graph
+from ..graph.base import GraphLike
 from ..operators.factors import projected
 from ..operators.operators import Operators
 from ..ops.epilogue import epilogue
@@ -109,41 +109,41 @@ class AllIn(Encoder):
         operators = self.prepare(
             x, edge_index, edge_weight=edge_weight, batch=batch, ptr=ptr, edge_attr=edge_attr
         )
-        working, result = operators._dtypes(x)
+        working, result = operators.dtypes(x)
         dropout = self.dropout if self.training else 0.0
-        seeds = self._seeds(operators.graph)
+        seeds = self.dropout_seeds(operators.graph)
         affine = self.affine.to(torch.promote_types(working, torch.float32)).unbind()
         y = self._first_layer(operators, working, seeds[-1], is_reused=operators is edge_index)
         h = epilogue(y, affine[0], None, seeds[0], dropout, operators.backend)
         for i in range(1, self.num_layers):
             y = self.mixers[i](h, operators)
             h = epilogue(y, affine[i], h, seeds[i], dropout, operators.backend)
-        return operators.graph._leave(h).to(result)
+        return operators.graph.unsort_rows(h).to(result)
 
-    def _seeds(self, graph: Graph) -> Tensor:
+    def dropout_seeds(self, graph: GraphLike) -> Tensor:
         """For the dropout after each layer, and last for that on the input."""
         seeds = torch.zeros(self.num_layers + 1, dtype=torch.int64, device=self.affine.device)
         if self.training and self.dropout:
             seeds[:-1] = torch.randint_like(seeds[:-1], 2**31)
         if self.training and self.input_dropout:
             seeds[-1] = torch.randint_like(seeds[-1], 2**31)
-        return from_row(seeds, graph._first_row)
+        return from_row(seeds, graph.row_offset)
 
     def _first_layer(
         self, operators: Operators, working: torch.dtype, seed: Tensor, is_reused: bool
     ) -> Tensor:
-        mixer, weight = self.mixers[0], self._first_weight(operators)
-        inputs = self._inputs(operators)
+        mixer, weight = self.mixers[0], self.first_weight(operators)
+        inputs = self.first_input(operators)
         if self.training and self.input_dropout:
             inputs = dropped(inputs, seed, self.input_dropout, operators.backend)
         elif self.training and is_reused and _is_foldable(inputs, operators):
             precision = working, torch.backends.cuda.matmul.fp32_precision
             key = "folded", self.walk_length, self.seed, *mixer.widths[2:], *precision
-            if key not in operators._derived:
+            if key not in operators.cache:
                 with checks.reusable():
-                    operators._derived[key] = mixer.fold(inputs, operators, working)
-            weight = weight.to(operators._factors[0].dtype)
-            return mixer.on_folded(operators._derived[key], weight, operators.backend)
+                    operators.cache[key] = mixer.fold(inputs, operators, working)
+            weight = weight.to(operators.factors[0].dtype)
+            return mixer.on_folded(operators.cache[key], weight, operators.backend)
         inputs = inputs.to(working) if isinstance(inputs, Tensor) else inputs
         return mixer(inputs, operators, weight.to(working))
 
@@ -159,24 +159,24 @@ class AllIn(Encoder):
                 )
 
     def _warm(self, operators: Operators) -> None:
-        self._inputs(operators)
+        self.first_input(operators)
 
-    def _inputs(self, operators: Operators) -> Tensor | SparseMatrix:
+    def first_input(self, operators: Operators) -> Tensor | SparseMatrix:
         """H₀, except that X stands for X C where it is narrower. Kept with the operators."""
         key = "inputs", self.walk_length, self.seed
-        if key not in operators._derived:
+        if key not in operators.cache:
             # It outlives this call, so it is built as the factors were, whatever the mode is now.
             with (
                 checks.reusable(),
-                torch.set_grad_enabled(operators._factors[0].requires_grad),
+                torch.set_grad_enabled(operators.factors[0].requires_grad),
                 torch.autocast(operators.x.device.type, enabled=False),
             ):
-                operators._derived[key] = self._build_inputs(operators)
-        return operators._derived[key]
+                operators.cache[key] = self._build_inputs(operators)
+        return operators.cache[key]
 
     def _build_inputs(self, operators: Operators) -> Tensor | SparseMatrix:
-        dtype, c, backend = operators._factors[0].dtype, operators.projection, operators.backend
-        x = operators._ordered_x().to(dtype, copy=operators.x.is_inference())
+        dtype, c, backend = operators.factors[0].dtype, operators.projection, operators.backend
+        x = operators.sorted_x().to(dtype, copy=operators.x.is_inference())
         if c is not None and c.shape[0] >= c.shape[1]:
             x = projected(x, c.to(dtype), backend)[0]
         if self.walk_length:
@@ -186,7 +186,7 @@ class AllIn(Encoder):
             x = torch.cat([x, walks.to_sparse()], 1) if x.is_sparse else join([x, walks], backend)
         return SparseMatrix.from_tensor(x) if x.is_sparse else x
 
-    def _first_weight(self, operators: Operators) -> Tensor:
+    def first_weight(self, operators: Operators) -> Tensor:
         """(X C) W = X (C W)"""
         weight, c = self.mixers[0].gated_weight(), operators.projection
         if c is None or c.shape[0] >= c.shape[1]:
@@ -197,7 +197,7 @@ class AllIn(Encoder):
 
 
 def _is_foldable(inputs: Tensor | SparseMatrix, operators: Operators) -> bool:
-    if torch.compiler.is_compiling() or not isinstance(inputs, Tensor) or operators._segments:
+    if torch.compiler.is_compiling() or not isinstance(inputs, Tensor) or operators.segments:
         return False
-    sources = inputs, operators._adjacency.rows.values, *operators._factors
+    sources = inputs, operators.adjacency_matrix.rows.values, *operators.factors
     return not any(source.requires_grad for source in sources)

@@ -9,7 +9,7 @@ import torch
 
 from ..core import storage
 from ..errors import InputError
-from .config import Design
+from .config import EncoderConfig
 from .encoder import Encoder
 from .model import AllIn
 from .shared import ChannelShared
@@ -17,10 +17,10 @@ from .shared import ChannelShared
 SHIPPED, FILE = Path(__file__).parents[1] / "encoders", "encoder.safetensors"
 
 
-def build(design: Design, seed: int, weights: storage.Tensors | None = None) -> Encoder:
+def build(config: EncoderConfig, seed: int, weights: storage.Tensors | None = None) -> Encoder:
     """In eval mode, with random weights unless they are given. Leaves torch's generator alone."""
-    settings: dict[str, Any] = asdict(design) | {"seed": seed}
-    settings["operators"] = "".join(design.operators).replace(",", "").upper()
+    settings: dict[str, Any] = asdict(config) | {"seed": seed}
+    settings["operators"] = "".join(config.operators).replace(",", "").upper()
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(seed)
         if settings.pop("architecture") == "paper":
@@ -30,18 +30,18 @@ def build(design: Design, seed: int, weights: storage.Tensors | None = None) -> 
             encoder = ChannelShared(**settings)
     if weights is not None:
         encoder.load_state_dict(weights)
-    encoder.design = design
+    encoder.config = config
     return encoder.eval()
 
 
 def serialise(encoder: Encoder, recipe: dict[str, Any]) -> bytes:
-    header = {"design": asdict(encoder.design), "recipe": recipe}
+    header = {"design": asdict(encoder.config), "recipe": recipe}
     return storage.pack("pretrain", header, {"encoder": encoder.state_dict()})
 
 
 def restore(header: dict[str, Any], tensors: storage.Tensors) -> Encoder:
-    design = Design(**header["design"] | {"operators": tuple(header["design"]["operators"])})
-    return build(design, 0, storage.group(tensors, "encoder"))
+    config = EncoderConfig(**header["design"] | {"operators": tuple(header["design"]["operators"])})
+    return build(config, 0, storage.section(tensors, "encoder"))
 
 
 def load(name: str | PathLike[str]) -> Encoder:

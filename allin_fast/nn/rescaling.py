@@ -9,21 +9,21 @@ from torch import Tensor
 from allin_kernels.layout import widest_float
 
 from ..core.tensors import dense, sum_by
-from ..graph.graph import Graph
+from ..graph.base import GraphLike
 from ..operators.operators import Operators
 
 
 class RescaledOperators(Operators):
-    def _ordered_x(self) -> Tensor:
-        return _rescaled(dense(super()._ordered_x()), self.graph)
+    def sorted_x(self) -> Tensor:
+        return _rescaled(dense(super().sorted_x()), self.graph)
 
-    def _edge_means(self, dtype: torch.dtype) -> Tensor:
-        return _rescaled(super()._edge_means(dtype), self.graph)
+    def edge_means(self, dtype: torch.dtype) -> Tensor:
+        return _rescaled(super().edge_means(dtype), self.graph)
 
 
-def _rescaled(x: Tensor, graph: Graph) -> Tensor:
+def _rescaled(x: Tensor, graph: GraphLike) -> Tensor:
     """Z-scores; but 0/1, constant and mostly zero columns get a largest magnitude of 1."""
-    batching = graph._batching
+    batching = graph.batching
     owner = x.new_zeros(len(x), dtype=torch.int64) if batching is None else batching.graph_of.long()
     sizes = owner.bincount(minlength=1)[:, None].clamp(min=1)
 

@@ -63,16 +63,16 @@ class ChannelShared(Encoder):
         operators = self.prepare(
             x, edge_index, edge_weight=edge_weight, batch=batch, ptr=ptr, edge_attr=edge_attr
         )
-        graph, factors, result = operators.graph, operators._factors[0], operators._dtypes(x)[1]
+        graph, factors, result = operators.graph, operators.factors[0], operators.dtypes(x)[1]
         with torch.autocast(x.device.type, enabled=False):
-            means, degrees = graph._neighbour_means(factors.dtype), graph._log_degrees().to(factors)
+            means, degrees = graph.neighbour_mean(factors.dtype), graph.log_degrees().to(factors)
             h = self.first(self._signals(operators, means, degrees), degrees, self.projection_dim)
             signals = [h]
             if self.propagates:
                 signals.append(means.times(h, operators.backend))
             if self.has_covariances:
-                signals.append(operators._ordered_covariance(factors, h, min(1, self.hops)))
-            return graph._leave(self.second(signals, degrees, self.projection_dim)).to(result)
+                signals.append(operators.sorted_covariance(factors, h, min(1, self.hops)))
+            return graph.unsort_rows(self.second(signals, degrees, self.projection_dim)).to(result)
 
     def _signals(self, operators: Operators, means: SparseMatrix, degrees: Tensor) -> list[Tensor]:
         """Each is [n, h], in the graph's order."""
@@ -82,38 +82,36 @@ class ChannelShared(Encoder):
             assert c is not None
             return projected(features.to(dtype), c.to(degrees), backend)[0]
 
-        r = project(operators._ordered_x(), operators.projection)
+        r = project(operators.sorted_x(), operators.projection)
         zeros, has_edges = r.new_zeros(()).expand_as(r), operators.edge_attr is not None
-        if (batching := graph._batching) is None:
+        if (batching := graph.batching) is None:
             signals = [r, r.mean(0).expand_as(r)]
         else:
             signals = [r, batching.spread(batching.means(r, backend), backend)]
         signals.append(
-            project(operators._edge_means(dtype), operators._edge_projection)
-            if has_edges
-            else zeros
+            project(operators.edge_means(dtype), operators.edge_projection) if has_edges else zeros
         )
-        signals += self._spread(r, means, operators)
+        signals += self.spread(r, means, operators)
         if self.has_covariances:
-            apply, (of_nodes, *of_edges) = operators._ordered_covariance, operators._factors
+            apply, (of_nodes, *of_edges) = operators.sorted_covariance, operators.factors
             signals += [apply(of_nodes, r, hop) for hop in range(self.hops + 1)]
             signals.append(apply(of_edges[0], r, min(1, self.hops)) if has_edges else zeros)
         if self.walk_length:
-            signals.append(project(*self._structure(operators, degrees)))
+            signals.append(project(*self.structure(operators, degrees)))
         return signals
 
-    def _spread(self, r: Tensor, means: SparseMatrix, operators: Operators) -> Iterator[Tensor]:
+    def spread(self, r: Tensor, means: SparseMatrix, operators: Operators) -> Iterator[Tensor]:
         """Means over neighbours, and then diffusions."""
         h = r
         for _ in range(self.hops * self.propagates):
             yield (h := means.times(h, operators.backend))
         h = r
         for power in range(1, _DIFFUSIONS[-1] * self.hops * self.propagates + 1):
-            h = operators._adjacency.times(h, operators.backend)
+            h = operators.adjacency_matrix.times(h, operators.backend)
             if power / self.hops in _DIFFUSIONS:
                 yield h
 
-    def _structure(self, operators: Operators, degrees: Tensor) -> tuple[Tensor, Tensor]:
+    def structure(self, operators: Operators, degrees: Tensor) -> tuple[Tensor, Tensor]:
         """Features of each node's place in the graph, and their projection."""
         graph, backend = operators.graph, operators.backend
         walks = return_probabilities(graph, self.walk_length, self.seed, degrees.dtype, backend)

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from ..core import checks
 from ..core.memmap import blocks
+from ..graph.base import GraphLike
 from ..graph.graph import Graph
 from ..operators.projection import PROBE_STREAM, frozen_stream
 from ..ops.sparse import SparseMatrix
@@ -14,7 +15,7 @@ EXACT_NODES, PROBES = 512, 64
 
 
 def return_probabilities(
-    graph: Graph, length: int, seed: int, dtype: torch.dtype, backend: str
+    graph: GraphLike, length: int, seed: int, dtype: torch.dtype, backend: str
 ) -> Tensor:
     """diag(Sᵗ) for t = 1 … length, in the graph's order. Kept with the graph; no gradient.
 
@@ -22,22 +23,23 @@ def return_probabilities(
     sign vectors, keyed by the seed and each node's index within its graph.
     """
     key = length, seed, dtype
-    kept = graph._derived.get("walks")
-    if kept is None or kept[0] != key:
+    kept = graph.cache.get("walks")
+    if kept is None or graph.has_learned_weights or kept[0] != key:
         with checks.reusable(), torch.no_grad():
-            graph._derived["walks"] = kept = key, _compute(graph, length, seed, dtype, backend)
+            graph.cache["walks"] = kept = key, _compute(graph, length, seed, dtype, backend)
     return kept[1]
 
 
-def _compute(graph: Graph, length: int, seed: int, dtype: torch.dtype, backend: str) -> Tensor:
-    index = torch.arange(graph.num_nodes, device=graph.device) + graph._first_node
-    size = torch.full_like(index, graph._total_nodes)
-    if (batching := graph._batching) is None:
-        whole = graph._walk_matrix(dtype)
+def _compute(graph: GraphLike, length: int, seed: int, dtype: torch.dtype, backend: str) -> Tensor:
+    index = torch.arange(graph.num_nodes, device=graph.device) + graph.node_offset
+    size = torch.full_like(index, graph.total_nodes)
+    if (batching := graph.batching) is None:
+        whole = graph.walk_matrix(dtype)
     else:
+        assert isinstance(graph, Graph)
         index = index - batching.segments.ptr[batching.graph_of]
         size = batching.sizes[batching.graph_of]
-        source, target, values = graph._walk_entries()
+        source, target, values = graph.walk_entries()
     result = torch.zeros(graph.num_nodes, length, dtype=dtype, device=graph.device)
 
     def within(is_member: Tensor) -> SparseMatrix:

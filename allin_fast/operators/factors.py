@@ -6,8 +6,8 @@ from torch import Tensor
 from allin_kernels.layout import widest_float
 
 from ..core.tensors import dense
+from ..graph.base import GraphLike
 from ..graph.batching import Batching
-from ..graph.graph import Graph
 from ..ops import listed
 from ..ops.covariance import covariance
 from ..ops.join import join
@@ -32,13 +32,13 @@ def build_factors(
     r: Tensor,
     sums: Tensor,
     adjacency: SparseMatrix,
-    graph: Graph,
+    graph: GraphLike,
     hops: int,
     scale: str,
     backend: str,
 ) -> Tensor:
     """F₀ … Fₖ side by side, [n, (k + 1) · rank], from the projected features and their sums."""
-    rows, column_sums, batching = [r], [sums], graph._batching
+    rows, column_sums, batching = [r], [sums], graph.batching
     for _ in range(hops):
         if batching is None:
             r, sums = adjacency.times_with_sums(r, backend)
@@ -50,8 +50,8 @@ def build_factors(
     centred, by_hop = join(rows, backend), (hops + 1, r.shape[1])
     del rows, r
     if batching is None:
-        sums = graph._ranks.sum(torch.cat(column_sums))
-        mean = (sums / max(1, graph._total_nodes)).to(centred.dtype)[None]
+        sums = graph.ranks.sum(torch.cat(column_sums))
+        mean = (sums / max(1, graph.total_nodes)).to(centred.dtype)[None]
         centred += -mean  # the gradient of a subtraction would negate every row
     else:
         mean = batching.means(centred, backend)
@@ -64,9 +64,9 @@ def build_factors(
     return _unit_frobenius(centred, mean.unflatten(1, by_hop), graph, backend)
 
 
-def _unit_frobenius(flat: Tensor, mean: Tensor, graph: Graph, backend: str) -> Tensor:
+def _unit_frobenius(flat: Tensor, mean: Tensor, graph: GraphLike, backend: str) -> Tensor:
     """Scale each graph's Fₚ so that Kₚ is divided by ‖Kₚ‖ + 1e-9 ‖Rₚ‖², or is 0 if it is noise."""
-    (_, hops, rank), batching, ranks = mean.shape, graph._batching, graph._ranks
+    (_, hops, rank), batching, ranks = mean.shape, graph.batching, graph.ranks
 
     def times(f: Tensor, gains: Tensor) -> Tensor:  # [n, hops · rank] by [graphs, hops]
         if batching is None:
@@ -84,7 +84,7 @@ def _unit_frobenius(flat: Tensor, mean: Tensor, graph: Graph, backend: str) -> T
         blocks = ranks.sum(gram(flat, flat, hops, backend))
         spread = blocks.diagonal(dim1=1, dim2=2).sum(1)[None]
         squared_norm = blocks.square().sum((1, 2))[None]
-        total = spread + graph._total_nodes * mean.square().sum(2)
+        total = spread + graph.total_nodes * mean.square().sum(2)
     else:
         # ‖F Fᵀ‖² = <F, F Fᵀ F>, which needs no Gram matrix for each small graph.
         cubed = covariance(flat, flat, flat, listed(batching.segments), hops, backend)

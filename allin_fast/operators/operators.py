@@ -2,14 +2,14 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from ..core import checks
 from ..core.tensors import dense
-from ..graph.graph import Graph
+from ..graph.base import GraphLike
 from ..ops import backends, listed
 from ..ops.covariance import covariance
 from .factors import SCALES, build_factors, projected
@@ -47,7 +47,7 @@ class Operators:
     def __init__(
         self,
         x: Tensor,
-        graph: Graph,
+        graph: GraphLike,
         *,
         hops: int = 2,
         projection_dim: int | None = 512,
@@ -75,11 +75,37 @@ class Operators:
         self.seed = None if is_own else seed
         self._versions = _versions(x, edge_attr)
 
+    @classmethod
+    def from_projections(
+        cls,
+        x: Tensor,
+        graph: GraphLike,
+        projections: tuple[Tensor | None, Tensor | None],
+        *,
+        edge_attr: Tensor | None,
+        hops: int,
+        scale: str,
+        backend: str,
+    ) -> Self:
+        """For one call of a layer, with its C for nodes and for edges. It checks nothing."""
+        operators = object.__new__(cls)
+        operators._build(x, edge_attr, graph, hops, scale, *projections, backend)
+        return operators
+
+    def with_factors(self, factors: list[Tensor]) -> Self:
+        """The same operators, with their factors held elsewhere."""
+        return self._with(factors=factors)
+
+    def _with(self, **changes: Any) -> Self:
+        changed = copy.copy(self)
+        vars(changed).update(changes, cache={})
+        return changed
+
     def _build(
         self,
         x: Tensor,
         edge_attr: Tensor | None,
-        graph: Graph,
+        graph: GraphLike,
         hops: int,
         scale: str,
         projection: Tensor | None,
@@ -87,41 +113,41 @@ class Operators:
         backend: str,
     ) -> None:
         self.x, self.edge_attr, self.graph, self.hops, self.scale = x, edge_attr, graph, hops, scale
-        self.projection, self._edge_projection = projection, edge_projection
+        self.projection, self.edge_projection = projection, edge_projection
         self.projection_dim = None if projection is None else projection.shape[1]
         self._requested_backend = backend
         self.backend, self.backend_reason = backends.choose(backend, x.device, x.dtype)
-        self._derived: dict[Any, Any] = {}  # what a model computes once from these operators
+        self.cache: dict[Any, Any] = {}  # what a model computes once from these operators
 
         dtype = torch.promote_types(x.dtype, torch.float32)
-        self._adjacency = graph._adjacency_for(dtype)
+        self.adjacency_matrix = graph.adjacency(dtype)
 
-        def factors(features: Tensor, c: Tensor | None) -> Tensor:
+        def factors_of(features: Tensor, c: Tensor | None) -> Tensor:
             r, sums = projected(features, None if c is None else basis(c, dtype), self.backend)
-            return build_factors(r, sums, self._adjacency, graph, hops, scale, self.backend)
+            return build_factors(r, sums, self.adjacency_matrix, graph, hops, scale, self.backend)
 
         with torch.autocast(x.device.type, enabled=False):
-            self._factors = [factors(self._ordered_x().to(dtype), projection)]
+            self.factors = [factors_of(self.sorted_x().to(dtype), projection)]
             if edge_attr is not None:
-                self._factors.append(factors(self._edge_means(dtype), edge_projection))
+                self.factors.append(factors_of(self.edge_means(dtype), edge_projection))
 
     def adjacency(self, h: Tensor) -> Tensor:
         """A h"""
-        return self._apply(h, lambda rows: self._adjacency.times(rows, self.backend))
+        return self.apply(h, lambda rows: self.adjacency_matrix.times(rows, self.backend))
 
     def covariance(self, h: Tensor, hop: int = 1) -> Tensor:
         """K_hop h"""
-        return self._covariance(self._factors[0], h, hop)
+        return self._covariance(self.factors[0], h, hop)
 
     def edge_covariance(self, h: Tensor, hop: int = 1) -> Tensor:
         """K_hop h, with K built from `edge_attr`."""
         if self.edge_attr is None:
             raise ValueError("these Operators were built without edge_attr")
-        return self._covariance(self._factors[1], h, hop)
+        return self._covariance(self.factors[1], h, hop)
 
     def redraw(self, seed: int | None) -> "Operators":
         """New Operators with another C, on the same prepared graph."""
-        self._check_unmodified()
+        self.require_unmodified()
         return type(self)(
             self.x,
             self.graph,
@@ -135,26 +161,32 @@ class Operators:
 
     def to(self, device: torch.device | str | int) -> "Operators":
         """The same operators on another device. A model then takes the new `x`."""
-        moved = copy.copy(self)
-        moved.graph = graph = self.graph.to(device)
-        moved.backend, moved.backend_reason = backends.choose(
-            self._requested_backend, graph.device, self.x.dtype
-        )
+        graph = self.graph.to(device)
+        backend, reason = backends.choose(self._requested_backend, graph.device, self.x.dtype)
+        moved: dict[str, Any] = {}
         with checks.reusable():
-            for name in ("x", "edge_attr", "projection", "_edge_projection"):
-                if (value := getattr(self, name)) is not None:
-                    setattr(moved, name, value.to(graph.device))
-            moved._adjacency = graph._adjacency_for(self._factors[0].dtype)
-            moved._factors = [factors.to(graph.device) for factors in self._factors]
-        moved._derived = {}
-        moved._versions = _versions(moved.x, moved.edge_attr) if self._is_unmodified() else []
-        return moved
+            for name in ("x", "edge_attr", "projection", "edge_projection"):
+                value = getattr(self, name)
+                moved[name] = None if value is None else value.to(graph.device)
+            moved["factors"] = [factors.to(graph.device) for factors in self.factors]
+            if graph.has_learned_weights:  # they may have changed since this snapshot
+                moved["adjacency_matrix"] = self.adjacency_matrix.to(graph.device)
+            else:
+                moved["adjacency_matrix"] = graph.adjacency(self.factors[0].dtype)
+        versions = _versions(moved["x"], moved["edge_attr"]) if self._is_unmodified() else []
+        return self._with(
+            graph=graph, backend=backend, backend_reason=reason, _versions=versions, **moved
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_versions": self._is_unmodified()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A copy of a tensor has a version counter of its own."""
+        if "_factors" in state:  # a released pickle
+            names = {"_factors": "factors", "_adjacency": "adjacency_matrix"}
+            names |= {"_edge_projection": "edge_projection", "_derived": "cache"}
+            state = {names.get(name, name): value for name, value in state.items()} | {"cache": {}}
         self.__dict__.update(state)
         self._versions = _versions(self.x, self.edge_attr) if state["_versions"] else []
 
@@ -163,36 +195,36 @@ class Operators:
         return f"Operators({self.graph}, {settings}, backend={self.backend!r})"
 
     @property
-    def _segments(self) -> list[Tensor]:
-        return listed(None if self.graph._batching is None else self.graph._batching.segments)
+    def segments(self) -> list[Tensor]:
+        return listed(None if self.graph.batching is None else self.graph.batching.segments)
 
-    def _factors_in(self, dtype: torch.dtype) -> list[Tensor]:
+    def factors_in(self, dtype: torch.dtype) -> list[Tensor]:
         """Constant factors get a copy in bfloat16, which halves the bytes that products read."""
-        is_constant = not any(factors.requires_grad for factors in self._factors)
+        is_constant = not any(factors.requires_grad for factors in self.factors)
         if dtype != torch.bfloat16 or not is_constant or torch.compiler.is_compiling():
-            return list(self._factors)
-        if dtype not in self._derived:
+            return list(self.factors)
+        if dtype not in self.cache:
             with checks.reusable():
-                self._derived[dtype] = [factors.to(dtype) for factors in self._factors]
-        return list(self._derived[dtype])
+                self.cache[dtype] = [factors.to(dtype) for factors in self.factors]
+        return list(self.cache[dtype])
 
-    def _ordered_x(self) -> Tensor:
-        return self.graph._enter(
+    def sorted_x(self) -> Tensor:
+        return self.graph.sort_rows(
             self.x if self.x.layout == torch.strided else self.x.to_sparse_coo()
         )
 
-    def _edge_means(self, dtype: torch.dtype) -> Tensor:
+    def edge_means(self, dtype: torch.dtype) -> Tensor:
         assert self.edge_attr is not None
-        return self.graph._edge_means(dtype).times(self.edge_attr.to(dtype), self.backend)
+        return self.graph.edge_mean(dtype).times(self.edge_attr.to(dtype), self.backend)
 
     def _is_unmodified(self) -> bool:
         return self._versions == _versions(self.x, self.edge_attr)
 
-    def _check_unmodified(self) -> None:
+    def require_unmodified(self) -> None:
         if not torch.compiler.is_compiling() and not self._is_unmodified():
             raise ValueError("x or edge_attr was modified after it was prepared: prepare it again")
 
-    def _check_settings(
+    def require_settings(
         self, hops: int, projection_dim: int | None, scale: str, backend: str
     ) -> None:
         """Raises unless a module with these settings would have built such operators."""
@@ -202,38 +234,40 @@ class Operators:
         if backend != "auto":
             checks.same_setting("backend", backend, self.backend, "Operators")
 
-    def _dtypes(self, h: Tensor) -> tuple[torch.dtype, torch.dtype]:
+    def dtypes(self, h: Tensor) -> tuple[torch.dtype, torch.dtype]:
         """The dtypes to compute in and to return, for an h that fits these operators."""
         checks.float_matrix("the input", h, self.graph.num_nodes, self.graph.device)
         if (h.dtype == torch.float64) != (self.x.dtype == torch.float64):
             raise TypeError(f"the input is {h.dtype}, but the Operators' x is {self.x.dtype}")
         return backends.dtypes(self.backend, h)
 
-    def _apply(self, h: Tensor, operator: Callable[[Tensor], Tensor]) -> Tensor:
-        working, result = self._dtypes(h)
-        return self.graph._leave(operator(self.graph._enter(dense(h).to(working)))).to(result)
+    def apply(self, h: Tensor, operator: Callable[[Tensor], Tensor]) -> Tensor:
+        working, result = self.dtypes(h)
+        return self.graph.unsort_rows(operator(self.graph.sort_rows(dense(h).to(working)))).to(
+            result
+        )
 
     def _covariance(self, factors: Tensor, h: Tensor, hop: int) -> Tensor:
         checks.whole_number("hop", hop, 0, self.hops + 1)
-        return self._apply(h, lambda rows: self._ordered_covariance(factors, rows, hop))
+        return self.apply(h, lambda rows: self.sorted_covariance(factors, rows, hop))
 
-    def _ordered_covariance(self, factors: Tensor, h: Tensor, hop: int) -> Tensor:
+    def sorted_covariance(self, factors: Tensor, h: Tensor, hop: int) -> Tensor:
         rank = factors.shape[1] // (self.hops + 1)
         f = factors.narrow(1, hop * rank, rank)
-        return covariance(f, f, h, self._segments, 1, self.backend)
+        return covariance(f, f, h, self.segments, 1, self.backend)
 
 
 def checked_features(
-    x: Tensor, edge_attr: Tensor | None, graph: Graph, check_values: bool
+    x: Tensor, edge_attr: Tensor | None, graph: GraphLike, check_values: bool
 ) -> Tensor | None:
     """Returns edge_attr as a matrix. Checking values waits for a GPU."""
-    if not isinstance(graph, Graph):
+    if not isinstance(graph, GraphLike):
         raise TypeError("graph must be a Graph: build one with Graph(edge_index, num_nodes)")
     if isinstance(edge_attr, Tensor) and edge_attr.dim() == 1:
         edge_attr = edge_attr[:, None]
     matrices = [("x", x, graph.num_nodes)]
     if edge_attr is not None:
-        matrices.append(("edge_attr", edge_attr, graph._feature_rows))
+        matrices.append(("edge_attr", edge_attr, graph.feature_rows))
     for name, matrix, rows in matrices:
         checks.float_matrix(name, matrix, rows, graph.device)
         if matrix.shape[1] == 0:

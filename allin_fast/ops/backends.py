@@ -33,7 +33,7 @@ def _obstacle(backend: str, device: torch.device, dtype: torch.dtype) -> str:
         return "Triton is not installed"
     if device.type == "cuda":
         is_recent = torch.cuda.get_device_capability(device) >= (8, 0) and not torch.version.hip
-        return "" if is_recent else "it needs an NVIDIA card of compute capability 8.0 or later"
+        return "" if is_recent else "it needs an NVIDIA GPU of compute capability 8.0 or later"
     if device.type == "cpu" and import_module("allin_kernels.gpu.common").INTERPRETED:
         return ""
     return f"the tensors are on {device}, and it needs CUDA or TRITON_INTERPRET=1"

@@ -11,6 +11,11 @@ import torch
 from torch import Tensor
 
 
+# Both are private to torch. Without one, every call takes the registered op, which is only slower.
+_dispatch_modes = getattr(torch._C, "_len_torch_dispatch_stack", lambda: 1)
+_has_transforms = getattr(torch._C, "_are_functorch_transforms_active", lambda: True)
+
+
 class Op:
     """Decorates a function of tensors, lists of tensors and scalars that changes none of them."""
 
@@ -66,7 +71,7 @@ def _is_intercepted(first: Tensor | list[Tensor]) -> bool:
     tensor = first[0] if isinstance(first, list) else first
     return (
         type(tensor) not in (Tensor, torch.nn.Parameter)
-        or torch._C._len_torch_dispatch_stack() > 0
-        or torch._C._are_functorch_transforms_active()
+        or _dispatch_modes() > 0
+        or _has_transforms()
         or torch.jit.is_tracing()
     )

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..core.tensors import dense, sum_by
 from ..data.dataset import Dataset, Split
-from ..tasks.metrics import merit
+from ..tasks.metrics import signed_score
 from ..tasks.predictions import Predictions
 from ..tasks.targets import Targets
 
@@ -25,7 +25,7 @@ def majority(dataset: Dataset, train: Tensor, rows: Tensor, targets: Targets) ->
 def features_only(dataset: Dataset, split: Split, rows: Tensor, targets: Targets) -> float | None:
     """Logistic or ridge regression on a sample of the training rows. For links, the cosine."""
     assert dataset.x is not None
-    x, owned = dataset.x, dataset.owned
+    x, partition = dataset.x, dataset.partition
     if dataset.ptr is not None:
         sizes = dataset.ptr.diff()
         x = sum_by(torch.repeat_interleave(sizes), dense(x), len(sizes)) / sizes[:, None].clamp(
@@ -42,21 +42,25 @@ def features_only(dataset: Dataset, split: Split, rows: Tensor, targets: Targets
 
     order = torch.randperm(len(split.train), generator=torch.Generator().manual_seed(0))
     train = split.train[order[: _TRAINING_CELLS // max(x.shape[1], targets.width, 200)]]
-    features, encoded = owned.picked(x, train), targets.encode(dataset.y[train])
+    features, encoded = partition.picked(x, train), targets.encode(dataset.y[train])
     mean = features.mean(0)
     gain = 1 / (features - mean).square().sum(1).mean().sqrt().clamp(min=1e-6)
     features = (features - mean) * gain
 
     def score(model: tuple[Tensor, Tensor], chosen: Tensor) -> float | None:
-        places, own = owned.among(chosen)
+        places, own = partition.among(chosen)
         blocks = [(take(block) - mean) * gain @ model[0] for block in own.split(_BLOCK_ROWS)]
-        outputs, places = map(owned.ranks.join, (torch.cat(blocks).add_(model[1]), places))
+        outputs, places = map(
+            partition.ranks.all_gather, (torch.cat(blocks).add_(model[1]), places)
+        )
         return Predictions.of(outputs, targets).score_as(dataset, chosen[places])
 
-    models = owned.ranks.from_first(
+    models = partition.ranks.broadcast_result(
         lambda: [_linear(features, encoded, targets, p) for p in _PENALTIES]
     )
-    best = max(models, key=lambda model: merit(dataset.metric, score(model, split.valid) or 0))
+    best = max(
+        models, key=lambda model: signed_score(dataset.metric, score(model, split.valid) or 0)
+    )
     return score(best, rows)
 
 

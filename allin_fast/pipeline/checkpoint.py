@@ -47,9 +47,11 @@ class Checkpoint:
             f"--{n.replace('_', '-')}": v for n, v in settings.items() if n not in _FREE_TO_CHANGE
         }
         self.identity = json.loads(json.dumps(flags | inputs, default=str))
-        self.writes = ranks.is_first
+        self.writes = ranks.is_main
         ranks.require_same(self.identity | {"--device": None})
-        self.state: State = ranks.from_first(lambda: self._read(options) if options.resume else {})
+        self.state: State = ranks.broadcast_result(
+            lambda: self._read(options) if options.resume else {}
+        )
         self.written = time.monotonic()
 
     def keep(self, state: State, now: bool = False) -> None:
@@ -100,7 +102,7 @@ class Checkpoint:
         ]
         if changes:
             raise InputError(f"cannot resume {self.path.parent}: {'; '.join(changes)}")
-        return _with_tensors(header["state"], storage.group(tensors, "state"))
+        return _with_tensors(header["state"], storage.section(tensors, "state"))
 
 
 def digests(dataset: Dataset) -> dict[str, str]:

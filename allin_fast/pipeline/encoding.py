@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..data.dataset import Dataset
 from ..errors import as_input_error
+from ..graph.base import GraphLike
 from ..graph.graph import Graph
 from ..nn.encoder import Encoder
 from ..operators.operators import Operators
@@ -24,7 +25,7 @@ def prepare(encoder: Encoder, dataset: Dataset) -> Operators:
         return encoder.prepare(x, edges, edge_weight=weights, ptr=ptr, edge_attr=edge_attr)
 
 
-def graph_of(dataset: Dataset, device: torch.device) -> Graph:
+def graph_of(dataset: Dataset, device: torch.device) -> GraphLike:
     if dataset.shard is not None:
         return dataset.shard.to(device)
     weight = None if dataset.edge_weight is None else dataset.edge_weight.to(device)
@@ -32,7 +33,7 @@ def graph_of(dataset: Dataset, device: torch.device) -> Graph:
 
 
 def on_host(encoder: Encoder) -> Encoder:
-    """A twin to prepare operators that are too large for the card."""
+    """A twin to prepare operators that are too large for the GPU."""
     if encoder.projection_seed.is_cpu:
         return encoder
     twin = copy.deepcopy(encoder).cpu()
@@ -42,7 +43,7 @@ def on_host(encoder: Encoder) -> Encoder:
 
 def pooled(h: Tensor, operators: Operators) -> Tensor:
     """Each graph's mean, and that mean times its log-size, which a mean alone would hide."""
-    h, batching = h.float(), operators.graph._batching
+    h, batching = h.float(), operators.graph.batching
     if batching is None:
         means, sizes = h.sum(0, keepdim=True) / max(1, len(h)), h.new_tensor([len(h)])
     else:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ..data.dataset import Dataset, Split
-from ..tasks.metrics import merit
+from ..tasks.metrics import signed_score
 from ..tasks.predictions import Predictions, class_names
 from ..tasks.targets import Targets
 from . import baselines
@@ -73,7 +73,7 @@ def report(
         dataset=dataset,
         part={"train": "training", "valid": "validation"}.get(part, part),
         count=len(rows),
-        better="higher" if merit(dataset.metric, 1) > 0 else "lower",
+        better="higher" if signed_score(dataset.metric, 1) > 0 else "lower",
         scores=scores,
         charts=charts,
         matrix=matrix,

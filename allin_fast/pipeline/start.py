@@ -11,10 +11,10 @@ from .options import Options
 
 def read_together(read: Callable[[], Dataset], options: Options, ranks: Ranks) -> Dataset:
     """Each rank reads its own machine's copy, and they must be the same."""
-    ranks.from_first(lambda: output.refuse_earlier_run(options))
-    with ranks.one_first():
+    ranks.broadcast_result(lambda: output.refuse_earlier_run(options))
+    with ranks.local_main_first():
         dataset = read()
-    if ranks.count > 1:
+    if ranks.world_size > 1:
         flags = {f"--{name.replace('_', '-')}": value for name, value in vars(options).items()}
         ranks.require_same(digests(dataset) | flags | {"--device": None, "--out": None})
     return dataset

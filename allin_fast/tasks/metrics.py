@@ -65,7 +65,7 @@ def against_the_rest(y: Tensor, classes: list[int], probabilities: Tensor) -> tu
     return (y == torch.tensor(classes[first:])).float(), probabilities[:, first:]
 
 
-def merit(metric: str, value: float) -> float:
+def signed_score(metric: str, value: float) -> float:
     """The metric, signed so that more is better."""
     return -value if metric in ("rmse", "mae") else value
 

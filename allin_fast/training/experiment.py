@@ -9,7 +9,7 @@ import torch
 
 from ..data.dataset import Dataset
 from ..data.known import KnownNodes
-from ..data.preprocessing import Inputs
+from ..data.preprocessing import Preprocessor
 from ..data.splits import splits_of_run
 from ..distributed.launch import launched
 from ..distributed.ranks import Ranks
@@ -22,8 +22,8 @@ from ..pipeline.start import read_together
 from ..tasks.predictions import Predictions, table_of_folds
 from ..tasks.targets import Targets
 from .loop import Execution, Fit, fit
-from .memory import needs_blocks, require_room
-from .model import Trained
+from .memory import needs_chunks, require_room
+from .model import TrainedModel
 from .recipes import recipe
 from .settings import Settings, TrainOptions
 
@@ -50,7 +50,7 @@ def _run(
     if options.cuda_graph and (backend, device.type) != ("triton", "cuda"):
         raise InputError("--cuda-graph needs the triton backend, on a GPU")
     dataset = read_together(read, options, ranks)
-    inputs = Inputs(options.directed, not options.no_features)
+    preprocessor = Preprocessor(options.directed, not options.no_features)
     if dataset.level == "link":
         raise InputError(f"{dataset.name} is for link prediction: use `allin-fast transfer`")
     seeds = range(options.seed, options.seed + options.runs)
@@ -59,28 +59,30 @@ def _run(
     known = KnownNodes.of(dataset, first.train) if dataset.level == "node" else None
     as_read = digests(dataset)
     log.info("%s: %d nodes, %d edges", dataset.name, dataset.num_nodes, dataset.num_edges)
-    dataset = inputs(dataset, dataset.sharing(ranks))
+    dataset = preprocessor(dataset, dataset.sharing(ranks))
     settings = with_flags(recipe(options.recipe, dataset, len(first.train)))
     if settings.use_labels and dataset.ptr is not None:
         raise InputError(
             f"--use-labels needs labels on nodes, and {dataset.name} has them on graphs"
         )
     if settings.use_labels and options.cuda_graph:
-        raise InputError("--cuda-graph cannot capture --use-labels, whose inputs change each step")
-    in_blocks = _plan(dataset, settings, Targets.fit(dataset, first.train).width, device, options)
-    folder = ranks.from_first(lambda: output.make_folder(options.out, dataset.name))
+        raise InputError(
+            "--cuda-graph cannot capture --use-labels, whose preprocessor change each step"
+        )
+    is_chunked = _plan(dataset, settings, Targets.fit(dataset, first.train).width, device, options)
+    folder = ranks.broadcast_result(lambda: output.make_folder(options.out, dataset.name))
     resolved = asdict(options) | asdict(settings)
     resolved |= {"device": device, "backend": backend, "out": folder}
     checkpoint = Checkpoint(folder, options, resolved, as_read, ranks)
 
     log.info("backend: %s on %s (%s)", backend, device, reason)
-    if ranks.count > 1 or in_blocks:
-        log.info("processes: %d%s", ranks.count, "; in blocks of rows" * in_blocks)
+    if ranks.world_size > 1 or is_chunked:
+        log.info("processes: %d%s", ranks.world_size, "; in blocks of rows" * is_chunked)
     if not len(first.valid):
         log.warning("There are no validation labels, so the last epoch is kept.")
     torch.set_float32_matmul_precision("highest" if options.precision == "fp32" else "high")
     bfloat16 = options.precision == "bf16"
-    execution = Execution(device, backend, bfloat16, options.cuda_graph, in_blocks, ranks)
+    execution = Execution(device, backend, bfloat16, options.cuda_graph, is_chunked, ranks)
     jobs = [(seed, split) for seed, of_run in zip(seeds, splits, strict=True) for split in of_run]
     done: State = {"scores": [], "predictions": [], "files": {}} | checkpoint.state
 
@@ -93,11 +95,11 @@ def _run(
             done = {
                 "scores": [*done["scores"], result.scores],
                 "predictions": done["predictions"] + [result.predictions] * (seed == seeds[0]),
-                "files": done["files"] or _first_files(result, settings, inputs, known),
+                "files": done["files"] or _first_files(result, settings, preprocessor, known),
             }
             del result  # its operators need not live beside the next fit's
             checkpoint.keep(done, now=True)
-    if not ranks.is_first:
+    if not ranks.is_main:
         return
     scores = iter(done["scores"])
     runs = [output.summary(seed, list(islice(scores, len(splits[0])))) for seed in seeds]
@@ -111,25 +113,31 @@ def _plan(
 ) -> bool:
     """Whether to work in blocks of rows. Raises if the run cannot fit."""
     takes_whole = options.precision == "bf16" or options.cuda_graph
-    in_blocks = needs_blocks(dataset, settings, outputs, device)
-    if takes_whole and in_blocks:
+    is_chunked = needs_chunks(dataset, settings, outputs, device)
+    if takes_whole and is_chunked:
         raise InputError(
             f"{dataset.name} must go through in blocks of rows, as it is shared among processes or "
-            "too large for the card. That excludes --cuda-graph and --precision bf16: use tf32."
+            "too large for the GPU. That excludes --cuda-graph and --precision bf16: use tf32."
         )
-    require_room(dataset, settings, outputs, device, in_blocks)
-    return in_blocks
+    require_room(dataset, settings, outputs, device, is_chunked)
+    return is_chunked
 
 
 @torch.no_grad()
 def _first_files(
-    result: Fit, settings: Settings, inputs: Inputs, known: KnownNodes | None
+    result: Fit, settings: Settings, preprocessor: Preprocessor, known: KnownNodes | None
 ) -> output.Files:
-    problem, dataset = result.problem, result.problem.dataset
-    trained = Trained(result.model, settings, problem.targets, inputs, known)
-    embeddings = problem.embeddings(mapped_rows(dataset.rows)).cpu()
-    about = problem.targets, result.predictions, embeddings, result.curve, bool(inputs.columns["x"])
+    trainer, dataset = result.trainer, result.trainer.dataset
+    trained = TrainedModel(result.model, settings, trainer.targets, preprocessor, known)
+    embeddings = trainer.embeddings(mapped_rows(dataset.rows)).cpu()
+    about = (
+        trainer.targets,
+        result.predictions,
+        embeddings,
+        result.curve,
+        bool(preprocessor.columns["x"]),
+    )
     return {
-        output.MODEL: trained.serialise(problem.operators),
-        output.REPORT: report(dataset, problem.split, *about),
+        output.MODEL: trained.serialise(trainer.operators),
+        output.REPORT: report(dataset, trainer.split, *about),
     }

@@ -36,7 +36,7 @@ class _Part(NamedTuple):
     labels: float | None  # in the whole batch, if there are other parts
 
 
-class GraphProblem:
+class GraphTrainer:
     def __init__(
         self,
         model: Predictor,
@@ -56,19 +56,22 @@ class GraphProblem:
         self.operators = self.batches[0].operators
 
     def _part_of(self, batch: Tensor) -> _Part:
-        parts, y = batch.tensor_split(self.ranks.count), self.targets.encode(self.dataset.y[batch])
-        graphs, count = parts[self.ranks.index], float(self.targets.count(y))
+        parts, y = (
+            batch.tensor_split(self.ranks.world_size),
+            self.targets.encode(self.dataset.y[batch]),
+        )
+        graphs, count = parts[self.ranks.rank], float(self.targets.count(y))
         if not len(graphs):  # it still takes the step, with no weight
             graphs, count = batch[:1], math.inf
         operators, earlier = (
             self._prepare(graphs),
-            torch.cat([batch[:0], *parts[: self.ranks.index]]),
+            torch.cat([batch[:0], *parts[: self.ranks.rank]]),
         )
-        operators.graph._first_row = int(
+        operators.graph.row_offset = int(
             (self.graphs.ptr[earlier + 1] - self.graphs.ptr[earlier]).sum()
         )
         y = self.targets.encode(self.dataset.y[graphs]).to(self.device)
-        return _Part(graphs, operators, y, count if self.ranks.count > 1 else None)
+        return _Part(graphs, operators, y, count if self.ranks.world_size > 1 else None)
 
     def steps(self, epoch: int) -> list[Step]:
         return [self.all_steps[i] for i in torch.randperm(len(self.batches))]
@@ -94,15 +97,15 @@ class GraphProblem:
             self.ranks.share(self.split.valid),
             others,
         ]
-        listed = self.ranks.join(torch.cat(order))
+        listed = self.ranks.all_gather(torch.cat(order))
         places = graphs.scatter_reduce(
             0, listed, torch.arange(len(listed)), "amin", include_self=False
         )
-        return outputs[places if self.ranks.is_first else places[:0]]
+        return outputs[places if self.ranks.is_main else places[:0]]
 
     def _joined(self, batches: Iterable[Operators]) -> Tensor:
         outputs = [self.model(operators).cpu() for operators in batches]
-        return self.ranks.join(torch.cat([torch.empty(0, self.targets.width), *outputs]))
+        return self.ranks.all_gather(torch.cat([torch.empty(0, self.targets.width), *outputs]))
 
     def embeddings(self, graphs: Tensor) -> Tensor:
         batches = self._prepare_all(graphs)

@@ -17,12 +17,12 @@ from ..errors import InputError, as_input_error
 from ..pipeline.annealing import cosine
 from ..pipeline.checkpoint import State, copied, restore, snapshot
 from ..pipeline.report import Curve
-from ..tasks.metrics import merit
+from ..tasks.metrics import signed_score
 from ..tasks.predictions import Predictions
 from ..tasks.targets import Targets
 from .cuda_graph import CapturedSteps, backpropagate
-from .graphs import GraphProblem
-from .nodes import NodeProblem
+from .graphs import GraphTrainer
+from .nodes import NodeTrainer
 from .predictor import Predictor
 from .settings import Settings
 
@@ -32,14 +32,14 @@ class Execution(NamedTuple):
     backend: str
     bfloat16: bool = False
     capture: bool = False
-    in_blocks: bool = False
+    is_chunked: bool = False
     ranks: Ranks = ALONE
 
 
 @dataclass(frozen=True)
 class Fit:
     model: Predictor  # at its best epoch
-    problem: NodeProblem | GraphProblem
+    trainer: NodeTrainer | GraphTrainer
     predictions: Predictions  # of no rows, except on the first rank
     curve: Curve
     scores: State
@@ -59,13 +59,13 @@ def fit(
     `keep` gets a state after each epoch, from which `resumed` goes on.
     """
     started = time.perf_counter()
-    device, backend, bfloat16, capture, in_blocks, ranks = execution
+    device, backend, bfloat16, capture, is_chunked, ranks = execution
     torch.manual_seed(seed)
     targets, pools = Targets.fit(dataset, split.train), dataset.ptr is not None
     with as_input_error():
         model = Predictor(settings, targets.width, pools, seed, backend).to(device)
         about = model, dataset, split, targets, settings
-        problem = GraphProblem(*about, ranks) if pools else NodeProblem(*about, in_blocks)
+        trainer = GraphTrainer(*about, ranks) if pools else NodeTrainer(*about, is_chunked)
     optimiser = torch.optim.Adam(
         model.parameters(), settings.lr, weight_decay=settings.weight_decay, fused=True
     )
@@ -75,21 +75,21 @@ def fit(
 
     best: State = {"valid": None}
     curve: Curve = []
-    guesses: list[Tensor] = []  # of all the nodes, on the first rank
+    pseudo_labels: list[Tensor] = []  # of all the nodes, on the first rank
     if resumed is not None:
         restore(model, optimiser, resumed)
         best, curve, started = resumed["best"], resumed["curve"], started - resumed["seconds"]
-        if isinstance(problem, NodeProblem) and (guesses := resumed["guesses"]):
-            problem.guess(*(each[problem.owned.span] for each in guesses))
+        if isinstance(trainer, NodeTrainer) and (pseudo_labels := resumed["guesses"]):
+            trainer.set_pseudo_labels(*(each[trainer.partition.span] for each in pseudo_labels))
     epochs = range(len(curve) + 1, settings.epochs + 1)
-    style = {"unit": "epoch", "mininterval": 1, "disable": not ranks.is_first}
+    style = {"unit": "epoch", "mininterval": 1, "disable": not ranks.is_main}
     with tqdm(epochs, f"seed {seed}", settings.epochs, initial=len(curve), **style) as progress:
         for epoch in progress:
             if settings.anneal:
                 optimiser.param_groups[0]["lr"] = settings.lr * cosine(epoch - 1, settings.epochs)
             model.train()
             losses = []
-            for step in problem.steps(epoch):
+            for step in trainer.steps(epoch):
                 losses.append(differentiate(in_precision(step), model.parameters()))
                 ranks.sum_gradients(model.parameters())
                 optimiser.step()
@@ -98,24 +98,29 @@ def fit(
                 _finite_mean([p.detach().sum() for p in model.parameters()], seed, epoch)
                 model.eval()
                 with torch.no_grad():
-                    valid = problem.validate()
-                if isinstance(problem, NodeProblem) and problem.guesses is not None:
-                    guesses = [ranks.gather(each.to("cpu", copy=True)) for each in problem.guesses]
+                    valid = trainer.validate()
+                if isinstance(trainer, NodeTrainer) and trainer.pseudo_labels is not None:
+                    pseudo_labels = [
+                        ranks.gather(each.to("cpu", copy=True)) for each in trainer.pseudo_labels
+                    ]
                 progress.set_postfix({"loss": loss, f"valid {dataset.metric}": valid}, False)
-                if best["valid"] is None or merit(dataset.metric, (valid or 0) - best["valid"]) > 0:
+                if (
+                    best["valid"] is None
+                    or signed_score(dataset.metric, (valid or 0) - best["valid"]) > 0
+                ):
                     best = {"valid": valid, "epoch": epoch, "weights": copied(model.state_dict())}
             curve = [*curve, (epoch, loss, valid)]
             state = {"best": best, "curve": curve, "seconds": time.perf_counter() - started}
-            keep(snapshot(model, optimiser) | state | {"guesses": guesses})
+            keep(snapshot(model, optimiser) | state | {"guesses": pseudo_labels})
 
     model.eval().load_state_dict(best["weights"])
     with torch.no_grad():
-        outputs = problem.outputs()
+        outputs = trainer.outputs()
     _finite_mean([outputs.sum()], seed, best["epoch"])
     predictions = Predictions.of(outputs, targets)
-    scores = ranks.from_first(lambda: predictions.scores(dataset, split))
+    scores = ranks.broadcast_result(lambda: predictions.scores(dataset, split))
     scores |= {"best_epoch": best["epoch"], "seconds": time.perf_counter() - started}
-    return Fit(model, problem, predictions, curve, scores)
+    return Fit(model, trainer, predictions, curve, scores)
 
 
 def _finite_mean(values: list[Tensor], seed: int, epoch: int) -> float:

@@ -10,7 +10,7 @@ from ..distributed.halo import exchanged_columns
 from .settings import Settings
 
 
-def estimate(dataset: Dataset, settings: Settings, outputs: int, in_blocks: bool) -> float:
+def estimate(dataset: Dataset, settings: Settings, outputs: int, is_chunked: bool) -> float:
     """In bytes, for this rank. The constants count the tensors that are alive at a step's peak."""
     assert dataset.x is not None
     nodes, width, hops = len(dataset.x), settings.hidden_channels, settings.hops + 1
@@ -21,7 +21,7 @@ def estimate(dataset: Dataset, settings: Settings, outputs: int, in_blocks: bool
     prepared = nodes * rank * (hops + 2) * (1 + settings.use_labels) + 3 * rank**2
     branches = hops + 2 if settings.combine == "sum" else 1
     rows = nodes if dataset.ptr is None else dataset.rows
-    if in_blocks:  # A X, one wide matrix, a narrow one for each layer, and the boundary's rows
+    if is_chunked:  # A X, one wide matrix, a narrow one for each layer, and the boundary's rows
         narrow = width * branches / (hops + 2)
         validating = outputs * (7 if settings.smoothing else 3)
         activations = nodes * (rank + max(width + settings.num_layers * narrow, validating))
@@ -35,23 +35,23 @@ def estimate(dataset: Dataset, settings: Settings, outputs: int, in_blocks: bool
     return 4 * floats + dataset.num_edges * (96 if dataset.shard is None else 12)
 
 
-def needs_blocks(dataset: Dataset, settings: Settings, outputs: int, device: torch.device) -> bool:
+def needs_chunks(dataset: Dataset, settings: Settings, outputs: int, device: torch.device) -> bool:
     if dataset.ptr is not None:
         return False
-    is_shared = dataset.owned.ranks.count > 1
+    is_shared = dataset.partition.ranks.world_size > 1
     return is_shared or not fits_whole(estimate(dataset, settings, outputs, False), device)
 
 
 def require_room(
-    dataset: Dataset, settings: Settings, outputs: int, device: torch.device, in_blocks: bool
+    dataset: Dataset, settings: Settings, outputs: int, device: torch.device, is_chunked: bool
 ) -> None:
     """Narrows the model until it fits, to say how narrow it must be."""
     advice = "No width fits: use fewer features (--no-features, --ignore), or more machines."
     for width in 2 ** torch.arange(3, 11):
         hidden, projection = min(int(width), settings.hidden_channels), int(width)
         smaller = replace(settings, hidden_channels=hidden, projection_dim=projection)
-        if estimate(dataset, smaller, outputs, in_blocks) > free_bytes(device):
+        if estimate(dataset, smaller, outputs, is_chunked) > free_bytes(device):
             break
         advice = f"It would fit with --hidden-channels {hidden} --projection-dim {projection}."
-    needed = estimate(dataset, settings, outputs, in_blocks)
+    needed = estimate(dataset, settings, outputs, is_chunked)
     require_memory(needed, f"training on {dataset.name}", advice, device)

@@ -5,43 +5,43 @@ from typing import Any
 
 import torch
 
-from ..core.storage import Tensors, group, pack
+from ..core.storage import Tensors, pack, section
 from ..data.collection import GraphCollection
 from ..data.dataset import Dataset, Split
 from ..data.known import KnownNodes
-from ..data.preprocessing import Inputs
+from ..data.preprocessing import Preprocessor
 from ..distributed.ranks import ALONE, Ranks
 from ..errors import as_input_error
 from ..operators.operators import Operators
 from ..pipeline.encoding import prepare
 from ..tasks.predictions import Predictions
 from ..tasks.targets import Targets
-from .memory import needs_blocks
-from .nodes import NodeProblem
+from .memory import needs_chunks
+from .nodes import NodeTrainer
 from .predictor import Predictor
 from .settings import Settings
 
 
 @dataclass(frozen=True)
-class Trained:
+class TrainedModel:
     model: Predictor
     settings: Settings
     targets: Targets
-    inputs: Inputs
+    preprocessor: Preprocessor
     known: KnownNodes | None  # for labels on nodes
 
     @property
     def level(self) -> str:
         return "graph" if self.known is None else "node"
 
-    def to(self, device: torch.device, backend: str) -> "Trained":
+    def to(self, device: torch.device, backend: str) -> "TrainedModel":
         self.model.to(device).encoder.backend = backend
         return self
 
     @torch.no_grad()
     def predict(self, dataset: Dataset, allow_new_graph: bool, ranks: Ranks = ALONE) -> Predictions:
         """On the first rank. Ranks can share only a model of nodes."""
-        scaled = self.inputs(dataset, dataset.sharing(ranks))
+        scaled = self.preprocessor(dataset, dataset.sharing(ranks))
         if self.known is None:
             chunks = GraphCollection(scaled).chunks()
             outputs = torch.cat([self.model(prepare(self.model.encoder, each)) for each in chunks])
@@ -53,16 +53,16 @@ class Trained:
                 Split(rows, *[rows[:0]] * 2),
             )
             device, settings = self.model.smoothing.device, self.settings
-            in_blocks = needs_blocks(scaled, settings, self.targets.width, device)
+            is_chunked = needs_chunks(scaled, settings, self.targets.width, device)
             with as_input_error():
                 parts = self.model, scaled, split, self.targets, settings
-                problem = NodeProblem(*parts, in_blocks, stays_on_host=in_blocks)
-            outputs = problem.outputs()
+                trainer = NodeTrainer(*parts, is_chunked, stays_on_host=is_chunked)
+            outputs = trainer.outputs()
         return Predictions.of(outputs, self.targets)
 
     def serialise(self, operators: Operators) -> bytes:
-        drawn = {"projection": operators.projection, "edge_projection": operators._edge_projection}
-        inputs, scalings = self.inputs.stored()
+        drawn = {"projection": operators.projection, "edge_projection": operators.edge_projection}
+        preprocessor, scalings = self.preprocessor.stored()
         header = {"settings": asdict(self.settings), "targets": asdict(self.targets)}
         groups = {
             "model": self.model.state_dict(),
@@ -70,15 +70,15 @@ class Trained:
             "known": {} if self.known is None else self.known._asdict(),
             "drawn": {name: c for name, c in drawn.items() if c is not None},
         }
-        return pack("train", header | {"inputs": inputs, "level": self.level}, groups)
+        return pack("train", header | {"inputs": preprocessor, "level": self.level}, groups)
 
     @staticmethod
-    def restore(header: dict[str, Any], tensors: Tensors) -> "Trained":
+    def restore(header: dict[str, Any], tensors: Tensors) -> "TrainedModel":
         operators = tuple(header["settings"]["operators"])
         settings = Settings(**header["settings"] | {"operators": operators})
         targets, pools = Targets(**header["targets"]), header["level"] == "graph"
         model = Predictor(settings, targets.width, pools, seed=0)
-        model.load_state_dict(group(tensors, "model"))
-        inputs = Inputs.restored(header["inputs"], group(tensors, "scaling"))
-        known = None if pools else KnownNodes(**group(tensors, "known"))
-        return Trained(model.eval(), settings, targets, inputs, known)
+        model.load_state_dict(section(tensors, "model"))
+        preprocessor = Preprocessor.restored(header["inputs"], section(tensors, "scaling"))
+        known = None if pools else KnownNodes(**section(tensors, "known"))
+        return TrainedModel(model.eval(), settings, targets, preprocessor, known)

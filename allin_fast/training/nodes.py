@@ -7,10 +7,10 @@ from torch import Tensor, nn
 
 from ..core.memmap import within
 from ..data.dataset import Dataset, Split
-from ..nn.chunked.all_in import Blocked
+from ..nn.chunked.all_in import ChunkedAllIn
 from ..operators.operators import Operators
 from ..pipeline.encoding import graph_of, on_host
-from ..tasks.metrics import merit, score
+from ..tasks.metrics import score, signed_score
 from ..tasks.targets import Targets
 from .cuda_graph import Step
 from .predictor import Predictor
@@ -23,10 +23,10 @@ SMOOTHING_STRENGTHS = 0.0, 0.5, 0.8, 0.9
 CONFIDENT, SELF_TRAINING_RAMP = 0.8, 50  # a probability; epochs
 _FEW_SCORED = 0.25  # of the nodes. For more, a pruned copy of the graph is not worth its memory
 
-Guesses = tuple[Tensor, Tensor]  # probabilities, and a weight for each node
+PseudoLabels = tuple[Tensor, Tensor]  # probabilities, and a weight for each node
 
 
-class NodeProblem:
+class NodeTrainer:
     def __init__(
         self,
         model: Predictor,
@@ -34,13 +34,13 @@ class NodeProblem:
         split: Split,
         targets: Targets,
         settings: Settings,
-        in_blocks: bool = False,
+        is_chunked: bool = False,
         stays_on_host: bool = False,
     ) -> None:
-        """`stays_on_host` is for predicting in blocks, with a graph larger than the card."""
+        """`stays_on_host` is for predicting in blocks, with a graph larger than the GPU."""
         assert dataset.x is not None
         self.model, self.dataset, self.split = model, dataset, split
-        self.targets, self.settings, self.owned = targets, settings, dataset.owned
+        self.targets, self.settings, self.partition = targets, settings, dataset.partition
         self.preparer = on_host(model.encoder) if stays_on_host else model.encoder
         device, features = self.preparer.projection_seed.device, dataset.edge_attr
         self.graph, self.x = graph_of(dataset, device), dataset.x.to(device)
@@ -52,9 +52,9 @@ class NodeProblem:
             targets.encode(dataset.y[split.train]).to(device),
         )
         self.operators = self._prepare(torch.ones_like(self.train, dtype=torch.bool))
-        self.blocked = Blocked(model.encoder, self.operators) if in_blocks else None
-        self.own_train = self.owned.ascending(self.train)
-        self.guesses: Guesses | None = None
+        self.chunked = ChunkedAllIn(model.encoder, self.operators) if is_chunked else None
+        self.own_train = self.partition.ascending(self.train)
+        self.pseudo_labels: PseudoLabels | None = None
         # A captured step sees only changes in place, so these tensors are never replaced.
         self.ramp, self.step = torch.zeros((), device=device), partial(self._loss, None)
 
@@ -62,71 +62,84 @@ class NodeProblem:
         self.ramp.fill_(min(1, epoch / SELF_TRAINING_RAMP))
         return [self.step]
 
-    def _loss(self, guesses: Guesses | None) -> Tensor:
+    def _loss(self, pseudo_labels: PseudoLabels | None) -> Tensor:
         operators, rows, y = self.operators, self.train, self.y
         if self.settings.use_labels:
             is_hidden = torch.randperm(len(rows), device=rows.device) % LABEL_FOLDS == 0
             operators, rows, y = self._prepare(~is_hidden), rows[is_hidden], y[is_hidden]
-        if (blocked := self._in_blocks(operators)) is None:
+        if (chunked := self._chunked(operators)) is None:
             outputs = self.model(operators)
-            return self._with_guesses(self.targets.loss(outputs[rows], y), outputs, guesses)
+            return self._with_pseudo_labels(
+                self.targets.loss(outputs[rows], y), outputs, pseudo_labels
+            )
         count, are_few = self.targets.count(y), len(rows) <= _FEW_SCORED * self.dataset.num_nodes
-        places, rows = self.owned.ascending(rows) if self.settings.use_labels else self.own_train
+        places, rows = (
+            self.partition.ascending(rows) if self.settings.use_labels else self.own_train
+        )
 
         def share(h: Tensor, span: slice) -> Tensor:
             found = within(rows, span)
             own, labels = rows[found] - span.start, y[places[found]]
-            if guesses is None:
+            if pseudo_labels is None:
                 return self.targets.loss(
-                    self.model.on_nodes(h[own], blocked.backend), labels, count
+                    self.model.on_nodes(h[own], chunked.backend), labels, count
                 )
-            outputs = self.model.on_nodes(h, blocked.backend)
+            outputs = self.model.on_nodes(h, chunked.backend)
             loss = self.targets.loss(outputs[own], labels, count)
-            return self._with_guesses(loss, outputs, (guesses[0][span], guesses[1][span]))
+            return self._with_pseudo_labels(
+                loss, outputs, (pseudo_labels[0][span], pseudo_labels[1][span])
+            )
 
-        return blocked.backpropagate(share, rows if are_few and guesses is None else None)
+        return chunked.backpropagate(share, rows if are_few and pseudo_labels is None else None)
 
-    def _with_guesses(self, loss: Tensor, outputs: Tensor, guesses: Guesses | None) -> Tensor:
-        if guesses is None:
+    def _with_pseudo_labels(
+        self, loss: Tensor, outputs: Tensor, pseudo_labels: PseudoLabels | None
+    ) -> Tensor:
+        if pseudo_labels is None:
             return loss
-        misfit = nn.functional.cross_entropy(outputs, guesses[0], reduction="none")
-        return loss + self.ramp * (misfit * guesses[1]).sum() / self.dataset.num_nodes
+        misfit = nn.functional.cross_entropy(outputs, pseudo_labels[0], reduction="none")
+        return loss + self.ramp * (misfit * pseudo_labels[1]).sum() / self.dataset.num_nodes
 
     def validate(self) -> float | None:
-        """Also chooses the smoothing, and renews the guesses for self-training."""
+        """Also chooses the smoothing, and renews the pseudo_labels for self-training."""
         rows = self.split.valid
         strengths = SMOOTHING_STRENGTHS if self.settings.smoothing else (0.0,)
         candidates = smoothed(self._outputs(self.operators), strengths, self.operators)
-        guessed = (self.targets.decode(self.owned.picked(each, rows)) for each in candidates)
+        guessed = (self.targets.decode(self.partition.picked(each, rows)) for each in candidates)
         scores = [score(self.dataset, rows, each) for each in guessed]
         if scores[0] is None:
             return None
-        best = max(range(len(scores)), key=lambda i: merit(self.dataset.metric, scores[i] or 0))
+        best = max(
+            range(len(scores)), key=lambda i: signed_score(self.dataset.metric, scores[i] or 0)
+        )
         self.model.smoothing.fill_(strengths[best])
         if self.settings.self_training and self.targets.task == "classes":
-            # The less accurate the model, the less its guesses count.
+            # The less accurate the model, the less its pseudo_labels count.
             probabilities = candidates[best].softmax(1)
             weight = self.settings.self_training * (scores[best] or 0) ** 2
             weights = (probabilities.amax(1) > CONFIDENT) * weight
-            self.guess(probabilities, weights)
+            self.set_pseudo_labels(probabilities, weights)
         return scores[best]
 
-    def guess(self, probabilities: Tensor, weights: Tensor) -> None:
-        if self.guesses is None:
-            self.guesses = probabilities.to(self.ramp, copy=True), weights.to(self.ramp, copy=True)
-            self.step = partial(self._loss, self.guesses)
-        self.guesses[0].copy_(probabilities)
-        self.guesses[1].copy_(weights).index_fill_(0, self.owned.among(self.train)[1], 0)
+    def set_pseudo_labels(self, probabilities: Tensor, weights: Tensor) -> None:
+        if self.pseudo_labels is None:
+            self.pseudo_labels = (
+                probabilities.to(self.ramp, copy=True),
+                weights.to(self.ramp, copy=True),
+            )
+            self.step = partial(self._loss, self.pseudo_labels)
+        self.pseudo_labels[0].copy_(probabilities)
+        self.pseudo_labels[1].copy_(weights).index_fill_(0, self.partition.among(self.train)[1], 0)
 
     def embeddings(self, nodes: Tensor) -> Tensor:
-        if self.blocked is None:
+        if self.chunked is None:
             return self.model.encoder(self.operators.x, self.operators)[nodes]
-        (places, rows), ranks = self.owned.ascending(nodes), self.owned.ranks
+        (places, rows), ranks = self.partition.ascending(nodes), self.partition.ranks
         parts = [
             h[rows[within(rows, span)] - span.start]
-            for span, h in zip(self.blocked.spans(), self.blocked.states(), strict=True)
+            for span, h in zip(self.chunked.spans(), self.chunked.states(), strict=True)
         ]
-        return ranks.join(torch.cat(parts))[ranks.join(places).argsort()]
+        return ranks.all_gather(torch.cat(parts))[ranks.all_gather(places).argsort()]
 
     def outputs(self) -> Tensor:
         """For every node, on the first rank. No node's own label is among its inputs."""
@@ -138,30 +151,30 @@ class NodeProblem:
         if self.settings.use_labels:
             fold = torch.arange(len(self.train), device=self.train.device) % LABEL_FOLDS
             for hidden in range(LABEL_FOLDS):
-                rows = self.owned.among(self.train[fold == hidden])[1]
+                rows = self.partition.among(self.train[fold == hidden])[1]
                 outputs[rows] = final(self._prepare(fold != hidden))[rows]
-        return self.owned.ranks.gather(outputs.cpu())
+        return self.partition.ranks.gather(outputs.cpu())
 
     def _outputs(self, operators: Operators) -> Tensor:
-        if (blocked := self._in_blocks(operators)) is None:
+        if (chunked := self._chunked(operators)) is None:
             return self.model(operators)
-        parts = (self.model.on_nodes(h, blocked.backend) for h in blocked.states())
+        parts = (self.model.on_nodes(h, chunked.backend) for h in chunked.states())
         return torch.cat([part.to(self.x.device) for part in parts])
 
-    def _in_blocks(self, operators: Operators) -> Blocked | None:
-        if self.blocked is None or operators is self.operators:
-            return self.blocked
-        return Blocked(self.model.encoder, operators)
+    def _chunked(self, operators: Operators) -> ChunkedAllIn | None:
+        if self.chunked is None or operators is self.operators:
+            return self.chunked
+        return ChunkedAllIn(self.model.encoder, operators)
 
     def _prepare(self, is_shown: Tensor) -> Operators:
         x = self.x
         if self.settings.use_labels:
             labels = torch.zeros(len(x), self.targets.width, device=x.device)
-            places, rows = self.owned.among(self.train[is_shown])
+            places, rows = self.partition.among(self.train[is_shown])
             labels[rows] = self.targets.as_features(self.y[is_shown][places])
-            views = []
+            hops = []
             for _ in range(LABEL_HOPS):
                 labels = propagated(labels, self.graph, self.preparer.backend)
-                views.append(nn.functional.normalize(labels) if self.targets.classes else labels)
-            x = torch.cat([x, *(view.to_sparse() if x.is_sparse else view for view in views)], 1)
+                hops.append(nn.functional.normalize(labels) if self.targets.classes else labels)
+            x = torch.cat([x, *(hop.to_sparse() if x.is_sparse else hop for hop in hops)], 1)
         return self.preparer.prepare(x, self.graph, edge_attr=self.edge_attr)

@@ -2,15 +2,15 @@
 
 from torch import Tensor
 
-from ..graph.graph import Graph
+from ..graph.base import GraphLike
 from ..operators.operators import Operators
 from ..ops.backends import choose
 
 STEPS = 10
 
 
-def propagated(h: Tensor, graph: Graph, backend: str) -> Tensor:
-    return graph._adjacency.times(h, choose(backend, h.device, h.dtype)[0])
+def propagated(h: Tensor, graph: GraphLike, backend: str) -> Tensor:
+    return graph.adjacency().times(h, choose(backend, h.device, h.dtype)[0])
 
 
 def smoothed(outputs: Tensor, strengths: tuple[float, ...], operators: Operators) -> list[Tensor]:

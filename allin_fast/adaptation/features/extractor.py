@@ -1,6 +1,6 @@
-"""Views: the matrices that heads see, with a row for each node, graph or pair.
+"""Feature groups: the matrices that heads see, with a row for each node, graph or pair.
 
-The first dataset sets a viewer's statistics, and later ones reuse them.
+The first dataset sets a extractor's statistics, and later ones reuse them.
 """
 
 from collections.abc import Callable
@@ -27,7 +27,7 @@ RANK, ENCODER_RANK = 1024, 128  # wider features are cut to so many leading comp
 
 
 @dataclass
-class Viewer:
+class FeatureExtractor:
     encoder: Encoder | None
     seed: int
     is_directed: bool
@@ -40,7 +40,7 @@ class Viewer:
             return dense(x)
         if "components" not in self.statistics:
             self.statistics["components"] = _components(
-                x, RANK if x.shape[1] > RANK else rank, self.seed, dataset.owned.ranks
+                x, RANK if x.shape[1] > RANK else rank, self.seed, dataset.partition.ranks
             )
         components = self.statistics["components"][:, :rank]
         return (
@@ -70,13 +70,15 @@ class Viewer:
             return encode(dataset)
         return torch.cat([encode(chunk) for chunk in GraphCollection(dataset).chunks()])
 
-    def normalised(self, name: str, view: Tensor, unit: Unit, shard: Shard | None = None) -> Tensor:
+    def normalised(
+        self, name: str, group: Tensor, unit: Unit, shard: Shard | None = None
+    ) -> Tensor:
         """Centred, with rows of length 1: each exactly, or on average, column by column or not.
 
         For a shard's rows, the result is in a file.
         """
         if f"{name}.mean" not in self.statistics:
-            variance, mean = _variance_and_mean(view, shard)
+            variance, mean = _variance_and_mean(group, shard)
             variance = variance * len(mean) if unit == "columns" else variance.sum()
             self.statistics[f"{name}.mean"] = mean
             self.statistics[f"{name}.gain"] = (variance + 1e-6).rsqrt()
@@ -86,16 +88,16 @@ class Viewer:
             rows *= self.statistics[f"{name}.gain"]
             return rows.div_(rows.norm(dim=1, keepdim=True) + 1e-2) if unit == "rows" else rows
 
-        return scaled(view) if shard is None else memmap.spilled(map(scaled, memmap.blocks(view)))
+        return scaled(group) if shard is None else memmap.spilled(map(scaled, memmap.blocks(group)))
 
 
-def _variance_and_mean(view: Tensor, shard: Shard | None) -> tuple[Tensor, Tensor]:
+def _variance_and_mean(group: Tensor, shard: Shard | None) -> tuple[Tensor, Tensor]:
     if shard is None:
-        return torch.var_mean(view, 0, correction=0)
+        return torch.var_mean(group, 0, correction=0)
 
     def mean_of(function: Callable[[Tensor], Tensor]) -> Tensor:
-        sums = torch.stack([function(block).sum(0) for block in memmap.blocks(view)])
-        return (shard._ranks.sum(sums.double().sum(0)) / shard._total_nodes).float()
+        sums = torch.stack([function(block).sum(0) for block in memmap.blocks(group)])
+        return (shard.ranks.sum(sums.double().sum(0)) / shard.total_nodes).float()
 
     mean = mean_of(lambda block: block)
     return mean_of(lambda block: (block - mean).square_()), mean

@@ -10,29 +10,29 @@ from ...core.tensors import sum_by
 from ...data.collection import GraphCollection
 from ...data.dataset import Dataset
 from ..heads.heads import Plan
-from .extractor import Viewer
-from .node import Surroundings
+from .extractor import FeatureExtractor
+from .node import Neighbourhood
 from .subtrees import subtree_counts
 
 _RANK = 256
 _DEGREE_BINS = torch.tensor([0, 1, 2, 3, 4, 5, 7, 10, 15, 22, 32, 64, 128]).add(0.5).log1p()
 
 
-def graph_views(viewer: Viewer, dataset: Dataset) -> Tensors:
-    chunks = GraphCollection(replace(dataset, x=viewer.features(dataset, _RANK))).chunks()
-    pooled = [_pooled(chunk, viewer.seed) for chunk in chunks]
-    views = {name: torch.cat([each[name] for each in pooled]) for name in pooled[0]}
-    if viewer.encoder is not None:
-        views["encoder"] = viewer.encoded(dataset)
+def graph_groups(extractor: FeatureExtractor, dataset: Dataset) -> Tensors:
+    chunks = GraphCollection(replace(dataset, x=extractor.features(dataset, _RANK))).chunks()
+    pooled = [_pooled(chunk, extractor.seed) for chunk in chunks]
+    groups = {name: torch.cat([each[name] for each in pooled]) for name in pooled[0]}
+    if extractor.encoder is not None:
+        groups["encoder"] = extractor.encoded(dataset)
     return {
-        name: viewer.normalised(name, view, "columns" if name == "structure" else "whole")
-        for name, view in views.items()
+        name: extractor.normalised(name, group, "columns" if name == "structure" else "whole")
+        for name, group in groups.items()
     }
 
 
 def _pooled(graphs: Dataset, seed: int) -> Tensors:
     assert graphs.ptr is not None and graphs.x is not None
-    around, x, sizes = Surroundings(graphs), graphs.x, graphs.ptr.diff()[:, None]
+    around, x, sizes = Neighbourhood(graphs), graphs.x, graphs.ptr.diff()[:, None]
     owner = torch.repeat_interleave(sizes[:, 0])
 
     def totals(h: Tensor, owners: Tensor = owner) -> Tensor:
@@ -59,6 +59,6 @@ def _pooled(graphs: Dataset, seed: int) -> Tensors:
     }
 
 
-def graph_plan(views: Tensors) -> Plan:
-    alone: Plan = [(kind, [name]) for name in views for kind in ("linear", "kernel")]
-    return [*alone, ("kernel", list(views))]
+def graph_plan(groups: Tensors) -> Plan:
+    alone: Plan = [(kind, [name]) for name in groups for kind in ("linear", "kernel")]
+    return [*alone, ("kernel", list(groups))]

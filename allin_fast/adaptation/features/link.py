@@ -10,28 +10,28 @@ from ...data.dataset import Dataset
 from ...graph.edges import undirected
 from ...operators.projection import PROBE_STREAM, draw
 from ..heads.heads import Plan
-from .extractor import Viewer
-from .node import Surroundings, node_views
+from .extractor import FeatureExtractor
+from .node import Neighbourhood, node_groups
 
 _BLOCK_PAIRS, _PROBES = 4096, 256
 
 
-def link_views(viewer: Viewer, dataset: Dataset) -> Tensors:
+def link_groups(extractor: FeatureExtractor, dataset: Dataset) -> Tensors:
     assert dataset.pairs is not None
-    nodes, around = node_views(viewer, dataset), Surroundings(dataset)
+    nodes, around = node_groups(extractor, dataset), Neighbourhood(dataset)
     # Diffused noise is alike at two nodes as far as walks from them meet.
-    noise = draw(viewer.seed, PROBE_STREAM, dataset.num_nodes, _PROBES)
+    noise = draw(extractor.seed, PROBE_STREAM, dataset.num_nodes, _PROBES)
     for steps in 1, 2, 5:
         nodes[f"noise{steps}"] = noise = around.diffused(noise, steps)
-    degrees, narrow = around.graph._log_degrees()[:, 0], nodes["own"][:, :32].clone()
-    for view in nodes.values():
-        view /= view.norm(dim=1, keepdim=True) + 1e-6
+    degrees, narrow = around.graph.log_degrees()[:, 0], nodes["own"][:, :32].clone()
+    for group in nodes.values():
+        group /= group.norm(dim=1, keepdim=True) + 1e-6
     edges = undirected(dataset.edge_index, dataset.num_nodes)[0].numpy()
     linked = csr_array((np.ones(edges.shape[1], np.float32), edges), (dataset.num_nodes,) * 2)
     rarity = torch.stack([degrees * 0 + 1, 1 / degrees.clamp(min=0.5), (-degrees).exp()], 1).numpy()
 
     def describe(u: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
-        columns = [(view[u] * view[v]).sum(1) for view in nodes.values()]
+        columns = [(group[u] * group[v]).sum(1) for group in nodes.values()]
         own, near = nodes["own"], nodes["diffused4"]
         columns.append((own[u] * near[v] + own[v] * near[u]).sum(1))
         columns += [degrees[u].minimum(degrees[v]), degrees[u].maximum(degrees[v])]
@@ -41,10 +41,10 @@ def link_views(viewer: Viewer, dataset: Dataset) -> Tensors:
 
     blocks = [describe(*block) for block in dataset.pairs.split(_BLOCK_PAIRS, 1)]
     return {
-        name: viewer.normalised(name, torch.cat(parts), "columns")
+        name: extractor.normalised(name, torch.cat(parts), "columns")
         for name, parts in zip(("closeness", "ends"), zip(*blocks, strict=True), strict=True)
     }
 
 
-def link_plan(views: Tensors) -> Plan:
-    return [(kind, [name]) for name in views for kind in ("linear", "kernel")]
+def link_plan(groups: Tensors) -> Plan:
+    return [(kind, [name]) for name in groups for kind in ("linear", "kernel")]

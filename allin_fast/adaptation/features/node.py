@@ -7,27 +7,28 @@ from ...core import memmap
 from ...core.storage import Tensors
 from ...data.dataset import Dataset
 from ...errors import as_input_error
+from ...graph.base import GraphLike
 from ...graph.graph import Graph
 from ...nn.walks import return_probabilities
 from ..heads.heads import LABELS, Plan
-from .extractor import RANK, Unit, Viewer
+from .extractor import RANK, FeatureExtractor, Unit
 
 _DIFFUSIONS = 2, 4, 8, 16
 _WALK_LENGTH, _LABEL_FOLDS = 8, 10
 
 
-class Surroundings:
-    """A dataset's graph, with the products that views need."""
+class Neighbourhood:
+    """A dataset's graph, with the products that groups need."""
 
     def __init__(self, dataset: Dataset, flow: str = "source_to_target") -> None:
-        self.graph: Graph
+        self.graph: GraphLike
         with as_input_error():
             if (shard := dataset.shard) is not None:
                 self.graph = shard if flow == "source_to_target" else shard.reversed()
             else:
                 edges, nodes, weights = dataset.edge_index, dataset.num_nodes, dataset.edge_weight
                 self.graph = Graph(edges, nodes, edge_weight=weights, ptr=dataset.ptr, flow=flow)
-        self.means = self.graph._neighbour_means(torch.float32)
+        self.means = self.graph.neighbour_mean(torch.float32)
 
     def mean(self, h: Tensor) -> Tensor:
         """Over neighbours, without the node itself."""
@@ -35,82 +36,84 @@ class Surroundings:
 
     def diffused(self, h: Tensor, steps: int) -> Tensor:
         for _ in range(steps):
-            h = self.graph._adjacency.times(h, "cpu")
+            h = self.graph.adjacency().times(h, "cpu")
         return h
 
     def structure(self, seed: int) -> Tensor:
-        degrees = self.graph._log_degrees()
+        degrees = self.graph.log_degrees()
         walks = return_probabilities(self.graph, _WALK_LENGTH, seed, torch.float32, "cpu")
         near = self.mean(torch.cat([degrees, degrees.square()], 1))
         return torch.cat([degrees, near, self.mean(near), walks[:, 1:]], 1)
 
 
-def node_views(viewer: Viewer, dataset: Dataset) -> Tensors:
+def node_groups(extractor: FeatureExtractor, dataset: Dataset) -> Tensors:
     assert dataset.x is not None
-    views = {}
+    groups = {}
     default: Unit = "rows" if dataset.x.is_sparse else "whole"
 
-    def add(name: str, view: Tensor, unit: Unit = default) -> Tensor:
-        views[name] = viewer.normalised(name, view, unit, dataset.shard)
-        return view
+    def add(name: str, group: Tensor, unit: Unit = default) -> Tensor:
+        groups[name] = extractor.normalised(name, group, unit, dataset.shard)
+        return group
 
-    if viewer.encoder is not None:  # first, while the other views take no memory
-        add("encoder", viewer.encoded(dataset), "rows")
-    x, around = viewer.features(dataset, RANK), Surroundings(dataset)
+    if extractor.encoder is not None:  # first, while the other groups take no memory
+        add("encoder", extractor.encoded(dataset), "rows")
+    x, around = extractor.features(dataset, RANK), Neighbourhood(dataset)
     add("own", x)
     add("hop2", around.mean(add("hop1", around.mean(x))))
-    structure = [around.structure(viewer.seed)]
-    if viewer.is_directed:
-        against = Surroundings(dataset, "target_to_source")
+    structure = [around.structure(extractor.seed)]
+    if extractor.is_directed:
+        against = Neighbourhood(dataset, "target_to_source")
         add("back2", against.mean(add("back1", against.mean(x))))
-        structure.append(against.graph._log_degrees())
+        structure.append(against.graph.log_degrees())
     if dataset.edge_attr is not None:
-        edges = around.graph._edge_means(torch.float32).times(dataset.edge_attr, "cpu")
+        edges = around.graph.edge_mean(torch.float32).times(dataset.edge_attr, "cpu")
         add("edges", torch.cat([edges, around.mean(edges)], 1), "whole")
     if dataset.edge_weight is not None:
-        structure.append(around.graph._strengths().nan_to_num(0).log1p())
+        structure.append(around.graph.strengths("cpu").nan_to_num(0).log1p())
     add("structure", torch.cat(structure, 1), "columns")
 
     # A keeps a constant's trend with the degree, so the mean goes before diffusing.
-    x, done = x - viewer.statistics["own.mean"], 0
+    x, done = x - extractor.statistics["own.mean"], 0
     for steps in _DIFFUSIONS:
         x, done = add(f"diffused{steps}", around.diffused(x, steps - done)), steps
-    return views
+    return groups
 
 
-def label_view(dataset: Dataset, rows: Tensor, values: Tensor, viewer: Viewer) -> Tensor:
+def label_group(
+    dataset: Dataset, rows: Tensor, values: Tensor, extractor: FeatureExtractor
+) -> Tensor:
     """The mean of the known `values` at several ranges. No node's own is among them."""
-    flows = ["source_to_target", "target_to_source"][: 1 + viewer.is_directed]
-    surroundings = [Surroundings(dataset, flow) for flow in flows]
-    signal, owned = torch.cat([values, torch.ones(len(rows), 1)], 1), dataset.owned
+    flows = ["source_to_target", "target_to_source"][: 1 + extractor.is_directed]
+    neighbourhoods = [Neighbourhood(dataset, flow) for flow in flows]
+    signal, partition = torch.cat([values, torch.ones(len(rows), 1)], 1), dataset.partition
 
     def spread(is_shown: Tensor, wanted: Tensor | slice) -> Tensor:
-        known = torch.zeros(owned.stop - owned.start, signal.shape[1])
+        known = torch.zeros(partition.stop - partition.start, signal.shape[1])
         shown = signal[is_shown]
         shown[:, :-1] -= shown[:, :-1].mean(0)  # else the other folds' mean would betray this one's
-        places, own = owned.among(rows[is_shown])
+        places, own = partition.among(rows[is_shown])
         known[own] = shown[places]
         ranges = []
-        for around in surroundings:
+        for around in neighbourhoods:
             first = around.mean(known)
             second = around.mean(first)
             ranges += [first[wanted], second[wanted], around.diffused(second, 4)[wanted]]
         return torch.cat([each[:, :-1] / (each[:, -1:] + 1e-3) for each in ranges], 1)
 
     fold = torch.arange(len(rows)) % _LABEL_FOLDS
-    view = spread(fold >= 0, slice(None))
+    group = spread(fold >= 0, slice(None))
     for hidden in range(_LABEL_FOLDS):
-        own = owned.among(rows[fold == hidden])[1]
-        view[own] = spread(fold != hidden, own)
-    return view if dataset.shard is None else memmap.spilled(memmap.blocks(view))
+        own = partition.among(rows[fold == hidden])[1]
+        group[own] = spread(fold != hidden, own)
+    return group if dataset.shard is None else memmap.spilled(memmap.blocks(group))
 
 
-def node_plan(views: Tensors) -> Plan:
+def node_plan(groups: Tensors) -> Plan:
     def present(*names: str) -> list[str]:
-        return [name for name in names if name in views]
+        return [name for name in names if name in groups]
 
     local = present("own", "hop1", "hop2", "back1", "edges", "structure")
-    plan: Plan = [("linear", [name]) for name in views]
+    plan: Plan = [("linear", [name]) for name in groups]
     plan += [("kernel", ["own"]), ("kernel", local), ("kernel", present("hop1", "back1"))]
     plan += [("kernel", present(LABELS, "structure"))]
     return plan + [("kernel", [name]) for name in present("encoder")]

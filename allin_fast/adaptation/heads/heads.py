@@ -7,37 +7,37 @@ import torch
 from torch import Tensor
 
 from ...core import memmap
-from ...core.storage import Tensors, group
+from ...core.storage import Tensors, section
 from ...data.dataset import Split
-from ...distributed.partition import Owned
-from ...tasks.metrics import merit
+from ...distributed.partition import RowPartition
+from ...tasks.metrics import signed_score
 from ...tasks.targets import Targets
 from .ridge import BLOCK_ROWS, Head, Problem, fit_head
 from .stack import beyond_chance, decision_offsets, fit_stack, held_out_score
 
-LABELS = "labels"  # the view that only a graph with known labels has
+LABELS = "labels"  # the group that only a graph with known labels has
 _LEFT_OUT_ROWS, _VALID_ROWS = 4096, 20_000  # at most so many are held out
 
-Plan = list[tuple[str, list[str]]]  # each head's kind, "linear" or "kernel", and its views
+Plan = list[tuple[str, list[str]]]  # each head's kind, "linear" or "kernel", and its groups
 
 
 @dataclass(frozen=True)
 class Heads:
     plan: Plan
     heads: list[Head]
-    weights: Tensor  # [2, heads]: the stack with labels as a view, and without
+    weights: Tensor  # [2, heads]: the stack with labels as a group, and without
     biases: Tensor  # [2, outputs]
     offsets: Tensor  # [2, outputs], for deciding among classes
 
     @staticmethod
     def fit(
-        views: Tensors,
+        groups: Tensors,
         plan: Plan,
         y: Tensor,
         split: Split,
         targets: Targets,
         seed: int,
-        owned: Owned | None = None,
+        partition: RowPartition | None = None,
     ) -> "Heads":
         """Held-out rows are the validation rows, and training rows left out one at a time."""
         generator = torch.Generator().manual_seed(seed)
@@ -50,9 +50,11 @@ class Heads:
         values, held_values = (as_values(targets, y[rows]) for rows in (train, held))
         mean = values.nanmean(0).nan_to_num(0)
         centred, held_centred = ((each - mean).nan_to_num(0) for each in (values, held_values))
-        problem = Problem(train, centred, held, held_centred, own, owned or Owned(0, len(y)))
+        problem = Problem(
+            train, centred, held, held_centred, own, partition or RowPartition(0, len(y))
+        )
         fitted = [
-            fit_head([views[v] for v in names], kind == "kernel", problem) for kind, names in plan
+            fit_head([groups[v] for v in names], kind == "kernel", problem) for kind, names in plan
         ]
         predictions = torch.stack([each[1] for each in fitted])
 
@@ -76,16 +78,16 @@ class Heads:
             [plan[i] for i in used], [heads[i] for i in used], weights[:, used], biases, offsets
         )
 
-    def __call__(self, views: Tensors) -> tuple[Tensor, Tensor]:
+    def __call__(self, groups: Tensors) -> tuple[Tensor, Tensor]:
         """Logits or z-scores for every row, and the offsets to decide with."""
-        stack, rows = int(LABELS not in views), len(next(iter(views.values())))
+        stack, rows = int(LABELS not in groups), len(next(iter(groups.values())))
         outputs = self.biases[stack].repeat(rows, 1)
         for block in memmap.spans(rows, 1, BLOCK_ROWS):
             for (_, names), head, weight in zip(
                 self.plan, self.heads, self.weights[stack], strict=True
             ):
                 if weight:
-                    outputs[block] += weight * head([views[name][block] for name in names])
+                    outputs[block] += weight * head([groups[name][block] for name in names])
         return outputs, self.offsets[stack]
 
     def stored(self) -> Tensors:
@@ -96,7 +98,7 @@ class Heads:
 
     @staticmethod
     def restored(plan: list[Any], tensors: Tensors) -> "Heads":
-        heads = [Head(**group(tensors, str(i))) for i in range(len(plan))]
+        heads = [Head(**section(tensors, str(i))) for i in range(len(plan))]
         return Heads(plan, heads, tensors["weights"], tensors["biases"], tensors["offsets"])
 
 
@@ -112,13 +114,13 @@ def _best_stack(
     """Of all the heads, or of their better half: whichever the metric prefers."""
 
     def judge(outputs: Tensor) -> float:
-        return merit(targets.metric, held_out_score(outputs, encoded, targets))
+        return signed_score(targets.metric, held_out_score(outputs, encoded, targets))
 
-    merits = torch.tensor(
+    scores = torch.tensor(
         [judge(each + prior * (targets.task == "regression")) for each in predictions]
     )
     candidates = []
-    for mask in is_allowed, is_allowed & (merits >= merits[is_allowed].median()):
+    for mask in is_allowed, is_allowed & (scores >= scores[is_allowed].median()):
         weights = torch.zeros(len(mask))
         weights[mask], bias = fit_stack(predictions[mask], encoded, prior, targets)
         candidates.append((weights, bias, torch.tensordot(weights, predictions, 1) + bias))

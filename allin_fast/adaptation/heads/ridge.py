@@ -1,4 +1,4 @@
-"""One head: ridge regression on some views, directly or through a Laplacian kernel."""
+"""One head: ridge regression on some groups, directly or through a Laplacian kernel."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ...core import memmap
-from ...distributed.partition import Owned
+from ...distributed.partition import RowPartition
 from ...ops.products import gram, linear
 
 _PENALTIES = torch.logspace(-3, 3, 13, dtype=torch.float64)  # for rows of about unit length
@@ -24,7 +24,7 @@ class Problem(NamedTuple):
     held: Tensor
     held_targets: Tensor
     own: int
-    owned: Owned  # the rows that the views have
+    partition: RowPartition  # the rows that the groups have
 
 
 class Head(NamedTuple):
@@ -32,13 +32,13 @@ class Head(NamedTuple):
 
     weight: Tensor  # [columns or landmarks, outputs]
     bias: Tensor
-    landmarks: Tensor  # rows of the joined views, divided by `bandwidth`; none for a linear head
+    landmarks: Tensor  # rows of the joined groups, divided by `bandwidth`; none for a linear head
     bandwidth: Tensor
 
-    def __call__(self, views: list[Tensor]) -> Tensor:
-        return linear(self._features(torch.cat(views, 1)), self.weight, "cpu") + self.bias
+    def __call__(self, groups: list[Tensor]) -> Tensor:
+        return linear(self.features(torch.cat(groups, 1)), self.weight, "cpu") + self.bias
 
-    def _features(self, joined: Tensor) -> Tensor:
+    def features(self, joined: Tensor) -> Tensor:
         if not len(self.landmarks):
             return joined
         return _distances(joined / self.bandwidth, self.landmarks).neg_().exp_()
@@ -53,11 +53,11 @@ class _Spectrum(NamedTuple):
     products: Tensor  # Xᵀ targets
 
 
-def fit_head(views: list[Tensor], is_kernel: bool, problem: Problem) -> tuple[Head, Tensor]:
+def fit_head(groups: list[Tensor], is_kernel: bool, problem: Problem) -> tuple[Head, Tensor]:
     """The head, and its predictions for the held rows, each made without that row's label."""
 
     def picked(rows: Tensor) -> Tensor:
-        return torch.cat([problem.owned.picked(view, rows) for view in views], 1)
+        return torch.cat([problem.partition.picked(group, rows) for group in groups], 1)
 
     empty, sample = torch.empty(0), picked(problem.train[:_LANDMARKS])
     head, whitening = Head(empty, empty, empty, torch.tensor(1.0)), None
@@ -65,20 +65,20 @@ def fit_head(views: list[Tensor], is_kernel: bool, problem: Problem) -> tuple[He
         bandwidth = (2 * sample.var(0, correction=0).sum()).sqrt().clamp(min=1e-3)
         head = head._replace(landmarks=sample / bandwidth, bandwidth=bandwidth)
         identity = torch.eye(len(sample), dtype=torch.float64)
-        factor = torch.linalg.cholesky(head._features(sample).double() + 1e-2 * identity)
+        factor = torch.linalg.cholesky(head.features(sample).double() + 1e-2 * identity)
         whitening = torch.linalg.solve_triangular(factor.T, identity, upper=True).float()
 
     def features(joined: Tensor) -> Tensor:
-        blocks = map(head._features, joined.split(BLOCK_ROWS))
+        blocks = map(head.features, joined.split(BLOCK_ROWS))
         return torch.cat([b if whitening is None else linear(b, whitening, "cpu") for b in blocks])
 
     near_mean = features(sample[:_CENTRING_ROWS]).mean(0)
     if len(problem.train) < len(near_mean):
         spectrum = _of_few_rows(features(picked(problem.train)), problem.targets)
     else:
-        places, rows = problem.owned.ascending(problem.train)  # the order of a file
+        places, rows = problem.partition.ascending(problem.train)  # the order of a file
         parts = (
-            features(torch.cat([memmap.taken(view, block) for view in views], 1))
+            features(torch.cat([memmap.taken(group, block) for group in groups], 1))
             for block in rows.split(_SUMMED_ROWS)
         )
         targets = problem.targets[places].split(_SUMMED_ROWS)
@@ -110,7 +110,7 @@ def _of_many_rows(
         totals[:, :width] += gram(block, block, 1, "cpu")[0]
         totals[:, width:-1] += gram(block, targets, 1, "cpu")[0]
         totals[:, -1] += block.sum(0)
-    squares, products, sums = problem.owned.ranks.sum(totals).tensor_split([width, -1], 1)
+    squares, products, sums = problem.partition.ranks.sum(totals).tensor_split([width, -1], 1)
     values, basis = torch.linalg.eigh(squares - sums @ sums.T / count)
     products = products - sums * problem.targets.double().mean(0)
     mean = near_mean + (sums[:, 0] / count).float()

@@ -32,8 +32,8 @@ def from_arrays(
     weights, count = arrays.get("edge_weight"), _count_nodes(source, arrays, has_labels)
     fields: dict[str, Any] = {
         "edge_index": arrays["edge_index"],
-        "x": _features(arrays.get("x")) if with_features else None,
-        "edge_attr": _features(arrays.get("edge_attr")) if with_features else None,
+        "x": features(arrays.get("x")) if with_features else None,
+        "edge_attr": features(arrays.get("edge_attr")) if with_features else None,
         "edge_weight": None if weights is None else torch.atleast_1d(weights.double().squeeze()),
     }
     try:
@@ -116,7 +116,7 @@ def _tensor(source: str, name: str, array: np.ndarray) -> Tensor:
     return torch.from_numpy(array.astype(np.float32 if array.itemsize <= 4 else np.float64))
 
 
-def _features(values: Tensor | None) -> Tensor | None:
+def features(values: Tensor | None) -> Tensor | None:
     """A user's integers are numbers here, not category codes."""
     if values is None:
         return None

@@ -23,23 +23,25 @@ from ..dropout import dropped, from_row
 from ..model import AllIn
 from .split_layer import SplitLayer, leaf
 
-BLOCK_FLOATS = {"cpu": 2**20, "cuda": 2**26}  # within a CPU's cache; enough to fill a GPU
-_FOLDED_WIDTH = 4  # a first layer is folded if its inputs are at most so many times H W_A's width
+CHUNK_FLOATS = {"cpu": 2**20, "cuda": 2**26}  # within a CPU's cache; enough to fill a GPU
+_PRECOMPUTED_WIDTH = (
+    4  # a first layer is folded if its inputs are at most so many times H W_A's width
+)
 
 
 def row_spans(count: int, width: int, device: torch.device) -> Iterator[slice]:
-    return memmap.spans(count, width, BLOCK_FLOATS.get(device.type, BLOCK_FLOATS["cuda"]))
+    return memmap.spans(count, width, CHUNK_FLOATS.get(device.type, CHUNK_FLOATS["cuda"]))
 
 
-class Blocked:
+class ChunkedAllIn:
     """Large matrices stay with the operators, which may be on the host. Blocks go to the model."""
 
     def __init__(self, encoder: AllIn, operators: Operators) -> None:
-        self.encoder, self.operators, self.ranks = encoder, operators, operators.graph._ranks
+        self.encoder, self.operators, self.ranks = encoder, operators, operators.graph.ranks
         self.device = encoder.affine.device
         self.backend = backends.choose(encoder.backend, self.device, torch.float32)[0]
-        self.factors = encoder.mixers[0]._used(operators._factors, operators.hops + 1)
-        inputs = encoder._inputs(operators)
+        self.factors = encoder.mixers[0].used_factors(operators.factors, operators.hops + 1)
+        inputs = encoder.first_input(operators)
         if not isinstance(inputs, Tensor):
             entries = inputs.rows.entry_rows(), inputs.rows.columns
             shape = len(operators.x), len(inputs.columns.offsets) - 1
@@ -71,7 +73,7 @@ class Blocked:
     def adjacency_into(self, scored: Tensor) -> SparseMatrix:
         """Kept while the same tensor is given, which every rank finds alike."""
         if self._pruned is None or self._pruned[0] is not scored:
-            self._pruned = scored, with_only_rows(self.operators._adjacency, scored)
+            self._pruned = scored, with_only_rows(self.operators.adjacency_matrix, scored)
         return self._pruned[1]
 
     @cached_property
@@ -79,42 +81,42 @@ class Blocked:
         """A H and Hᵀ F of the first layer, which do not change between steps."""
         operators = self.operators
         sums = [gram(self.inputs, f, 1, operators.backend)[0].to(self.device) for f in self.factors]
-        propagated = operators._adjacency.times(self.inputs, operators.backend)
+        propagated = operators.adjacency_matrix.times(self.inputs, operators.backend)
         return propagated, [self.ranks.sum(each) for each in sums]
 
 
 class _Pass:
     """Building it runs the model up to where the last layer's rows no longer need each other."""
 
-    def __init__(self, whole: Blocked, scored: Tensor | None = None) -> None:
+    def __init__(self, whole: ChunkedAllIn, scored: Tensor | None = None) -> None:
         self.whole, encoder, operators = whole, whole.encoder, whole.operators
         self.device, self.backend, self.ranks = whole.device, whole.backend, whole.ranks
-        self.seeds, self.scored = encoder._seeds(operators.graph), scored
+        self.seeds, self.scored = encoder.dropout_seeds(operators.graph), scored
         self.dropout = encoder.dropout * encoder.training
         self.input_dropout = encoder.input_dropout * encoder.training
-        is_narrow = whole.inputs.shape[1] <= _FOLDED_WIDTH * encoder.mixers[0].widths[1]
-        self.is_folded = encoder.training and not self.input_dropout and is_narrow
+        is_narrow = whole.inputs.shape[1] <= _PRECOMPUTED_WIDTH * encoder.mixers[0].widths[1]
+        self.is_precomputed = encoder.training and not self.input_dropout and is_narrow
         self.layers = [self._layer(i) for i in range(encoder.num_layers)]
-        self.adjacencies = [operators._adjacency] * len(self.layers)
+        self.adjacencies = [operators.adjacency_matrix] * len(self.layers)
         if scored is not None:
             self.adjacencies[-1] = whole.adjacency_into(scored)
         self.state = whole.empty(encoder.out_channels * (len(self.layers) > 1))
         self.propagated: dict[int, Tensor] = {}  # each layer's A H W_A, and later its gradient
-        if self.is_folded:
+        if self.is_precomputed:
             self.layers[0].settle(whole.folded[1])
-        for i in range(self.is_folded, len(self.layers)):
+        for i in range(self.is_precomputed, len(self.layers)):
             self._exchange(i)
 
     def _layer(self, i: int) -> SplitLayer:
         encoder, operators = self.whole.encoder, self.whole.operators
         mixer = encoder.mixers[i]
-        weight = mixer.gated_weight() if i else encoder._first_weight(operators)
+        weight = mixer.gated_weight() if i else encoder.first_weight(operators)
         columns, hops = sum(mixer.widths[2:]), operators.hops + 1
         ranks = sum(f.shape[1] for f in self.whole.factors)
         # Products for each row, there and back: through Hᵀ F, or through H W.
         is_cheaper = 2 * ranks * len(weight) < columns * (3 * len(weight) + 2 * ranks // hops)
         return SplitLayer(
-            mixer, weight, hops, is_cheaper or (self.is_folded and not i), self.backend
+            mixer, weight, hops, is_cheaper or (self.is_precomputed and not i), self.backend
         )
 
     def _exchange(self, i: int) -> None:
@@ -126,7 +128,7 @@ class _Pass:
                 h = self.input(max(0, i - 1), rows)
                 if i:
                     self.state[rows] = h = self.output(i - 1, h, rows)
-                narrow[rows], sums = layer.send(h, self._factors(rows))
+                narrow[rows], sums = layer.send(h, self.factors(rows))
                 sums = [each.to(widest_float(self.device)) for each in sums]
                 totals = sums if totals is None else list(map(torch.add, totals, sums))
         if not torch.is_grad_enabled():
@@ -145,12 +147,12 @@ class _Pass:
 
     def output(self, i: int, h: Tensor, rows: slice, propagated: Tensor | None = None) -> Tensor:
         layer, seed = self.layers[i], from_row(self.seeds[i], rows.start)
-        if self.is_folded and not i:
+        if self.is_precomputed and not i:
             near = self.whole.folded[0][rows].to(self.device)
             propagated = linear(near, layer.local, self.backend)
         elif propagated is None:
             propagated = self.propagated[i][rows].to(self.device)
-        factors, affine = self._factors(rows), self.whole.encoder.affine[i]
+        factors, affine = self.factors(rows), self.whole.encoder.affine[i]
         if self.scored is None or layer is not self.layers[-1]:
             y = layer.receive(h, propagated, factors)
         else:  # the rows go back to their places, on which their dropout depends
@@ -162,7 +164,7 @@ class _Pass:
             y = y.new_zeros(len(h), y.shape[1]).index_copy_(0, own, y)
         return epilogue(y, affine, h if i else None, seed, self.dropout, self.backend)
 
-    def _factors(self, rows: slice) -> list[Tensor]:
+    def factors(self, rows: slice) -> list[Tensor]:
         return [f[rows].to(self.device) for f in self.whole.factors]
 
     def backpropagate(self, loss_of: Callable[[Tensor, slice], Tensor]) -> Tensor:
@@ -196,12 +198,12 @@ class _Pass:
         """Completes the gradient of layer i's input, and takes it through the layer before."""
         layer, operators = self.layers[i], self.whole.operators
         sum_grads = layer.sum_gradients()
-        if self.is_folded and not i:
+        if self.is_precomputed and not i:
             return
         sum_grads = [self.ranks.sum(each) for each in sum_grads]
         narrow_grad = self.adjacencies[i].T.times(self.propagated.pop(i), operators.backend)
         for rows in self.whole.spans():
-            sent = self._factors(rows), narrow_grad[rows].to(self.device), sum_grads
+            sent = self.factors(rows), narrow_grad[rows].to(self.device), sum_grads
             with torch.no_grad():
                 h = self.input(0, rows)
                 for earlier in range(i - 1):

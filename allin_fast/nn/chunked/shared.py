@@ -18,16 +18,16 @@ from ...ops.sparse import SparseMatrix
 from ..encoder import Encoder
 from ..model import AllIn
 from ..shared import ChannelShared
-from .all_in import Blocked, row_spans
+from .all_in import ChunkedAllIn, row_spans
 
 Signal = Callable[[slice], Tensor]  # gives these rows, on the encoder's device
 
 
 def streamed(encoder: Encoder, operators: Operators) -> Iterator[Tensor]:
     """It uses the operators up: their factors move to a file."""
-    operators._factors = [memmap.spilled(memmap.blocks(f)) for f in operators._factors]
+    operators.factors = [memmap.spilled(memmap.blocks(f)) for f in operators.factors]
     if isinstance(encoder, AllIn):
-        return Blocked(encoder, operators).states()
+        return ChunkedAllIn(encoder, operators).states()
     assert isinstance(encoder, ChannelShared)
     return _SharedRounds(encoder, operators).states()
 
@@ -39,17 +39,17 @@ class _SharedRounds:
         self.encoder, self.operators, self.graph = encoder, operators, operators.graph
         self.device, self.channels = encoder.projection_seed.device, encoder.projection_dim
         self.backend = backends.choose(encoder.backend, self.device, torch.float32)[0]
-        self.degrees = self.graph._log_degrees()
+        self.degrees = self.graph.log_degrees()
 
     def states(self) -> Iterator[Tensor]:
         encoder, operators = self.encoder, self.operators
-        means = self.graph._neighbour_means(torch.float32)
+        means = self.graph.neighbour_mean(torch.float32)
         h = memmap.spilled(self._blended(encoder.first, self._first_signals(means)))
         signals: list[Signal] = [lambda rows: h[rows].to(self.device)]
         for state in h.split(self.channels, 1) if encoder.propagates else ():
             signals.append(self._stored(means.times(memmap.loaded(state), operators.backend)))
         if encoder.has_covariances:
-            signals.append(self._covariance(operators._factors[0], h, min(1, encoder.hops)))
+            signals.append(self._covariance(operators.factors[0], h, min(1, encoder.hops)))
         return self._blended(encoder.second, signals)
 
     def _first_signals(self, means: SparseMatrix) -> list[Signal]:
@@ -57,19 +57,19 @@ class _SharedRounds:
         x, c, has_edges = dense(operators.x), operators.projection, operators.edge_attr is not None
         assert c is not None
         r, sums = projected(x, c, operators.backend)
-        mean = graph._ranks.sum(sums) / graph._total_nodes
+        mean = graph.ranks.sum(sums) / graph.total_nodes
         zeros = self._constant(torch.zeros_like(mean))
         signals = [self._product(x, c), self._constant(mean), zeros]
-        if operators._edge_projection is not None:
-            signals[2] = self._product(operators._edge_means(x.dtype), operators._edge_projection)
-        signals += map(self._stored, encoder._spread(r, means, operators))
+        if operators.edge_projection is not None:
+            signals[2] = self._product(operators.edge_means(x.dtype), operators.edge_projection)
+        signals += map(self._stored, encoder.spread(r, means, operators))
         if encoder.has_covariances:
-            (of_nodes, *of_edges), hops = operators._factors, encoder.hops
+            (of_nodes, *of_edges), hops = operators.factors, encoder.hops
             signals += [self._covariance(of_nodes, r, hop) for hop in range(hops + 1)]
             signals.append(self._covariance(of_edges[0], r, min(1, hops)) if has_edges else zeros)
         if encoder.walk_length:
             del r
-            signals.append(self._product(*encoder._structure(operators, self.degrees)))
+            signals.append(self._product(*encoder.structure(operators, self.degrees)))
         return signals
 
     def _blended(self, blend: torch.nn.Module, signals: list[Signal]) -> Iterator[Tensor]:
@@ -99,4 +99,4 @@ class _SharedRounds:
             total += gram(f[rows].to(self.device), h[rows].to(self.device), 1, self.backend)[
                 0
             ].cpu()
-        return self._product(f, self.graph._ranks.sum(total.float()))
+        return self._product(f, self.graph.ranks.sum(total.float()))
