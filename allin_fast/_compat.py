@@ -8,9 +8,9 @@ import sys
 from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 
-# None marks a package that is only on the way to a module.
+# None marks one that has no successor.
 _MODULES = {
     "adaptation.estimator": "api.transfer",
     "adaptation.fitted": "adaptation.model",
@@ -22,7 +22,7 @@ _MODULES = {
     "sparse": "ops.sparse",
     "tables": None,
     "tables.options": "data.tables.options",
-    "training.targets": "tasks.targets",
+    "training.targets": None,
 }
 _CLASSES = {
     "Design": "EncoderConfig",
@@ -40,7 +40,9 @@ class _ReleasedModules(MetaPathFinder, Loader):
         return ModuleSpec(name, self, is_package=_MODULES[old] is None)
 
     def exec_module(self, module: ModuleType) -> None:
-        if (new := _MODULES[module.__name__.removeprefix(_PREFIX)]) is not None:
+        if module.__name__.endswith("targets"):  # TransferModel turns these fields into a Task
+            vars(module)["Targets"] = SimpleNamespace
+        elif (new := _MODULES[module.__name__.removeprefix(_PREFIX)]) is not None:
             found = {n: v for n, v in vars(import_module(_PREFIX + new)).items() if n[:2] != "__"}
             vars(module).update(
                 found, **{old: found[n] for old, n in _CLASSES.items() if n in found}

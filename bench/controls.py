@@ -17,7 +17,8 @@ from allin_fast.adaptation.episodes import train_encoder
 from allin_fast.adaptation.features.extractor import ENCODER_RANK
 from allin_fast.adaptation.fitting import Fitter
 from allin_fast.adaptation.heads.heads import Heads
-from allin_fast.adaptation.pretraining import open_source, read_names
+from allin_fast.adaptation.pretraining import open_source
+from allin_fast.cli.source_list import read_list
 from allin_fast.core.tensors import dense
 from allin_fast.data.preprocessing import Preprocessor
 from allin_fast.data.readers.catalogue import read_dataset
@@ -66,7 +67,7 @@ def scores(dataset, encoder, change=None):
         fitted, predictions = fitter.fit(split)
         fold = {"all heads": predictions.score(dataset, split.test)}
         if encoder is not None:
-            heads = Heads.fit(fitter.groups, ALONE, dataset.y, split, fitted.targets, 0)
+            heads = Heads.fit(fitter.groups, ALONE, dataset.y, split, fitted.task, 0, "cpu")
             alone = replace(fitted, heads=heads).from_groups(fitter.groups)
             fold["encoder alone"] = alone.score(dataset, split.test)
         folds.append(fold)
@@ -89,8 +90,8 @@ def controls(root, steps):
     yield "permuted features", like_shipped(), permuted
     yield "rotated features", like_shipped(), rotated
 
-    names = read_names(pretrained.SHIPPED / "v1" / "sources.txt")
-    sources = [open_source(name, root, root, Preprocessor(False)) for name in names]
+    listed = read_list(pretrained.SHIPPED / "v1" / "sources.txt", root)
+    sources = [open_source(s and s.reader(True), Preprocessor(), "cpu") for _, s in listed]
     changes = {
         "unchanged": {},
         "no covariances": {"operators": ("I", "A")},

@@ -21,7 +21,7 @@ from allin_fast.data.preprocessing import Preprocessor
 from allin_fast.data.readers.catalogue import read_dataset
 from allin_fast.distributed.launch import launched
 from allin_fast.distributed.ranks import Ranks
-from allin_fast.tasks.targets import Targets
+from allin_fast.tasks.task import Task
 from allin_fast.training.cuda_graph import backpropagate
 from allin_fast.training.memory import needs_chunks
 from allin_fast.training.nodes import NodeTrainer
@@ -47,11 +47,11 @@ def measure(folder: Path, name: Recipe, steps: int, blocks: bool, ranks: Ranks) 
         torch.device(DEVICE),
     )
     # Every size gets the model that the recipe gives to many labels, so that sizes compare.
-    settings, targets = recipe(name, dataset, 10**6), Targets.fit(dataset, split.train)
-    is_chunked = blocks or needs_chunks(dataset, settings, targets.width, device)
+    settings, task = recipe(name, dataset, 10**6), Task.fit(dataset, split.train)
+    is_chunked = blocks or needs_chunks(dataset, settings, task.width, device)
     torch.manual_seed(0)
-    model = Predictor(settings, targets.width, False, 0).to(device)
-    trainer = NodeTrainer(model, dataset, split, targets, settings, is_chunked)
+    model = Predictor(settings, task.width, False, 0).to(device)
+    trainer = NodeTrainer(model, dataset, split, task, settings, is_chunked)
     optimiser, seconds = torch.optim.Adam(model.parameters(), fused=True), []
 
     def step() -> None:

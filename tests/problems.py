@@ -8,7 +8,7 @@ from allin_fast.data.dataset import Split
 from allin_fast.data.preprocessing import Preprocessor
 from allin_fast.data.synthetic import planted_graph
 from allin_fast.distributed.ranks import ALONE
-from allin_fast.tasks.targets import Targets
+from allin_fast.tasks.task import Task
 from allin_fast.training.cuda_graph import backpropagate
 from allin_fast.training.graphs import GraphTrainer
 from allin_fast.training.nodes import NodeTrainer
@@ -73,10 +73,10 @@ def one_step(variant, is_chunked=False, ranks=ALONE, backend="auto", device="cpu
     dataset = Preprocessor("directed" in traits)(example(traits), ranks if is_chunked else None)
     split, pools = dataset.splits[0], dataset.ptr is not None
     torch.manual_seed(0)
-    targets = Targets.fit(dataset, split.train)
-    model = Predictor(settings, targets.width, pools, 0, backend).to(device)
+    task = Task.fit(dataset, split.train)
+    model = Predictor(settings, task.width, pools, 0, backend).to(device)
     model.head.weight.data *= 10  # so that some pseudo_labels are confident
-    about = model, dataset, split, targets, settings
+    about = model, dataset, split, task, settings
     trainer = GraphTrainer(*about, ranks) if pools else NodeTrainer(*about, is_chunked)
     with torch.no_grad():
         model.eval()

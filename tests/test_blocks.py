@@ -52,10 +52,10 @@ def test_every_backend_works_in_blocks(target, monkeypatch):
 
 def test_train_and_predict_go_in_blocks_when_the_whole_does_not_fit(command, nothing_fits, caplog):
     expected = command("train", "--epochs 5")[1]
-    assert "in blocks" not in caplog.text
+    assert "in chunks" not in caplog.text
     nothing_fits()
     pd.testing.assert_frame_equal(command("train", "--epochs 5")[1], expected, rtol=0, atol=1e-4)
-    assert "in blocks" in caplog.text
+    assert "in chunks" in caplog.text
     assert command("predict", "--model @train").prediction.equals(expected.prediction)
 
 

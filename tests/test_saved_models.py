@@ -104,7 +104,7 @@ def test_embed(command):
 def test_a_newer_or_damaged_model_is_refused(command, tmp_path, monkeypatch):
     path = tmp_path / "train/model.safetensors"
     with monkeypatch.context() as patch:
-        patch.setattr(storage, "FORMAT", 99)
+        patch.setitem(storage.FORMATS, "train", 99)
         command("train", "--epochs 1")
     with pytest.raises(SystemExit, match="newer allin_fast"):
         command("predict", "--model @train")

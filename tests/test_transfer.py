@@ -16,7 +16,7 @@ from allin_fast.data.readers.ogb import evaluator
 from allin_fast.data.synthetic import planted_graph
 from allin_fast.distributed.partition import RowPartition
 from allin_fast.tasks.metrics import measure
-from allin_fast.tasks.targets import Targets
+from allin_fast.tasks.task import TASKS
 
 
 @pytest.mark.parametrize(
@@ -155,7 +155,7 @@ def test_held_out_predictions_ignore_their_own_label(width, monkeypatch):
     refitted = fit_head(
         [x], False, Problem(rows[1:], rest, rows[1:], rest, 29, RowPartition(0, 30))
     )[0]
-    torch.testing.assert_close(left_out[:1], refitted([x[:1]]), atol=1e-4, rtol=0)
+    torch.testing.assert_close(left_out[:1], refitted([x[:1]], "cpu"), atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize(
@@ -190,7 +190,7 @@ def test_rounding_does_not_move_the_stack(task):
     signal = torch.randn(500, 3)
     noisy, heads = signal + torch.randn(500, 3), signal + 0.1 * torch.randn(12, 500, 3)
     encoded = {"classes": noisy.argmax(1), "binary": (noisy > 0).float(), "regression": noisy}[task]
-    targets = Targets(task, "rmse" if task == "regression" else "acc", [], [], [])
+    targets = TASKS[task]("rmse" if task == "regression" else "acc")
     outputs = []
     for _ in range(8):
         rounded = heads + 1e-6 * torch.randn_like(heads)

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
+from ..core.seeding import seeded
 from ..data.collection import GraphCollection
 from ..data.dataset import Dataset
 from ..distributed.ranks import ALONE, Ranks
@@ -22,8 +23,7 @@ from ..operators.operators import Operators
 from ..pipeline.annealing import cosine
 from ..pipeline.checkpoint import Checkpoint, restore, snapshot
 from ..pipeline.encoding import pooled, prepare
-from ..tasks.targets import Targets
-from .heads.heads import as_values
+from ..tasks.task import Task
 
 _SAMPLE, _HEAD_LR = 384, 0.05
 Labelled = tuple[Dataset, Tensor]  # scaled features, and the rows to learn from
@@ -44,7 +44,7 @@ class Episodes(nn.Module):
         if self.seed != encoder.seed:
             self.seed = encoder.seed
             self.dataset, self.rows = self.draw((self.seed + self.number) % 2**32)
-            self.targets = Targets.fit(self.dataset, self.rows)
+            self.task = Task.fit(self.dataset, self.rows)
             self.graphs = None if self.dataset.ptr is None else GraphCollection(self.dataset)
             self.operators = None if self.graphs else prepare(encoder, self.dataset)
         rows = self.rows[torch.randperm(len(self.rows))[:_SAMPLE]]
@@ -60,7 +60,7 @@ class Episodes(nn.Module):
         return self._loss(h, self.dataset.y[rows])
 
     def _loss(self, h: Tensor, y: Tensor) -> Tensor:
-        targets, values = self.targets, as_values(self.targets, y).to(h.device)
+        task, values = self.task, self.task.as_values(y).to(h.device)
         mean = values.nanmean(0).nan_to_num(0)
         deviations, h = (values - mean).nan_to_num(0), h - h.mean(0)
         kernel = h @ h.T / (h.square().sum(1).mean() + 1e-12) + 1  # the 1 is an intercept
@@ -68,11 +68,11 @@ class Episodes(nn.Module):
         inverse = torch.linalg.inv(kernel + penalty)
         left_out = deviations - inverse @ deviations / inverse.diagonal()[:, None]
         outputs = left_out * self.log_gain.exp()
-        if targets.task == "classes":
+        if task.name == "classes":
             outputs = 5 * outputs + (mean + 1e-3).log()
-        elif targets.task == "binary":
+        elif task.name == "binary":
             outputs = outputs / (mean * (1 - mean) + 1e-2) + mean.logit(1e-3)
-        return replace(targets, metric="rmse").loss(outputs, targets.encode(y).to(h.device))
+        return replace(task, metric="rmse").loss(outputs, task.encode(y).to(h.device))
 
 
 def train_encoder(
@@ -124,7 +124,5 @@ def _own_draws(ranks: Ranks, device: torch.device) -> Iterator[None]:
     if ranks.world_size == 1:
         yield
         return
-    seed = int(torch.randint(2**31, ())) + ranks.rank
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        torch.manual_seed(seed)
+    with seeded(int(torch.randint(2**31, ())) + ranks.rank, device):
         yield

@@ -12,13 +12,14 @@ from ..data.known import KnownNodes
 from ..data.preprocessing import Preprocessor
 from ..distributed.ranks import ALONE, Ranks
 from ..nn import pretrained
+from ..pipeline.hardware import Hardware
 from ..tasks.predictions import Predictions
-from ..tasks.targets import Targets
+from ..tasks.task import Task
 from .features.extractor import FeatureExtractor
 from .features.graph import graph_groups, graph_plan
 from .features.link import link_groups, link_plan
 from .features.node import label_group, node_groups, node_plan
-from .heads.heads import LABELS, Heads, as_values
+from .heads.heads import LABELS, Heads
 from .memory import streaming
 
 GROUPS = {"node": node_groups, "graph": graph_groups, "link": link_groups}
@@ -30,41 +31,45 @@ class TransferModel:
     level: str
     preprocessor: Preprocessor
     extractor: FeatureExtractor
-    targets: Targets
+    task: Task
     heads: Heads
     known: KnownNodes | None  # for labels on nodes
+    arguments: dict[str, Any] | None = None  # those of `Transfer` that would fit it again
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        renamed = {"inputs": "preprocessor", "viewer": "extractor"}  # in released pickles
-        vars(self).update({renamed.get(name, name): value for name, value in state.items()})
+        if "viewer" in state:  # a released pickle
+            state["preprocessor"], state["extractor"] = state.pop("inputs"), state.pop("viewer")
+            state["task"] = Task.restored(vars(state.pop("targets")))
+        vars(self).update(state)
 
-    def to(self, device: torch.device, backend: str) -> "TransferModel":
+    def to(self, hardware: Hardware) -> "TransferModel":
+        self.extractor.backend = hardware.host_backend
         if self.extractor.encoder is not None:
-            self.extractor.encoder.to(device).backend = backend
+            self.extractor.encoder.to(hardware.device).backend = hardware.backend
         return self
 
     @torch.no_grad()
     def predict(self, dataset: Dataset, allow_new_graph: bool, ranks: Ranks = ALONE) -> Predictions:
-        """On the first rank. Ranks can share only a model of nodes."""
-        shard_for = streaming(dataset, self.extractor, self.targets.width, ranks)
+        shard_for = streaming(dataset, self.extractor, self.task.width, ranks)
         scaled, labels = self.preprocessor(dataset, shard_for), {}
         if self.known is not None:
             rows, y = self.known.labels_in(dataset, allow_new_graph)
-            labels = labels_as_group(scaled, self.extractor, self.targets, rows, y)
+            labels = labels_as_group(scaled, self.extractor, self.task, rows, y)
         return self.from_groups(GROUPS[self.level](self.extractor, scaled) | labels, ranks)
 
     def from_groups(self, groups: Tensors, ranks: Ranks = ALONE) -> Predictions:
-        outputs, offsets = self.heads(groups)
-        return Predictions.of(ranks.gather(outputs), self.targets, offsets)
+        outputs, offsets = self.heads(groups, self.extractor.backend)
+        return self.task.predictions(ranks.gather(outputs), offsets)
 
     def serialise(self) -> bytes:
-        (preprocessor, scalings), encoder = self.preprocessor.stored(), self.extractor.encoder
+        (inputs, scalings), encoder = self.preprocessor.stored(), self.extractor.encoder
         header = {
             "level": self.level,
-            "inputs": preprocessor,
-            "targets": asdict(self.targets),
+            "inputs": inputs,
+            "targets": self.task.stored(),
             "design": None if encoder is None else asdict(encoder.config),
             "seed": self.extractor.seed,
+            "arguments": self.arguments,
             "plan": self.heads.plan,
         }
         sections = {
@@ -86,17 +91,18 @@ class TransferModel:
             extractor=FeatureExtractor(
                 encoder, header["seed"], preprocessor.directed, section(tensors, "views")
             ),
-            targets=Targets(**header["targets"]),
+            task=Task.restored(header["targets"]),
             heads=Heads.restored(header["plan"], section(tensors, "heads")),
             known=KnownNodes(**section(tensors, "known")) if header["level"] == "node" else None,
+            arguments=header.get("arguments"),  # format 1 has none
         )
 
 
 def labels_as_group(
-    dataset: Dataset, extractor: FeatureExtractor, targets: Targets, rows: Tensor, y: Tensor
+    dataset: Dataset, extractor: FeatureExtractor, task: Task, rows: Tensor, y: Tensor
 ) -> Tensors:
     if not len(rows):
         return {}
-    values = as_values(targets, y)
+    values = task.as_values(y)
     centred = (values - values.nanmean(0)).nan_to_num(0)
     return {LABELS: label_group(dataset, rows, centred, extractor)}

@@ -14,5 +14,3 @@ class TransferSettings:
     """Train the encoder on the training labels before the heads."""
     task: Literal["classes", "multilabel", "regression", "link"] | None = None
     """Otherwise the dataset's own, or guessed from y. With link, 15% of the links are held out."""
-    metric: str | None = None
-    """What to choose for: acc, f1, rocauc, ap, rmse, mae, mrr or hits@K."""

@@ -1,6 +1,7 @@
 """Using an encoder or a saved model on data without labels."""
 
 from functools import partial
+from os import PathLike
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,10 @@ from ..data.source import Source
 from ..distributed.launch import launched
 from ..distributed.ranks import ALONE, Ranks
 from ..errors import InputError
+from ..nn.encoder import Encoder
 from ..pipeline import output
+from ..pipeline.hardware import Hardware
+from ..pipeline.method import Model
 from ..pipeline.options import InputOptions, Options
 from ..pipeline.prediction_files import prediction_files
 from ..pipeline.start import read_together
@@ -27,37 +31,45 @@ from ..training.model import TrainedModel
 
 def run_predict(saved: Path, source: Source, allow_new_graph: bool, options: Options) -> None:
     with launched(options.device) as launch:
-        model = open_model(saved).to(*options.hardware()[:2])
+        model = open_model(saved).to(Hardware.of(options.device, options.backend))
         dataset = _read(source, model.preprocessor, options, launch)
         dataset = for_level(dataset, model.level)
         if ranks := launch.for_work(model.level == "node"):
             folder = ranks.broadcast_result(lambda: output.make_folder(options.out, dataset.name))
             predictions = model.predict(dataset, allow_new_graph, ranks)
             if ranks.is_main:
-                output.write(folder, prediction_files(predictions.table(), dataset))
+                output.write(
+                    folder, prediction_files(predictions.table(), dataset), _inputs(source, saved)
+                )
 
 
 def run_embed(encoder: str, saved: Path | None, source: Source, options: InputOptions) -> None:
     with launched(options.device) as launch:
-        hardware, seed = options.hardware()[:2], options.seed
+        hardware, seed = Hardware.of(options.device, options.backend), options.seed
         if saved is None:
             preprocessor, level = Preprocessor(options.directed, not options.no_features), None
-            extractor = FeatureExtractor(
-                open_encoder(encoder, seed, *hardware), seed, options.directed
-            )
+            extractor = untrained_extractor(encoder, seed, options.directed, hardware)
         else:
             stored = unpack(saved.expanduser() / output.MODEL, "transfer")
-            model = TransferModel.restore(*stored).to(*hardware)
+            model = TransferModel.restore(*stored).to(hardware)
             preprocessor, extractor, level = model.preprocessor, model.extractor, model.level
         dataset = _read(source, preprocessor, options, launch)
-        dataset = for_level(dataset, "graph") if level == "graph" else dataset
+        dataset = for_embedding(dataset, level)
         if ranks := launch.for_work(dataset.level == "node"):
             folder = ranks.broadcast_result(lambda: output.make_folder(options.out, dataset.name))
             vectors = embeddings(dataset, preprocessor, extractor, ranks).numpy()
             if ranks.is_main:
                 ids = np.array(dataset.row_ids.tolist())
                 write = partial(np.savez, format=output.FORMAT, id=ids, embedding=vectors)
-                output.write(folder, {output.EMBEDDINGS: write})
+                output.write(
+                    folder, {output.EMBEDDINGS: write}, _inputs(source, saved or Path(encoder))
+                )
+
+
+def _inputs(source: Source, folder: Path) -> list[Path]:
+    """What --overwrite must spare: the data, the model or encoder, and what describes that."""
+    names = output.MODEL, output.ENCODER, output.METRICS, output.REPORT, output.CHECKPOINT
+    return [*source.files, *(folder / name for name in names)]
 
 
 def _read(source: Source, preprocessor: Preprocessor, options: Options, ranks: Ranks) -> Dataset:
@@ -65,7 +77,7 @@ def _read(source: Source, preprocessor: Preprocessor, options: Options, ranks: R
     return read_together(read, options, ranks)
 
 
-def open_model(folder: Path) -> TransferModel | TrainedModel:
+def open_model(folder: Path) -> Model:
     header, tensors = unpack(folder.expanduser() / output.MODEL, "transfer", "train")
     return (TransferModel if header["kind"] == "transfer" else TrainedModel).restore(
         header, tensors
@@ -82,6 +94,20 @@ def for_level(dataset: Dataset, level: str) -> Dataset:
     if level == "link" and dataset.pairs is None:
         raise InputError(f"{dataset.name} needs the pairs to score: edge_label_index, or --pairs")
     return dataset.unlabelled(pairs=dataset.pairs if level == "link" else None)
+
+
+def for_embedding(dataset: Dataset, level: str | None) -> Dataset:
+    """Embeddings are of nodes or of graphs, never of pairs."""
+    if level == "graph":
+        return for_level(dataset, level)
+    return dataset if dataset.pairs is None else dataset.unlabelled(pairs=None)
+
+
+def untrained_extractor(
+    encoder: str | PathLike[str] | Encoder, seed: int, directed: bool, hardware: Hardware
+) -> FeatureExtractor:
+    opened = open_encoder(encoder, seed, hardware)
+    return FeatureExtractor(opened, seed, directed, backend=hardware.host_backend)
 
 
 @torch.no_grad()

@@ -1,12 +1,14 @@
-"""What the commands share: parsing flags, and ending without a traceback."""
+"""What the commands share: parsing flags, printing scores, and ending without a traceback."""
 
 import logging
 import os
+import signal
 import sys
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import tyro
 
@@ -32,10 +34,33 @@ def running() -> Iterator[None]:
     log.setLevel(logging.INFO)
     log.addHandler(handler)
     try:
-        yield
+        with _terminating_as_interrupt():
+            yield
     except (InputError, OSError) as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
     finally:
         log.removeHandler(handler)
+
+
+def show(metrics: dict[str, Any] | None) -> None:
+    """The mean scores. Only the main rank has them."""
+    for part in "valid", "test":
+        if metrics is not None and metrics[part] is not None:
+            print(
+                f"{part} {metrics['metric']}: {metrics[part]:.4f} +- {metrics[f'{part}_std']:.4f}"
+            )
+
+
+@contextmanager
+def _terminating_as_interrupt() -> Iterator[None]:
+    """So that SIGTERM writes a checkpoint, as Ctrl-C does. Only the main thread gets signals."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from ..training.settings import Settings, TrainOptions
 from .command import parse, running
+from .train import train
 
 
 @dataclass(frozen=True)
@@ -18,9 +19,8 @@ def main(arguments: list[str] | None = None) -> None:
     with running():
         options = parse("demo", _Flags(), arguments).run
         from ..data.synthetic import planted_graph
-        from ..training.experiment import run_experiment
 
-        run_experiment(
+        train(
             planted_graph,
             options,
             lambda recipe: parse("demo", _Flags(settings=recipe), arguments).settings,

@@ -3,10 +3,12 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ..data.source import Source
 from ..errors import InputError
 from ..nn.config import EncoderConfig
 from ..pipeline.options import ResumableOptions
 from .command import parse, running
+from .source_list import LabelledSource, read_list
 
 
 @dataclass(frozen=True)
@@ -14,9 +16,8 @@ class _Flags:
     """Train one encoder on many datasets at once. The defaults give the shipped encoder."""
 
     sources: Path | None = None
-    """A text file with a dataset's name, an .npz file or `synthetic` on each line."""
-    root: Path = Path("dataset")
-    """Where datasets are kept. A missing one is downloaded."""
+    """A text file with a dataset's name, an .npz file, `synthetic` or data flags on each line."""
+    data: LabelledSource = field(default_factory=LabelledSource)
     steps: int = 1500
     """Each step takes the next source."""
     lr: float | None = None
@@ -35,6 +36,19 @@ def main(arguments: list[str] | None = None) -> None:
         if min(flags.steps, flags.redraw_every) < 1 or not 0 < lr < float("inf"):
             raise InputError("--steps, --redraw-every and --lr must be above 0")
         from ..adaptation.pretraining import run_pretrain
+        from ..nn.pretrained import SHIPPED
 
+        root, listing = flags.data.source.root, flags.sources
+        listed: list[tuple[str, LabelledSource | None]] = []
+        if flags.data != LabelledSource(Source(root=root)):
+            source = flags.data.source
+            listed.append(
+                (source.dataset or " ".join(path.name for path in source.files), flags.data)
+            )
+        if listing is not None or not listed:
+            listed += read_list((listing or SHIPPED / "v1" / "sources.txt").expanduser(), root)
+        with_features = not flags.run.no_features
+        sources = [(name, each.reader(with_features) if each else None) for name, each in listed]
+        files = [path for _, each in listed if each for path in each.source.files]
         recipe = {"steps": flags.steps, "redraw_every": flags.redraw_every, "lr": lr}
-        run_pretrain(flags.sources, flags.root, flags.config, recipe, flags.run)
+        run_pretrain(sources, flags.config, recipe, flags.run, files)

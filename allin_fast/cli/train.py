@@ -1,31 +1,52 @@
 """The `train` command."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Literal
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from ..data.source import Source
 from ..training.settings import Settings, TrainOptions
-from .command import parse, running
+from .command import parse, running, show
+from .source_list import LabelledSource
+
+if TYPE_CHECKING:
+    from ..data.dataset import Dataset
 
 
 @dataclass(frozen=True)
 class _Flags:
     """Train ALL-IN on a public dataset or on your own graph."""
 
-    source: Source = field(default_factory=Source)
+    data: LabelledSource = field(default_factory=LabelledSource)
     run: TrainOptions = field(default_factory=TrainOptions)
     settings: Settings = field(default_factory=Settings)
-    task: Literal["classes", "multilabel", "regression"] | None = None
-    """For your own labels. Otherwise it is guessed."""
 
 
 def main(arguments: list[str] | None = None) -> None:
     with running():
         flags = parse("train", _Flags(), arguments)
-        from ..training.experiment import run_experiment
-
-        run_experiment(
-            lambda: flags.source.read(not flags.run.no_features, flags.task),
+        train(
+            flags.data.reader(not flags.run.no_features),
             flags.run,
             lambda recipe: parse("train", _Flags(settings=recipe), arguments).settings,
+            flags.data.source.files,
         )
+
+
+def train(
+    read: Callable[[], "Dataset"],
+    options: TrainOptions,
+    with_flags: Callable[[Settings], Settings],
+    sources: Iterable[Path] = (),
+) -> None:
+    import torch
+
+    from ..pipeline.run import run
+    from ..training.method import Training
+
+    before = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("highest" if options.precision == "fp32" else "high")
+    try:
+        show(run(Training(options, with_flags), read, options, sources))
+    finally:
+        torch.set_float32_matmul_precision(before)

@@ -1,11 +1,12 @@
 """The `transfer` command."""
 
 from dataclasses import dataclass, field
+from functools import partial
 
 from ..adaptation.settings import TransferSettings
 from ..data.source import Source
 from ..pipeline.options import RunOptions
-from .command import parse, running
+from .command import parse, running, show
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,10 @@ class _Flags:
 def main(arguments: list[str] | None = None) -> None:
     with running():
         flags = parse("transfer", _Flags(), arguments)
-        from ..adaptation.runs import run_transfer
+        from ..adaptation.method import Adaptation
+        from ..pipeline.run import run
 
-        run_transfer(flags.source, flags.settings, flags.run)
+        source, settings, options = flags.source, flags.settings, flags.run
+        method = Adaptation(settings, options, is_own=source.dataset is None)
+        read = partial(source.read, not options.no_features, settings.task)
+        show(run(method, read, options, source.files))

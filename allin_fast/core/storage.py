@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ..errors import InputError
 
-FORMAT = 1
+FORMATS = {"train": 2, "transfer": 2, "pretrain": 1, "checkpoint": 2}
 Tensors = dict[str, Tensor]
 
 
@@ -22,7 +22,7 @@ def pack(kind: str, header: dict[str, Any], groups: dict[str, Tensors]) -> bytes
         for group, members in groups.items()
         for name, value in members.items()
     }
-    header = {"format": FORMAT, "kind": kind, **header}
+    header = {"format": FORMATS[kind], "kind": kind, **header}
     return save(tensors, {"allin_fast": json.dumps(header | {"sha256": _digest(header, tensors)})})
 
 
@@ -33,7 +33,7 @@ def unpack(path: Path, *kinds: str) -> tuple[dict[str, Any], Tensors]:
         with safe_open(path, "pt") as file:
             header = json.loads((file.metadata() or {})["allin_fast"])
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-        is_newer = header["format"] > FORMAT
+        is_newer = header["format"] > FORMATS.get(header["kind"], 0)
     except (OSError, SafetensorError, KeyError, ValueError, TypeError) as error:
         raise InputError(f"{path} is damaged, or is not a model of allin_fast: {error}") from error
     if is_newer:

@@ -18,7 +18,7 @@ from ..graph.shard import Shard
 
 # "classes": y is [N] int64, with −1 for unlabelled.
 # "binary" (0 or 1) and "regression": y is [N, tasks] float, with NaN for unlabelled.
-Task = Literal["classes", "binary", "regression"]
+TaskName = Literal["classes", "binary", "regression"]
 
 
 class Split(NamedTuple):
@@ -35,7 +35,7 @@ class Dataset:
     num_nodes: int
     edge_index: Tensor  # int32 or int64; ids count across all the graphs
     y: Tensor
-    task: Task
+    task: TaskName
     metric: str  # in OGB's spelling
     x: Tensor | None = None  # integers are category codes
     edge_attr: Tensor | None = None  # likewise

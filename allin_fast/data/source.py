@@ -29,6 +29,10 @@ class Source:
     """A table of pairs of nodes, for `predict` with a link model."""
     tables: TableOptions = field(default_factory=TableOptions)
 
+    @property
+    def files(self) -> list[Path]:
+        return [path for path in (self.graph, self.nodes, self.edges, self.pairs) if path]
+
     def read(
         self, with_features: bool, task: str | None = None, schema: dict[str, Any] | None = None
     ) -> "Dataset":

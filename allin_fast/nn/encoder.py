@@ -37,6 +37,11 @@ class Encoder(nn.Module):
         self.edge_operators, self.backend = edge_operators, backend
         self.register_buffer("projection_seed", torch.tensor(0))
 
+    @property
+    def design(self) -> EncoderConfig:
+        """The released name of `config`."""
+        return self.config
+
     def redraw(self, seed: int | None) -> None:
         """Use another C from now on. Operators prepared earlier need `redraw` with that seed."""
         self.seed = resolve_seed(seed)

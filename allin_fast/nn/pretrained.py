@@ -5,9 +5,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from ..core import storage
+from ..core.seeding import seeded
 from ..errors import InputError
 from .config import EncoderConfig
 from .encoder import Encoder
@@ -21,8 +20,7 @@ def build(config: EncoderConfig, seed: int, weights: storage.Tensors | None = No
     """In eval mode, with random weights unless they are given. Leaves torch's generator alone."""
     settings: dict[str, Any] = asdict(config) | {"seed": seed}
     settings["operators"] = "".join(config.operators).replace(",", "").upper()
-    with torch.random.fork_rng([]):
-        torch.default_generator.manual_seed(seed)
+    with seeded(seed):
         if settings.pop("architecture") == "paper":
             encoder: Encoder = AllIn(**settings, dropout=0.1, edge_operators=True)
         else:

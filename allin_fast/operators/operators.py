@@ -94,11 +94,11 @@ class Operators:
 
     def with_factors(self, factors: list[Tensor]) -> Self:
         """The same operators, with their factors held elsewhere."""
-        return self._with(factors=factors)
+        return self._with(factors=factors, cache=dict(self.cache))
 
     def _with(self, **changes: Any) -> Self:
         changed = copy.copy(self)
-        vars(changed).update(changes, cache={})
+        vars(changed).update({"cache": {}} | changes)
         return changed
 
     def _build(

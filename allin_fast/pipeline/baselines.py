@@ -8,21 +8,20 @@ from torch import Tensor
 from ..core.tensors import dense, sum_by
 from ..data.dataset import Dataset, Split
 from ..tasks.metrics import signed_score
-from ..tasks.predictions import Predictions
-from ..tasks.targets import Targets
+from ..tasks.task import Task
 
 _TRAINING_CELLS, _BLOCK_ROWS = 10**7, 4096
 _PENALTIES = 1.0, 10.0, 0.1  # in units of one row's loss, for rows of unit length
 
 
-def majority(dataset: Dataset, train: Tensor, rows: Tensor, targets: Targets) -> float | None:
-    outputs = torch.zeros(len(rows), targets.width)
-    if targets.task == "classes":
-        outputs += targets.encode(dataset.y[train]).bincount().log()
-    return Predictions.of(outputs, targets).score_as(dataset, rows)
+def majority(dataset: Dataset, train: Tensor, rows: Tensor, task: Task) -> float | None:
+    outputs = torch.zeros(len(rows), task.width)
+    if task.name == "classes":
+        outputs += task.encode(dataset.y[train]).bincount().log()
+    return task.predictions(outputs).score_as(dataset, rows)
 
 
-def features_only(dataset: Dataset, split: Split, rows: Tensor, targets: Targets) -> float | None:
+def features_only(dataset: Dataset, split: Split, rows: Tensor, task: Task) -> float | None:
     """Logistic or ridge regression on a sample of the training rows. For links, the cosine."""
     assert dataset.x is not None
     x, partition = dataset.x, dataset.partition
@@ -38,11 +37,11 @@ def features_only(dataset: Dataset, split: Split, rows: Tensor, targets: Targets
     if dataset.pairs is not None:
         blocks = dataset.pairs[:, rows].split(_BLOCK_ROWS, 1)
         cosines = torch.cat([torch.cosine_similarity(take(u), take(v)) for u, v in blocks])
-        return Predictions.of(cosines[:, None], targets).score_as(dataset, rows)
+        return task.predictions(cosines[:, None]).score_as(dataset, rows)
 
     order = torch.randperm(len(split.train), generator=torch.Generator().manual_seed(0))
-    train = split.train[order[: _TRAINING_CELLS // max(x.shape[1], targets.width, 200)]]
-    features, encoded = partition.picked(x, train), targets.encode(dataset.y[train])
+    train = split.train[order[: _TRAINING_CELLS // max(x.shape[1], task.width, 200)]]
+    features, encoded = partition.picked(x, train), task.encode(dataset.y[train])
     mean = features.mean(0)
     gain = 1 / (features - mean).square().sum(1).mean().sqrt().clamp(min=1e-6)
     features = (features - mean) * gain
@@ -53,10 +52,10 @@ def features_only(dataset: Dataset, split: Split, rows: Tensor, targets: Targets
         outputs, places = map(
             partition.ranks.all_gather, (torch.cat(blocks).add_(model[1]), places)
         )
-        return Predictions.of(outputs, targets).score_as(dataset, chosen[places])
+        return task.predictions(outputs).score_as(dataset, chosen[places])
 
     models = partition.ranks.broadcast_result(
-        lambda: [_linear(features, encoded, targets, p) for p in _PENALTIES]
+        lambda: [_linear(features, encoded, task, p) for p in _PENALTIES]
     )
     best = max(
         models, key=lambda model: signed_score(dataset.metric, score(model, split.valid) or 0)
@@ -65,14 +64,14 @@ def features_only(dataset: Dataset, split: Split, rows: Tensor, targets: Targets
 
 
 @torch.enable_grad()
-def _linear(x: Tensor, encoded: Tensor, targets: Targets, penalty: float) -> tuple[Tensor, Tensor]:
-    weight = torch.zeros(x.shape[1], targets.width, requires_grad=True)
-    bias = torch.zeros(targets.width, requires_grad=True)
+def _linear(x: Tensor, encoded: Tensor, task: Task, penalty: float) -> tuple[Tensor, Tensor]:
+    weight = torch.zeros(x.shape[1], task.width, requires_grad=True)
+    bias = torch.zeros(task.width, requires_grad=True)
     optimiser = torch.optim.LBFGS([weight, bias], max_iter=40, line_search_fn="strong_wolfe")
 
     def loss() -> Tensor:
         optimiser.zero_grad()
-        value = replace(targets, metric="rmse").loss(x @ weight + bias, encoded)
+        value = replace(task, metric="rmse").loss(x @ weight + bias, encoded)
         value = value + penalty * weight.square().sum() / 2 / len(x)
         value.backward()
         return value

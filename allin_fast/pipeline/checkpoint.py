@@ -4,7 +4,6 @@ import hashlib
 import json
 import logging
 import shutil
-import signal
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -62,16 +61,13 @@ class Checkpoint:
 
     @contextmanager
     def guarding(self) -> Iterator[None]:
-        """Ctrl-C, SIGTERM and the loss of a rank write the checkpoint before they end the run."""
-        before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+        """An interrupt and the loss of a rank write the checkpoint before they end the run."""
         try:
             with before_stopping(self._write_last):
                 yield
         except KeyboardInterrupt:
             self._write_last()
             raise
-        finally:
-            signal.signal(signal.SIGTERM, before)
 
     def _write_last(self) -> None:
         if self.state:
@@ -97,8 +93,8 @@ class Checkpoint:
         old, new = header["identity"], self.identity
         changes = [
             f"{name} was {was}, and is {new.get(name)}" if name[0] == "-" else f"{name} changed"
-            for name, was in old.items()
-            if was != new.get(name)
+            for name in old | new  # a flag that an earlier release lacked must default to None
+            if (was := old.get(name)) != new.get(name)
         ]
         if changes:
             raise InputError(f"cannot resume {self.path.parent}: {'; '.join(changes)}")

@@ -37,7 +37,7 @@ def on_host(encoder: Encoder) -> Encoder:
     if encoder.projection_seed.is_cpu:
         return encoder
     twin = copy.deepcopy(encoder).cpu()
-    twin.backend = "auto"
+    twin.backend = "auto" if encoder.backend == "triton" else encoder.backend
     return twin
 
 

@@ -2,14 +2,11 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import tyro
 
 from ..errors import InputError
-
-if TYPE_CHECKING:
-    import torch
 
 
 @dataclass(frozen=True)
@@ -24,23 +21,6 @@ class Options:
     """The folder for the results. Otherwise a new one under runs/."""
     overwrite: bool = False
     """Replace an earlier run in --out."""
-
-    def hardware(self) -> tuple["torch.device", str, str]:
-        """The device, the backend, and why that one."""
-        import torch
-
-        from ..ops.backends import choose
-
-        name = self.device or ("cuda" if torch.cuda.is_available() else "cpu")
-        if name.startswith("cuda") and not torch.cuda.is_available():
-            raise InputError(
-                f"--device {name}: PyTorch finds no CUDA device here. Use --device cpu."
-            )
-        try:
-            device = torch.zeros(1, device=name).device
-            return device, *choose(self.backend, device, torch.float32)
-        except (RuntimeError, AssertionError, ImportError, ValueError) as error:
-            raise InputError(f"--device {name}: {str(error).splitlines()[0]}") from error
 
 
 @dataclass(frozen=True)
@@ -75,13 +55,15 @@ class ResumableOptions(InputOptions):
 
 
 @dataclass(frozen=True)
-class RunOptions(InputOptions):
+class RunOptions(ResumableOptions):
     """Runs, hardware and output."""
 
     split: int | None = None
     """Which of the dataset's splits or folds to use. Otherwise run i takes split i."""
     runs: int = 1
     """The number of runs, with seeds from --seed onward."""
+    metric: str | None = None
+    """What to choose for, and to report: acc, f1, rocauc, ap, rmse, mae, mrr or hits@K."""
 
     def __post_init__(self) -> None:
         if self.runs < 1:

@@ -1,16 +1,14 @@
 """The --out folder. Its files are replaced only once all the new ones are complete."""
 
-import json
 import logging
 import os
-import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any, BinaryIO
 
-from ..data.dataset import Dataset
 from ..errors import InputError
 from ..nn.pretrained import FILE as ENCODER
 from .options import Options, ResumableOptions
@@ -18,7 +16,8 @@ from .options import Options, ResumableOptions
 FORMAT = 1  # of metrics.json, the predictions and embeddings.npz
 MODEL, METRICS, REPORT = "model.safetensors", "metrics.json", "report.html"
 EMBEDDINGS, CHECKPOINT, DRAFTS = "embeddings.npz", "checkpoint.safetensors", ".partial-"
-_FILES = MODEL, METRICS, REPORT, EMBEDDINGS, CHECKPOINT, ENCODER, "predictions.csv"
+CSV, PARQUET = "predictions.csv", "predictions.parquet"
+_FILES = MODEL, METRICS, REPORT, EMBEDDINGS, CHECKPOINT, ENCODER, CSV, PARQUET
 log = logging.getLogger(__name__)
 Files = dict[str, bytes | Callable[[BinaryIO], Any]]  # a large file comes as its writer
 
@@ -48,8 +47,15 @@ def make_folder(out: Path | None, name: str) -> Path:
     return out or fresh
 
 
-def write(folder: Path, files: Files) -> None:
+def write(folder: Path, files: Files, spared: Iterable[Any] = ()) -> None:
+    """Also removes what is left of an earlier run, except for the paths `spared`."""
     replace_files(folder, files)
+    kept = {
+        Path(path).expanduser().resolve() for path in spared if isinstance(path, str | PathLike)
+    }
+    for name in set(_FILES) - set(files):
+        if (folder / name).resolve() not in kept:
+            (folder / name).unlink(missing_ok=True)
     log.info("Wrote %s", folder)
 
 
@@ -63,28 +69,3 @@ def replace_files(folder: Path, files: Files) -> None:
                 os.fsync(file.fileno())
         for name in files:
             Path(drafts, name).replace(folder / name)
-
-
-def summary(seed: int, scores: list[dict[str, Any]]) -> dict[str, Any]:
-    """A run's scores: under cross-validation, the means over its folds."""
-    if len(scores) == 1:
-        return {"seed": seed, **scores[0]}
-    means = {part: _statistics(scores, part)[0] for part in ("valid", "test")}
-    return {"seed": seed, **means, "seconds": sum(s["seconds"] for s in scores), "folds": scores}
-
-
-def metrics_file(dataset: Dataset, runs: list[dict[str, Any]], settings: dict[str, Any]) -> bytes:
-    """Also prints the means."""
-    metrics: dict[str, Any] = {"format": FORMAT, "dataset": dataset.name, "metric": dataset.metric}
-    for part in "valid", "test":
-        mean, deviation = metrics[part], metrics[f"{part}_std"] = _statistics(runs, part)
-        if mean is not None:
-            print(f"{part} {dataset.metric}: {mean:.4f} +- {deviation:.4f}")
-    return json.dumps(
-        metrics | {"runs": runs, "settings": settings}, indent=2, default=str
-    ).encode()
-
-
-def _statistics(scores: list[dict[str, Any]], part: str) -> tuple[float | None, float | None]:
-    values = [each[part] for each in scores if each[part] is not None]
-    return (statistics.fmean(values), statistics.pstdev(values)) if values else (None, None)

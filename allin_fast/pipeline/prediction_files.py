@@ -7,7 +7,7 @@ import pandas as pd
 
 from ..data.dataset import Dataset
 from ..tasks.predictions import with_names
-from .output import FORMAT, Files
+from .output import CSV, FORMAT, PARQUET, Files
 
 log = logging.getLogger(__name__)
 # What a spreadsheet would run. A plain signed number is safe.
@@ -29,6 +29,6 @@ def prediction_files(table: pd.DataFrame, dataset: Dataset) -> Files:
         )
     exact.attrs["format"] = FORMAT
     return {
-        "predictions.csv": partial(safe.to_csv, index=False, lineterminator="\r\n"),
-        "predictions.parquet": partial(exact.to_parquet, index=False),
+        CSV: partial(safe.to_csv, index=False, lineterminator="\r\n"),
+        PARQUET: partial(exact.to_parquet, index=False),
     }

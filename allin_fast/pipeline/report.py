@@ -10,10 +10,11 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from ..core.seeding import seeded
 from ..data.dataset import Dataset, Split
 from ..tasks.metrics import signed_score
 from ..tasks.predictions import Predictions, class_names
-from ..tasks.targets import Targets
+from ..tasks.task import Task
 from . import baselines
 
 _POINTS, _MATRIX_CLASSES = 2000, 15
@@ -30,7 +31,7 @@ def mapped_rows(count: int) -> Tensor:
 def report(
     dataset: Dataset,
     split: Split,
-    targets: Targets,
+    task: Task,
     predictions: Predictions,
     embeddings: Tensor,
     curve: Curve,
@@ -41,13 +42,13 @@ def report(
     Every rank calls it, since each holds some features. Those without predictions get no page.
     """
     part, rows = next((n, r) for n, r in reversed(split._asdict().items()) if len(r))
-    linear = baselines.features_only(dataset, split, rows, targets) if has_features else None
+    linear = baselines.features_only(dataset, split, rows, task) if has_features else None
     if not len(predictions.values):
         return b""
-    guess = "the mean" if targets.task == "regression" else "the majority"
+    guess = "the mean" if task.name == "regression" else "the majority"
     scores = {
         "this model": predictions.score(dataset, rows),
-        f"guessing {guess}": baselines.majority(dataset, split.train, rows, targets),
+        f"guessing {guess}": baselines.majority(dataset, split.train, rows, task),
     }
     if has_features:
         scores["the features alone"] = linear
@@ -58,8 +59,8 @@ def report(
     ]
     truth, guessed = dataset.y.reshape(dataset.rows, -1)[:, 0], predictions.values[:, 0]
     matrix, known = None, rows[~truth[rows].isnan()]
-    if targets.task != "regression":
-        guessed = guessed if targets.task == "classes" else guessed > 0.5
+    if task.name != "regression":
+        guessed = guessed if task.name == "classes" else guessed > 0.5
         groups = class_names(dataset.schema, guessed.long())
         matrix = _confusion(class_names(dataset.schema, truth[known].long()), groups[known.numpy()])
     else:
@@ -94,8 +95,7 @@ def _confusion(truth: np.ndarray, guessed: np.ndarray) -> pd.DataFrame:
 
 def _map(embeddings: Tensor, guessed: np.ndarray) -> dict[str, Any]:
     centred = torch.nn.functional.pad(embeddings - embeddings.mean(0), (0, 1)).float()
-    with torch.random.fork_rng([]):
-        torch.default_generator.manual_seed(0)
+    with seeded(0):
         points = (centred @ torch.svd_lowrank(centred, 6, 4)[2][:, :2]).numpy()
     legend = dict(zip(pd.Series(guessed).value_counts().index, _COLOURS, strict=False))
     colours = [legend.get(name, _OTHER) for name in guessed]

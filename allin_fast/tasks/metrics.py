@@ -1,27 +1,13 @@
 """Scores, in OGB's spelling."""
 
-import re
 
 import torch
 from torch import Tensor
 
 from ..data.dataset import Dataset
 from ..data.readers.ogb import evaluator
-from ..errors import InputError
 
 RANKING = "rocauc", "ap"
-_BY_TASK = {
-    "classes": ("acc", "f1", *RANKING),
-    "binary": RANKING,
-    "regression": ("rmse", "mae"),
-    "link": (*RANKING, "mrr", "hits@K"),
-}
-
-
-def check_metric(metric: str, task: str) -> str:
-    if re.sub(r"@[1-9]\d*$", "@K", metric := metric.lower()) not in _BY_TASK[task]:
-        raise InputError(f"the metric for {task} is one of {_BY_TASK[task]}, not {metric!r}")
-    return metric
 
 
 def score(dataset: Dataset, rows: Tensor, predictions: Tensor) -> float | None:

@@ -4,26 +4,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import torch
 from torch import Tensor
 
 from ..data.dataset import Dataset, Split
 from .metrics import RANKING, against_the_rest, measure, score
-from .targets import Targets
 
 
 class Predictions(NamedTuple):
     values: Tensor  # [rows, tasks]: classes, probabilities of 1, or numbers
     probabilities: Tensor | None  # [rows, classes]
     classes: list[int]
-
-    @staticmethod
-    def of(outputs: Tensor, targets: Targets, offsets: Tensor | float = 0) -> "Predictions":
-        """`offsets` move the decision among classes, and leave the probabilities alone."""
-        probabilities = (
-            outputs.cpu().softmax(1, torch.float64) if targets.task == "classes" else None
-        )
-        return Predictions(targets.decode(outputs + offsets), probabilities, targets.classes)
 
     def at(self, rows: Tensor) -> "Predictions":
         probabilities = None if self.probabilities is None else self.probabilities[rows]
@@ -38,7 +28,7 @@ class Predictions(NamedTuple):
 
     def score_as(self, dataset: Dataset, rows: Tensor) -> float | None:
         """Where these predictions are for those rows only."""
-        if self.probabilities is None or dataset.metric not in RANKING:
+        if self.probabilities is None or not len(rows) or dataset.metric not in RANKING:
             return score(dataset, rows, self.values)
         columns = against_the_rest(dataset.y[rows, None], self.classes, self.probabilities)
         return measure(dataset.metric, *columns)

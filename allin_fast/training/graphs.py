@@ -18,8 +18,7 @@ from ..data.dataset import Dataset, Split
 from ..distributed.ranks import ALONE, Ranks
 from ..operators.operators import Operators
 from ..pipeline.encoding import pooled, prepare
-from ..tasks.metrics import score
-from ..tasks.targets import Targets
+from ..tasks.task import Task
 from .cuda_graph import Step
 from .predictor import Predictor
 from .settings import Settings
@@ -42,11 +41,11 @@ class GraphTrainer:
         model: Predictor,
         dataset: Dataset,
         split: Split,
-        targets: Targets,
+        task: Task,
         settings: Settings,
         ranks: Ranks = ALONE,
     ) -> None:
-        self.model, self.dataset, self.split, self.targets = model, dataset, split, targets
+        self.model, self.dataset, self.split, self.task = model, dataset, split, task
         self.device, self.graphs = model.smoothing.device, GraphCollection(dataset)
         self.train = split.train[torch.randperm(len(split.train))]
         self.ranks = ranks
@@ -58,9 +57,9 @@ class GraphTrainer:
     def _part_of(self, batch: Tensor) -> _Part:
         parts, y = (
             batch.tensor_split(self.ranks.world_size),
-            self.targets.encode(self.dataset.y[batch]),
+            self.task.encode(self.dataset.y[batch]),
         )
-        graphs, count = parts[self.ranks.rank], float(self.targets.count(y))
+        graphs, count = parts[self.ranks.rank], float(self.task.count(y))
         if not len(graphs):  # it still takes the step, with no weight
             graphs, count = batch[:1], math.inf
         operators, earlier = (
@@ -70,20 +69,20 @@ class GraphTrainer:
         operators.graph.row_offset = int(
             (self.graphs.ptr[earlier + 1] - self.graphs.ptr[earlier]).sum()
         )
-        y = self.targets.encode(self.dataset.y[graphs]).to(self.device)
+        y = self.task.encode(self.dataset.y[graphs]).to(self.device)
         return _Part(graphs, operators, y, count if self.ranks.world_size > 1 else None)
 
     def steps(self, epoch: int) -> list[Step]:
         return [self.all_steps[i] for i in torch.randperm(len(self.batches))]
 
     def _loss(self, part: _Part) -> Tensor:
-        return self.targets.loss(self.model(part.operators), part.y, part.labels)
+        return self.task.loss(self.model(part.operators), part.y, part.labels)
 
     def validate(self) -> float | None:
         if not len(self.split.valid):
             return None
         outputs = self._joined(self.valid_batches)
-        return score(self.dataset, self.split.valid, self.targets.decode(outputs))
+        return self.task.predictions(outputs).score_as(self.dataset, self.split.valid)
 
     def outputs(self) -> Tensor:
         """For every graph, on the first rank."""
@@ -105,7 +104,7 @@ class GraphTrainer:
 
     def _joined(self, batches: Iterable[Operators]) -> Tensor:
         outputs = [self.model(operators).cpu() for operators in batches]
-        return self.ranks.all_gather(torch.cat([torch.empty(0, self.targets.width), *outputs]))
+        return self.ranks.all_gather(torch.cat([torch.empty(0, self.task.width), *outputs]))
 
     def embeddings(self, graphs: Tensor) -> Tensor:
         batches = self._prepare_all(graphs)

@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
@@ -12,14 +11,14 @@ from torch import Tensor
 from tqdm import tqdm
 
 from ..data.dataset import Dataset, Split
-from ..distributed.ranks import ALONE, Ranks
 from ..errors import InputError, as_input_error
 from ..pipeline.annealing import cosine
 from ..pipeline.checkpoint import State, copied, restore, snapshot
+from ..pipeline.method import RunContext
 from ..pipeline.report import Curve
 from ..tasks.metrics import signed_score
 from ..tasks.predictions import Predictions
-from ..tasks.targets import Targets
+from ..tasks.task import Task
 from .cuda_graph import CapturedSteps, backpropagate
 from .graphs import GraphTrainer
 from .nodes import NodeTrainer
@@ -28,21 +27,18 @@ from .settings import Settings
 
 
 class Execution(NamedTuple):
-    device: torch.device
-    backend: str
     bfloat16: bool = False
     capture: bool = False
     is_chunked: bool = False
-    ranks: Ranks = ALONE
 
 
 @dataclass(frozen=True)
 class Fit:
-    model: Predictor  # at its best epoch
-    trainer: NodeTrainer | GraphTrainer
+    trainer: NodeTrainer | GraphTrainer  # with its model at the best epoch
     predictions: Predictions  # of no rows, except on the first rank
     curve: Curve
-    scores: State
+    best_epoch: int
+    seconds: float
 
 
 def fit(
@@ -51,20 +47,17 @@ def fit(
     settings: Settings,
     seed: int,
     execution: Execution,
-    resumed: State | None = None,
-    keep: Callable[[State], None] = lambda state: None,
+    context: RunContext,
 ) -> Fit:
-    """Keeps the epoch that is best on validation, or the last if there is no validation.
-
-    `keep` gets a state after each epoch, from which `resumed` goes on.
-    """
+    """Keeps the epoch that is best on validation, or the last if there is no validation."""
     started = time.perf_counter()
-    device, backend, bfloat16, capture, is_chunked, ranks = execution
+    (device, backend, *_), ranks, resumed, keep = context
+    bfloat16, capture, is_chunked = execution
     torch.manual_seed(seed)
-    targets, pools = Targets.fit(dataset, split.train), dataset.ptr is not None
+    task, pools = Task.fit(dataset, split.train), dataset.ptr is not None
     with as_input_error():
-        model = Predictor(settings, targets.width, pools, seed, backend).to(device)
-        about = model, dataset, split, targets, settings
+        model = Predictor(settings, task.width, pools, seed, backend).to(device)
+        about = model, dataset, split, task, settings
         trainer = GraphTrainer(*about, ranks) if pools else NodeTrainer(*about, is_chunked)
     optimiser = torch.optim.Adam(
         model.parameters(), settings.lr, weight_decay=settings.weight_decay, fused=True
@@ -117,10 +110,8 @@ def fit(
     with torch.no_grad():
         outputs = trainer.outputs()
     _finite_mean([outputs.sum()], seed, best["epoch"])
-    predictions = Predictions.of(outputs, targets)
-    scores = ranks.broadcast_result(lambda: predictions.scores(dataset, split))
-    scores |= {"best_epoch": best["epoch"], "seconds": time.perf_counter() - started}
-    return Fit(model, trainer, predictions, curve, scores)
+    seconds = time.perf_counter() - started
+    return Fit(trainer, task.predictions(outputs), curve, best["epoch"], seconds)
 
 
 def _finite_mean(values: list[Tensor], seed: int, epoch: int) -> float:

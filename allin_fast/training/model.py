@@ -12,10 +12,10 @@ from ..data.known import KnownNodes
 from ..data.preprocessing import Preprocessor
 from ..distributed.ranks import ALONE, Ranks
 from ..errors import as_input_error
-from ..operators.operators import Operators
 from ..pipeline.encoding import prepare
+from ..pipeline.hardware import Hardware
 from ..tasks.predictions import Predictions
-from ..tasks.targets import Targets
+from ..tasks.task import Task
 from .memory import needs_chunks
 from .nodes import NodeTrainer
 from .predictor import Predictor
@@ -26,21 +26,21 @@ from .settings import Settings
 class TrainedModel:
     model: Predictor
     settings: Settings
-    targets: Targets
+    task: Task
     preprocessor: Preprocessor
     known: KnownNodes | None  # for labels on nodes
+    drawn: Tensors  # C, for other readers of the file. We derive it from the seed
 
     @property
     def level(self) -> str:
         return "graph" if self.known is None else "node"
 
-    def to(self, device: torch.device, backend: str) -> "TrainedModel":
-        self.model.to(device).encoder.backend = backend
+    def to(self, hardware: Hardware) -> "TrainedModel":
+        self.model.to(hardware.device).encoder.backend = hardware.backend
         return self
 
     @torch.no_grad()
     def predict(self, dataset: Dataset, allow_new_graph: bool, ranks: Ranks = ALONE) -> Predictions:
-        """On the first rank. Ranks can share only a model of nodes."""
         scaled = self.preprocessor(dataset, dataset.sharing(ranks))
         if self.known is None:
             chunks = GraphCollection(scaled).chunks()
@@ -49,36 +49,37 @@ class TrainedModel:
             rows, labels = self.known.labels_in(dataset, allow_new_graph)
             y = labels.new_zeros(dataset.num_nodes, *labels.shape[1:]).index_put((rows,), labels)
             scaled, split = (
-                replace(scaled, y=y, task=self.targets.task),
+                replace(scaled, y=y, task=self.task.name),
                 Split(rows, *[rows[:0]] * 2),
             )
             device, settings = self.model.smoothing.device, self.settings
-            is_chunked = needs_chunks(scaled, settings, self.targets.width, device)
+            is_chunked = needs_chunks(scaled, settings, self.task.width, device)
             with as_input_error():
-                parts = self.model, scaled, split, self.targets, settings
+                parts = self.model, scaled, split, self.task, settings
                 trainer = NodeTrainer(*parts, is_chunked, stays_on_host=is_chunked)
             outputs = trainer.outputs()
-        return Predictions.of(outputs, self.targets)
+        return self.task.predictions(outputs)
 
-    def serialise(self, operators: Operators) -> bytes:
-        drawn = {"projection": operators.projection, "edge_projection": operators.edge_projection}
-        preprocessor, scalings = self.preprocessor.stored()
-        header = {"settings": asdict(self.settings), "targets": asdict(self.targets)}
-        groups = {
+    def serialise(self) -> bytes:
+        inputs, scalings = self.preprocessor.stored()
+        header = {"settings": asdict(self.settings), "targets": self.task.stored()}
+        sections = {
             "model": self.model.state_dict(),
             "scaling": scalings,
             "known": {} if self.known is None else self.known._asdict(),
-            "drawn": {name: c for name, c in drawn.items() if c is not None},
+            "drawn": self.drawn,
         }
-        return pack("train", header | {"inputs": preprocessor, "level": self.level}, groups)
+        return pack("train", header | {"inputs": inputs, "level": self.level}, sections)
 
     @staticmethod
     def restore(header: dict[str, Any], tensors: Tensors) -> "TrainedModel":
         operators = tuple(header["settings"]["operators"])
         settings = Settings(**header["settings"] | {"operators": operators})
-        targets, pools = Targets(**header["targets"]), header["level"] == "graph"
-        model = Predictor(settings, targets.width, pools, seed=0)
+        task, pools = Task.restored(header["targets"]), header["level"] == "graph"
+        model = Predictor(settings, task.width, pools, seed=0)
         model.load_state_dict(section(tensors, "model"))
         preprocessor = Preprocessor.restored(header["inputs"], section(tensors, "scaling"))
         known = None if pools else KnownNodes(**section(tensors, "known"))
-        return TrainedModel(model.eval(), settings, targets, preprocessor, known)
+        return TrainedModel(
+            model.eval(), settings, task, preprocessor, known, section(tensors, "drawn")
+        )

@@ -10,8 +10,8 @@ from ..data.dataset import Dataset, Split
 from ..nn.chunked.all_in import ChunkedAllIn
 from ..operators.operators import Operators
 from ..pipeline.encoding import graph_of, on_host
-from ..tasks.metrics import score, signed_score
-from ..tasks.targets import Targets
+from ..tasks.metrics import measure, signed_score
+from ..tasks.task import Task
 from .cuda_graph import Step
 from .predictor import Predictor
 from .settings import Settings
@@ -32,7 +32,7 @@ class NodeTrainer:
         model: Predictor,
         dataset: Dataset,
         split: Split,
-        targets: Targets,
+        task: Task,
         settings: Settings,
         is_chunked: bool = False,
         stays_on_host: bool = False,
@@ -40,7 +40,7 @@ class NodeTrainer:
         """`stays_on_host` is for predicting in blocks, with a graph larger than the GPU."""
         assert dataset.x is not None
         self.model, self.dataset, self.split = model, dataset, split
-        self.targets, self.settings, self.partition = targets, settings, dataset.partition
+        self.task, self.settings, self.partition = task, settings, dataset.partition
         self.preparer = on_host(model.encoder) if stays_on_host else model.encoder
         device, features = self.preparer.projection_seed.device, dataset.edge_attr
         self.graph, self.x = graph_of(dataset, device), dataset.x.to(device)
@@ -49,7 +49,7 @@ class NodeTrainer:
         )
         self.train, self.y = (
             split.train.to(device),
-            targets.encode(dataset.y[split.train]).to(device),
+            task.encode(dataset.y[split.train]).to(device),
         )
         self.operators = self._prepare(torch.ones_like(self.train, dtype=torch.bool))
         self.chunked = ChunkedAllIn(model.encoder, self.operators) if is_chunked else None
@@ -70,9 +70,9 @@ class NodeTrainer:
         if (chunked := self._chunked(operators)) is None:
             outputs = self.model(operators)
             return self._with_pseudo_labels(
-                self.targets.loss(outputs[rows], y), outputs, pseudo_labels
+                self.task.loss(outputs[rows], y), outputs, pseudo_labels
             )
-        count, are_few = self.targets.count(y), len(rows) <= _FEW_SCORED * self.dataset.num_nodes
+        count, are_few = self.task.count(y), len(rows) <= _FEW_SCORED * self.dataset.num_nodes
         places, rows = (
             self.partition.ascending(rows) if self.settings.use_labels else self.own_train
         )
@@ -81,11 +81,9 @@ class NodeTrainer:
             found = within(rows, span)
             own, labels = rows[found] - span.start, y[places[found]]
             if pseudo_labels is None:
-                return self.targets.loss(
-                    self.model.on_nodes(h[own], chunked.backend), labels, count
-                )
+                return self.task.loss(self.model.on_nodes(h[own], chunked.backend), labels, count)
             outputs = self.model.on_nodes(h, chunked.backend)
-            loss = self.targets.loss(outputs[own], labels, count)
+            loss = self.task.loss(outputs[own], labels, count)
             return self._with_pseudo_labels(
                 loss, outputs, (pseudo_labels[0][span], pseudo_labels[1][span])
             )
@@ -105,18 +103,21 @@ class NodeTrainer:
         rows = self.split.valid
         strengths = SMOOTHING_STRENGTHS if self.settings.smoothing else (0.0,)
         candidates = smoothed(self._outputs(self.operators), strengths, self.operators)
-        guessed = (self.targets.decode(self.partition.picked(each, rows)) for each in candidates)
-        scores = [score(self.dataset, rows, each) for each in guessed]
+        predicted = [
+            self.task.predictions(self.partition.picked(each, rows)) for each in candidates
+        ]
+        scores = [each.score_as(self.dataset, rows) for each in predicted]
         if scores[0] is None:
             return None
         best = max(
             range(len(scores)), key=lambda i: signed_score(self.dataset.metric, scores[i] or 0)
         )
         self.model.smoothing.fill_(strengths[best])
-        if self.settings.self_training and self.targets.task == "classes":
+        if self.settings.self_training and self.task.name == "classes":
             # The less accurate the model, the less its pseudo_labels count.
             probabilities = candidates[best].softmax(1)
-            weight = self.settings.self_training * (scores[best] or 0) ** 2
+            accuracy = measure("acc", self.dataset.y[rows, None], predicted[best].values)
+            weight = self.settings.self_training * (accuracy or 0) ** 2
             weights = (probabilities.amax(1) > CONFIDENT) * weight
             self.set_pseudo_labels(probabilities, weights)
         return scores[best]
@@ -169,12 +170,12 @@ class NodeTrainer:
     def _prepare(self, is_shown: Tensor) -> Operators:
         x = self.x
         if self.settings.use_labels:
-            labels = torch.zeros(len(x), self.targets.width, device=x.device)
+            labels = torch.zeros(len(x), self.task.width, device=x.device)
             places, rows = self.partition.among(self.train[is_shown])
-            labels[rows] = self.targets.as_features(self.y[is_shown][places])
+            labels[rows] = self.task.as_features(self.y[is_shown][places])
             hops = []
             for _ in range(LABEL_HOPS):
                 labels = propagated(labels, self.graph, self.preparer.backend)
-                hops.append(nn.functional.normalize(labels) if self.targets.classes else labels)
+                hops.append(nn.functional.normalize(labels) if self.task.classes else labels)
             x = torch.cat([x, *(hop.to_sparse() if x.is_sparse else hop for hop in hops)], 1)
         return self.preparer.prepare(x, self.graph, edge_attr=self.edge_attr)

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import tyro
 
 from ..errors import InputError
-from ..pipeline.options import ResumableOptions, RunOptions
+from ..pipeline.options import RunOptions
 
 _RECIPE = tyro.conf.arg(help_behavior_hint="(default: from --recipe)")
 
@@ -52,7 +52,7 @@ class Settings:
     smoothing: Annotated[bool, _RECIPE] = False
     """Smooth the outputs over the graph, as far as validation favours."""
     self_training: Annotated[float, _RECIPE] = 0.0
-    """The weight of confident predictions as extra targets, for classes of nodes."""
+    """The weight of confident predictions as extra task, for classes of nodes."""
     use_labels: bool = False
     """Give each node the training labels of other nodes as features."""
 
@@ -66,7 +66,7 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class TrainOptions(RunOptions, ResumableOptions):
+class TrainOptions(RunOptions):
     """Runs, hardware and output."""
 
     recipe: Literal["default", "paper"] = "default"

@@ -1,6 +1,6 @@
 """Feature groups: the matrices that heads see, with a row for each node, graph or pair.
 
-The first dataset sets a extractor's statistics, and later ones reuse them.
+The first dataset sets an extractor's statistics, and later ones reuse them.
 """
 
 from collections.abc import Callable
@@ -17,13 +17,14 @@ from ...data.collection import GraphCollection
 from ...data.dataset import Dataset
 from ...distributed.ranks import Ranks
 from ...graph.shard import Shard
-from ...nn.chunked.shared import streamed
+from ...nn.chunked.shared import forward_chunks
 from ...nn.encoder import Encoder
 from ...ops.sparse import SparseMatrix
 from ...pipeline.encoding import on_host, pooled, prepare
 
 Unit = Literal["rows", "columns", "whole"]
-RANK, ENCODER_RANK = 1024, 128  # wider features are cut to so many leading components
+# Wider features are cut to so many leading components, for nodes, graphs and the encoder.
+RANK, GRAPH_RANK, ENCODER_RANK = 1024, 256, 128
 
 
 @dataclass
@@ -32,6 +33,8 @@ class FeatureExtractor:
     seed: int
     is_directed: bool
     statistics: Tensors = field(default_factory=dict)
+    rank: int = ENCODER_RANK  # the most that `features` will be asked for
+    backend: str = "cpu"  # for all but the encoder, on the CPU
 
     def features(self, dataset: Dataset, rank: int) -> Tensor:
         x = dataset.x
@@ -39,12 +42,14 @@ class FeatureExtractor:
         if x.shape[1] <= rank:
             return dense(x)
         if "components" not in self.statistics:
-            self.statistics["components"] = _components(
-                x, RANK if x.shape[1] > RANK else rank, self.seed, dataset.partition.ranks
-            )
+            count = max(each for each in (RANK, self.rank, ENCODER_RANK) if each < x.shape[1])
+            ranks = dataset.partition.ranks
+            self.statistics["components"] = _components(x, count, self.seed, ranks, self.backend)
         components = self.statistics["components"][:, :rank]
         return (
-            SparseMatrix.from_tensor(x).times(components, "cpu") if x.is_sparse else x @ components
+            SparseMatrix.from_tensor(x).times(components, self.backend)
+            if x.is_sparse
+            else x @ components
         )
 
     def for_encoder(self, dataset: Dataset) -> Dataset:
@@ -65,7 +70,9 @@ class FeatureExtractor:
             operators = on_host(encoder).prepare(
                 dataset.x, dataset.shard, edge_attr=dataset.edge_attr
             )
-            return memmap.spilled(streamed(encoder, operators))
+            in_files = [memmap.spilled(memmap.blocks(each)) for each in operators.factors]
+            operators = operators.with_factors(in_files)
+            return memmap.spilled(forward_chunks(encoder, operators))
         if dataset.ptr is None:
             return encode(dataset)
         return torch.cat([encode(chunk) for chunk in GraphCollection(dataset).chunks()])
@@ -103,14 +110,14 @@ def _variance_and_mean(group: Tensor, shard: Shard | None) -> tuple[Tensor, Tens
     return mean_of(lambda block: (block - mean).square_()), mean
 
 
-def _components(x: Tensor, rank: int, seed: int, ranks: Ranks) -> Tensor:
+def _components(x: Tensor, rank: int, seed: int, ranks: Ranks, backend: str) -> Tensor:
     """About the leading right singular vectors, [d, rank], by subspace iteration."""
     matrix = SparseMatrix.from_tensor(x) if x.is_sparse else None
 
     def squared(basis: Tensor) -> Tensor:
         if matrix is None:
             return ranks.sum(x.T @ (x @ basis))
-        return ranks.sum(matrix.T.times(matrix.times(basis, "cpu"), "cpu"))
+        return ranks.sum(matrix.T.times(matrix.times(basis, backend), backend))
 
     basis = torch.randn(x.shape[1], rank, generator=torch.Generator().manual_seed(seed))
     for _ in range(3):

@@ -10,17 +10,16 @@ from ...core.tensors import sum_by
 from ...data.collection import GraphCollection
 from ...data.dataset import Dataset
 from ..heads.heads import Plan
-from .extractor import FeatureExtractor
+from .extractor import GRAPH_RANK, FeatureExtractor
 from .node import Neighbourhood
 from .subtrees import subtree_counts
 
-_RANK = 256
 _DEGREE_BINS = torch.tensor([0, 1, 2, 3, 4, 5, 7, 10, 15, 22, 32, 64, 128]).add(0.5).log1p()
 
 
 def graph_groups(extractor: FeatureExtractor, dataset: Dataset) -> Tensors:
-    chunks = GraphCollection(replace(dataset, x=extractor.features(dataset, _RANK))).chunks()
-    pooled = [_pooled(chunk, extractor.seed) for chunk in chunks]
+    chunks = GraphCollection(replace(dataset, x=extractor.features(dataset, GRAPH_RANK))).chunks()
+    pooled = [_pooled(chunk, extractor) for chunk in chunks]
     groups = {name: torch.cat([each[name] for each in pooled]) for name in pooled[0]}
     if extractor.encoder is not None:
         groups["encoder"] = extractor.encoded(dataset)
@@ -30,9 +29,13 @@ def graph_groups(extractor: FeatureExtractor, dataset: Dataset) -> Tensors:
     }
 
 
-def _pooled(graphs: Dataset, seed: int) -> Tensors:
+def _pooled(graphs: Dataset, extractor: FeatureExtractor) -> Tensors:
     assert graphs.ptr is not None and graphs.x is not None
-    around, x, sizes = Neighbourhood(graphs), graphs.x, graphs.ptr.diff()[:, None]
+    around, x, sizes = (
+        Neighbourhood(graphs, extractor.backend),
+        graphs.x,
+        graphs.ptr.diff()[:, None],
+    )
     owner = torch.repeat_interleave(sizes[:, 0])
 
     def totals(h: Tensor, owners: Tensor = owner) -> Tensor:
@@ -44,7 +47,7 @@ def _pooled(graphs: Dataset, seed: int) -> Tensors:
         variance = sum_by(owner, (h - mean[owner]).square(), len(sizes)) / sizes.clamp(min=1)
         return torch.cat([mean, variance.sqrt()], 1)
 
-    near, structure = around.mean(x), around.structure(seed)
+    near, structure = around.mean(x), around.structure(extractor.seed)
     degrees = torch.eye(len(_DEGREE_BINS) + 1)[
         torch.bucketize(structure[:, 0].contiguous(), _DEGREE_BINS)
     ]

@@ -18,7 +18,7 @@ _BLOCK_PAIRS, _PROBES = 4096, 256
 
 def link_groups(extractor: FeatureExtractor, dataset: Dataset) -> Tensors:
     assert dataset.pairs is not None
-    nodes, around = node_groups(extractor, dataset), Neighbourhood(dataset)
+    nodes, around = node_groups(extractor, dataset), Neighbourhood(dataset, extractor.backend)
     # Diffused noise is alike at two nodes as far as walks from them meet.
     noise = draw(extractor.seed, PROBE_STREAM, dataset.num_nodes, _PROBES)
     for steps in 1, 2, 5:

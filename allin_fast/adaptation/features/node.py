@@ -1,4 +1,4 @@
-"""What heads see of each node: its features at several ranges, its surroundings, and labels."""
+"""What heads see of each node: its features at several ranges, its neighbourhood, and labels."""
 
 import torch
 from torch import Tensor
@@ -20,7 +20,8 @@ _WALK_LENGTH, _LABEL_FOLDS = 8, 10
 class Neighbourhood:
     """A dataset's graph, with the products that groups need."""
 
-    def __init__(self, dataset: Dataset, flow: str = "source_to_target") -> None:
+    def __init__(self, dataset: Dataset, backend: str, flow: str = "source_to_target") -> None:
+        self.backend = backend
         self.graph: GraphLike
         with as_input_error():
             if (shard := dataset.shard) is not None:
@@ -32,16 +33,16 @@ class Neighbourhood:
 
     def mean(self, h: Tensor) -> Tensor:
         """Over neighbours, without the node itself."""
-        return self.means.times(h, "cpu")
+        return self.means.times(h, self.backend)
 
     def diffused(self, h: Tensor, steps: int) -> Tensor:
         for _ in range(steps):
-            h = self.graph.adjacency().times(h, "cpu")
+            h = self.graph.adjacency().times(h, self.backend)
         return h
 
     def structure(self, seed: int) -> Tensor:
         degrees = self.graph.log_degrees()
-        walks = return_probabilities(self.graph, _WALK_LENGTH, seed, torch.float32, "cpu")
+        walks = return_probabilities(self.graph, _WALK_LENGTH, seed, torch.float32, self.backend)
         near = self.mean(torch.cat([degrees, degrees.square()], 1))
         return torch.cat([degrees, near, self.mean(near), walks[:, 1:]], 1)
 
@@ -57,19 +58,19 @@ def node_groups(extractor: FeatureExtractor, dataset: Dataset) -> Tensors:
 
     if extractor.encoder is not None:  # first, while the other groups take no memory
         add("encoder", extractor.encoded(dataset), "rows")
-    x, around = extractor.features(dataset, RANK), Neighbourhood(dataset)
+    x, around = extractor.features(dataset, RANK), Neighbourhood(dataset, extractor.backend)
     add("own", x)
     add("hop2", around.mean(add("hop1", around.mean(x))))
     structure = [around.structure(extractor.seed)]
     if extractor.is_directed:
-        against = Neighbourhood(dataset, "target_to_source")
+        against = Neighbourhood(dataset, extractor.backend, "target_to_source")
         add("back2", against.mean(add("back1", against.mean(x))))
         structure.append(against.graph.log_degrees())
     if dataset.edge_attr is not None:
-        edges = around.graph.edge_mean(torch.float32).times(dataset.edge_attr, "cpu")
+        edges = around.graph.edge_mean(torch.float32).times(dataset.edge_attr, extractor.backend)
         add("edges", torch.cat([edges, around.mean(edges)], 1), "whole")
     if dataset.edge_weight is not None:
-        structure.append(around.graph.strengths("cpu").nan_to_num(0).log1p())
+        structure.append(around.graph.strengths(extractor.backend).nan_to_num(0).log1p())
     add("structure", torch.cat(structure, 1), "columns")
 
     # A keeps a constant's trend with the degree, so the mean goes before diffusing.
@@ -84,7 +85,7 @@ def label_group(
 ) -> Tensor:
     """The mean of the known `values` at several ranges. No node's own is among them."""
     flows = ["source_to_target", "target_to_source"][: 1 + extractor.is_directed]
-    neighbourhoods = [Neighbourhood(dataset, flow) for flow in flows]
+    neighbourhoods = [Neighbourhood(dataset, extractor.backend, flow) for flow in flows]
     signal, partition = torch.cat([values, torch.ones(len(rows), 1)], 1), dataset.partition
 
     def spread(is_shown: Tensor, wanted: Tensor | slice) -> Tensor:

@@ -11,7 +11,7 @@ from ...core.storage import Tensors, section
 from ...data.dataset import Split
 from ...distributed.partition import RowPartition
 from ...tasks.metrics import signed_score
-from ...tasks.targets import Targets
+from ...tasks.task import Task
 from .ridge import BLOCK_ROWS, Head, Problem, fit_head
 from .stack import beyond_chance, decision_offsets, fit_stack, held_out_score
 
@@ -35,50 +35,45 @@ class Heads:
         plan: Plan,
         y: Tensor,
         split: Split,
-        targets: Targets,
+        task: Task,
         seed: int,
+        backend: str,
         partition: RowPartition | None = None,
     ) -> "Heads":
         """Held-out rows are the validation rows, and training rows left out one at a time."""
         generator = torch.Generator().manual_seed(seed)
         train, valid = (rows[torch.randperm(len(rows), generator=generator)] for rows in split[:2])
-        if targets.task == "classes":
-            valid = valid[torch.isin(y[valid], torch.tensor(targets.classes))]
+        if task.name == "classes":
+            valid = valid[torch.isin(y[valid], torch.tensor(task.classes))]
         own = min(len(train), _LEFT_OUT_ROWS)
         held = torch.cat([train[:own], valid[:_VALID_ROWS]])
-        encoded = targets.encode(y[held])
-        values, held_values = (as_values(targets, y[rows]) for rows in (train, held))
+        encoded = task.encode(y[held])
+        values, held_values = (task.as_values(y[rows]) for rows in (train, held))
         mean = values.nanmean(0).nan_to_num(0)
         centred, held_centred = ((each - mean).nan_to_num(0) for each in (values, held_values))
         problem = Problem(
-            train, centred, held, held_centred, own, partition or RowPartition(0, len(y))
+            train, centred, held, held_centred, own, partition or RowPartition(0, len(y)), backend
         )
         fitted = [
             fit_head([groups[v] for v in names], kind == "kernel", problem) for kind, names in plan
         ]
         predictions = torch.stack([each[1] for each in fitted])
 
-        prior = {"classes": mean.log(), "binary": mean.logit(1e-4), "regression": mean}[
-            targets.task
-        ]
+        prior = task.prior(mean)
         # Ridge predicts a change of probability, and a rare task's logit moves further for it.
-        slopes = (
-            1 / (mean * (1 - mean) + 1e-3) if targets.task == "binary" else torch.ones_like(mean)
-        )
+        slopes = 1 / (mean * (1 - mean) + 1e-3) if task.name == "binary" else torch.ones_like(mean)
         heads = [h._replace(weight=h.weight * slopes, bias=h.bias * slopes) for h, _ in fitted]
         uses_labels = torch.tensor([LABELS in names for _, names in plan])
         masks = [torch.ones_like(uses_labels), ~uses_labels][: 1 + bool(uses_labels.any())]
         masks = [beyond_chance(predictions, problem.held_targets, mask) for mask in masks]
-        stacks = [
-            _best_stack(predictions * slopes, mask, encoded, prior, targets) for mask in masks
-        ]
+        stacks = [_best_stack(predictions * slopes, mask, encoded, prior, task) for mask in masks]
         weights, biases, offsets = map(torch.stack, zip(stacks[0], stacks[-1], strict=True))
         used = weights.any(0).nonzero()[:, 0].tolist()
         return Heads(
             [plan[i] for i in used], [heads[i] for i in used], weights[:, used], biases, offsets
         )
 
-    def __call__(self, groups: Tensors) -> tuple[Tensor, Tensor]:
+    def __call__(self, groups: Tensors, backend: str) -> tuple[Tensor, Tensor]:
         """Logits or z-scores for every row, and the offsets to decide with."""
         stack, rows = int(LABELS not in groups), len(next(iter(groups.values())))
         outputs = self.biases[stack].repeat(rows, 1)
@@ -87,7 +82,9 @@ class Heads:
                 self.plan, self.heads, self.weights[stack], strict=True
             ):
                 if weight:
-                    outputs[block] += weight * head([groups[name][block] for name in names])
+                    outputs[block] += weight * head(
+                        [groups[name][block] for name in names], backend
+                    )
         return outputs, self.offsets[stack]
 
     def stored(self) -> Tensors:
@@ -102,29 +99,23 @@ class Heads:
         return Heads(plan, heads, tensors["weights"], tensors["biases"], tensors["offsets"])
 
 
-def as_values(targets: Targets, y: Tensor) -> Tensor:
-    """One-hot classes, 0/1 or z-scores, with NaN for unknown."""
-    encoded = targets.encode(y)
-    return targets.as_features(encoded) if targets.task == "classes" else encoded
-
-
 def _best_stack(
-    predictions: Tensor, is_allowed: Tensor, encoded: Tensor, prior: Tensor, targets: Targets
+    predictions: Tensor, is_allowed: Tensor, encoded: Tensor, prior: Tensor, task: Task
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Of all the heads, or of their better half: whichever the metric prefers."""
 
     def judge(outputs: Tensor) -> float:
-        return signed_score(targets.metric, held_out_score(outputs, encoded, targets))
+        return signed_score(task.metric, held_out_score(outputs, encoded, task))
 
     scores = torch.tensor(
-        [judge(each + prior * (targets.task == "regression")) for each in predictions]
+        [judge(each + prior * (task.name == "regression")) for each in predictions]
     )
     candidates = []
     for mask in is_allowed, is_allowed & (scores >= scores[is_allowed].median()):
         weights = torch.zeros(len(mask))
-        weights[mask], bias = fit_stack(predictions[mask], encoded, prior, targets)
+        weights[mask], bias = fit_stack(predictions[mask], encoded, prior, task)
         candidates.append((weights, bias, torch.tensordot(weights, predictions, 1) + bias))
     weights, bias, outputs = max(candidates, key=lambda each: judge(each[2]))
-    if targets.task != "classes":
+    if task.name != "classes":
         return weights, bias, torch.zeros_like(bias)
-    return weights, bias, decision_offsets(outputs, encoded, targets.metric)
+    return weights, bias, decision_offsets(outputs, encoded, task.metric)

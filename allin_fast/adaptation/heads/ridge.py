@@ -25,6 +25,7 @@ class Problem(NamedTuple):
     held_targets: Tensor
     own: int
     partition: RowPartition  # the rows that the groups have
+    backend: str = "cpu"
 
 
 class Head(NamedTuple):
@@ -35,13 +36,15 @@ class Head(NamedTuple):
     landmarks: Tensor  # rows of the joined groups, divided by `bandwidth`; none for a linear head
     bandwidth: Tensor
 
-    def __call__(self, groups: list[Tensor]) -> Tensor:
-        return linear(self.features(torch.cat(groups, 1)), self.weight, "cpu") + self.bias
+    def __call__(self, groups: list[Tensor], backend: str) -> Tensor:
+        return (
+            linear(self.features(torch.cat(groups, 1), backend), self.weight, backend) + self.bias
+        )
 
-    def features(self, joined: Tensor) -> Tensor:
+    def features(self, joined: Tensor, backend: str) -> Tensor:
         if not len(self.landmarks):
             return joined
-        return _distances(joined / self.bandwidth, self.landmarks).neg_().exp_()
+        return _distances(joined / self.bandwidth, self.landmarks, backend).neg_().exp_()
 
 
 class _Spectrum(NamedTuple):
@@ -59,22 +62,25 @@ def fit_head(groups: list[Tensor], is_kernel: bool, problem: Problem) -> tuple[H
     def picked(rows: Tensor) -> Tensor:
         return torch.cat([problem.partition.picked(group, rows) for group in groups], 1)
 
+    backend = problem.backend
     empty, sample = torch.empty(0), picked(problem.train[:_LANDMARKS])
     head, whitening = Head(empty, empty, empty, torch.tensor(1.0)), None
     if is_kernel:  # Nyström features, which are exact when every training row is a landmark
         bandwidth = (2 * sample.var(0, correction=0).sum()).sqrt().clamp(min=1e-3)
         head = head._replace(landmarks=sample / bandwidth, bandwidth=bandwidth)
         identity = torch.eye(len(sample), dtype=torch.float64)
-        factor = torch.linalg.cholesky(head.features(sample).double() + 1e-2 * identity)
+        factor = torch.linalg.cholesky(head.features(sample, backend).double() + 1e-2 * identity)
         whitening = torch.linalg.solve_triangular(factor.T, identity, upper=True).float()
 
     def features(joined: Tensor) -> Tensor:
-        blocks = map(head.features, joined.split(BLOCK_ROWS))
-        return torch.cat([b if whitening is None else linear(b, whitening, "cpu") for b in blocks])
+        blocks = (head.features(block, backend) for block in joined.split(BLOCK_ROWS))
+        return torch.cat(
+            [b if whitening is None else linear(b, whitening, backend) for b in blocks]
+        )
 
     near_mean = features(sample[:_CENTRING_ROWS]).mean(0)
     if len(problem.train) < len(near_mean):
-        spectrum = _of_few_rows(features(picked(problem.train)), problem.targets)
+        spectrum = _of_few_rows(features(picked(problem.train)), problem.targets, backend)
     else:
         places, rows = problem.partition.ascending(problem.train)  # the order of a file
         parts = (
@@ -90,13 +96,13 @@ def fit_head(groups: list[Tensor], is_kernel: bool, problem: Problem) -> tuple[H
     return head._replace(weight=weight, bias=bias), predictions
 
 
-def _of_few_rows(train: Tensor, targets: Tensor) -> _Spectrum:
+def _of_few_rows(train: Tensor, targets: Tensor, backend: str) -> _Spectrum:
     mean = train.mean(0)
     wide = train.sub_(mean).double()
     values, vectors = torch.linalg.eigh(wide @ wide.T)
     is_kept = values > 1e-8
     basis = (wide.T @ vectors[:, is_kept] / values[is_kept].sqrt()).float()
-    return _Spectrum(mean, values[is_kept], basis, gram(train, targets, 1, "cpu")[0])
+    return _Spectrum(mean, values[is_kept], basis, gram(train, targets, 1, backend)[0])
 
 
 def _of_many_rows(
@@ -107,8 +113,8 @@ def _of_many_rows(
     totals = torch.zeros(width, width + problem.targets.shape[1] + 1, dtype=torch.float64)
     for block, targets in blocks:
         block.sub_(near_mean)
-        totals[:, :width] += gram(block, block, 1, "cpu")[0]
-        totals[:, width:-1] += gram(block, targets, 1, "cpu")[0]
+        totals[:, :width] += gram(block, block, 1, problem.backend)[0]
+        totals[:, width:-1] += gram(block, targets, 1, problem.backend)[0]
         totals[:, -1] += block.sum(0)
     squares, products, sums = problem.partition.ranks.sum(totals).tensor_split([width, -1], 1)
     values, basis = torch.linalg.eigh(squares - sums @ sums.T / count)
@@ -117,9 +123,9 @@ def _of_many_rows(
     return _Spectrum(mean, values.clamp(min=0), basis.float(), products.float())
 
 
-def _distances(a: Tensor, b: Tensor) -> Tensor:
+def _distances(a: Tensor, b: Tensor, backend: str) -> Tensor:
     """With a floor under the root, whose slope would otherwise magnify rounding near zero."""
-    squares = linear(a, -2 * b.T, "cpu").add_(a.square().sum(1, keepdim=True))
+    squares = linear(a, -2 * b.T, backend).add_(a.square().sum(1, keepdim=True))
     return squares.add_(b.square().sum(1)).clamp_(min=0).add_(1e-3).sqrt_()
 
 
@@ -130,7 +136,7 @@ def _solve(train: _Spectrum, held: Tensor, problem: Problem) -> tuple[Tensor, Te
     """
     count, own, (_, spectrum, basis, products) = len(problem.train), problem.own, train
     moments = basis.T @ products
-    held, y = linear(held, basis, "cpu"), problem.held_targets
+    held, y = linear(held, basis, problem.backend), problem.held_targets
     floor = 1e-6 * float(spectrum.max()) if len(spectrum) else 0  # float32's noise lies below it
     shrinkage = (spectrum[:, None] + _PENALTIES.clamp(min=floor)).reciprocal().float()
     leverages = held[:own].square() @ shrinkage + 1 / count
@@ -138,7 +144,7 @@ def _solve(train: _Spectrum, held: Tensor, problem: Problem) -> tuple[Tensor, Te
     best = -torch.inf, moments * 0, y * 0
     for shrink, leverage in zip(shrinkage.T, leverages.T, strict=True):
         coefficients, share = shrink[:, None] * moments, leverage[:, None]
-        predictions = linear(held, coefficients, "cpu")
+        predictions = linear(held, coefficients, problem.backend)
         # Leaving a row out also moves the mean, which says nothing about the features.
         left_out = (predictions[:own] - share * y[:own]) / (1 - share).clamp(min=1e-4)
         predictions[:own] = left_out + y[:own] / max(1, count - 1)

@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from ...tasks.metrics import RANKING, against_the_rest, measure
-from ...tasks.targets import Targets
+from ...tasks.task import Task
 
 _PENALTY = 2.0  # in units of one row's loss; it spreads the weight over heads that agree
 _CHANCE = 3.0  # standard errors
@@ -29,14 +29,14 @@ def beyond_chance(predictions: Tensor, deviations: Tensor, is_allowed: Tensor) -
 
 
 def fit_stack(
-    predictions: Tensor, encoded: Tensor, prior: Tensor, targets: Targets
+    predictions: Tensor, encoded: Tensor, prior: Tensor, task: Task
 ) -> tuple[Tensor, Tensor]:
     """Non-negative weights for [heads, rows, outputs] predictions, and a bias, by likelihood."""
     sizes = predictions.square().mean((1, 2)).sqrt()
     gains = (sizes > 1e-5) / sizes.clamp(min=1e-5)
     count, scaled = len(predictions), (predictions * gains[:, None, None]).flatten(1).double()
     units = torch.ones(count + len(prior))
-    if targets.task == "classes":  # the loss curves little along a rare class's bias
+    if task.name == "classes":  # the loss curves little along a rare class's bias
         units[count:] = (prior.exp() + 1 / len(encoded)).rsqrt()
 
     @torch.enable_grad()
@@ -46,8 +46,8 @@ def fit_stack(
         outputs = (
             (parameters[:count] @ scaled).view(predictions.shape[1:]) + prior + parameters[count:]
         )
-        penalty = _PENALTY * (0.1 if targets.task == "regression" else 1)
-        loss = targets.loss(outputs, encoded) + penalty * parameters.square().sum() / len(encoded)
+        penalty = _PENALTY * (0.1 if task.name == "regression" else 1)
+        loss = task.loss(outputs, encoded) + penalty * parameters.square().sum() / len(encoded)
         return loss.item(), torch.autograd.grad(loss, point)[0].numpy()
 
     bounds = [(0, None)] * count + [(None, None)] * len(prior)
@@ -59,14 +59,14 @@ def fit_stack(
     return parameters[:count] * gains, prior + parameters[count:]
 
 
-def held_out_score(outputs: Tensor, encoded: Tensor, targets: Targets) -> float:
+def held_out_score(outputs: Tensor, encoded: Tensor, task: Task) -> float:
     """The chosen metric, on encoded labels."""
     y = encoded.reshape(len(encoded), -1)
-    if targets.task == "classes" and targets.metric in RANKING:
-        y, outputs = against_the_rest(y, list(range(targets.width)), outputs.softmax(1))
-    elif targets.task == "classes":
+    if task.name == "classes" and task.metric in RANKING:
+        y, outputs = against_the_rest(y, list(range(task.width)), outputs.softmax(1))
+    elif task.name == "classes":
         outputs = outputs.argmax(1, keepdim=True)
-    return measure(targets.metric, y, outputs) or 0.0
+    return measure(task.metric, y, outputs) or 0.0
 
 
 def decision_offsets(logits: Tensor, encoded: Tensor, metric: str) -> Tensor:

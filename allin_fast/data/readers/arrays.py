@@ -10,7 +10,7 @@ from torch import Tensor
 from ...errors import InputError
 from ...graph.batching import read_batch
 from ...graph.edges import edge_list
-from ..dataset import Dataset, Split, Task
+from ..dataset import Dataset, Split, TaskName
 
 _MASKS = "train_mask", "val_mask", "test_mask"
 _EDGES = "edge_index", "edge_weight", "edge_attr", "edge_label_index"
@@ -87,7 +87,7 @@ def _graphs(arrays: dict[str, Tensor], x: Tensor | None, count: int) -> dict[str
     return {"ptr": ptr, "edge_index": order.argsort()[edges], "x": x if x is None else x[order]}
 
 
-def _labels(source: str, y: Tensor, task: str | None) -> tuple[Tensor, Task]:
+def _labels(source: str, y: Tensor, task: str | None) -> tuple[Tensor, TaskName]:
     if y.dim() not in (1, 2):
         raise InputError(
             f"{source}: y must have shape [rows] or [rows, tasks], not {list(y.shape)}"

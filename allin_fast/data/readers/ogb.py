@@ -22,12 +22,12 @@ import torch
 from torch import Tensor
 
 from ...errors import InputError
-from ..dataset import Dataset, Split, Task
+from ..dataset import Dataset, Split, TaskName
 from ..links import read_pairs, with_pairs
 from .npz import map_array, read_arrays
 from .numeric_csv import read_numbers
 
-_TASKS: dict[str, Task] = {
+_TASKS: dict[str, TaskName] = {
     "multiclass classification": "classes",
     "binary classification": "binary",
     "regression": "regression",

@@ -4,6 +4,7 @@ import codecs
 import csv
 import io
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -22,8 +23,8 @@ from .table import Table, is_filled, key
 _TOP_ROWS = 50  # the header is among these
 
 
-def open_table(source: Any, role: str, expected: set[str], encoding: str) -> Table:
-    """`expected` are headers that mark the header row."""
+def open_table(source: Any, role: str, expected: set[str], encodings: list[str]) -> Table:
+    """`expected` are headers that mark the header row. The first encoding that fits is used."""
     if isinstance(source, pd.DataFrame):
         return _from_frame(f"the {role} table", source)
     path = Path(source).expanduser()
@@ -33,8 +34,7 @@ def open_table(source: Any, role: str, expected: set[str], encoding: str) -> Tab
         if path.suffix.lower() == ".xlsx":
             return _from_workbook(path, expected)
         with pa.input_stream(path) as stream:  # which unpacks .gz
-            codec = webencodings.Encoding(encoding, codecs.lookup(encoding))
-            content = webencodings.decode(stream.read(), codec, "strict")[0].encode()
+            content = _decoded(stream.read(), encodings).encode()
         return _from_text(str(path), content, expected)
     except UnicodeDecodeError as error:
         raise InputError(
@@ -43,6 +43,18 @@ def open_table(source: Any, role: str, expected: set[str], encoding: str) -> Tab
         ) from error
     except (OSError, LookupError, BadZipFile, SyntaxError, pa.ArrowException) as error:
         raise InputError(f"{path} cannot be read: {error}") from error
+
+
+def _decoded(content: bytes, encodings: list[str]) -> str:
+    def decode(encoding: str) -> str:
+        codec = webencodings.Encoding(encoding, codecs.lookup(encoding))
+        return webencodings.decode(content, codec, "strict")[0]
+
+    for encoding in encodings[:-1]:
+        with suppress(UnicodeDecodeError):
+            if "\0" not in (text := decode(encoding)):  # UTF-16 can pass for UTF-8 with NULs
+                return text
+    return decode(encodings[-1])
 
 
 def _from_frame(name: str, frame: pd.DataFrame) -> Table:

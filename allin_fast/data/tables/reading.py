@@ -18,7 +18,17 @@ from .options import TableOptions, Tables
 from .table import Table, key
 
 Schema = dict[str, Any]  # options, node_columns, edge_columns, weight_unit and classes
-_REMEMBERED = "id", "source", "target", "weight", "graph_id", "missing", "unknown_ids", "decimal"
+_REMEMBERED = (
+    "id",
+    "source",
+    "target",
+    "weight",
+    "graph_id",
+    "missing",
+    "unknown_ids",
+    "decimal",
+    "encoding",
+)
 
 
 def tables_of(options: TableOptions, **files: Any) -> Tables:
@@ -29,13 +39,16 @@ def read_tables(
     tables: Tables, with_features: bool, task: str | None, saved: Schema | None = None
 ) -> Dataset:
     """`task` is as for `from_arrays`. With a model's `saved` schema, nothing is decided anew."""
+    encodings = [tables.encoding]
     if saved is not None:
         unset = {name: v for name, v in saved["options"].items() if not getattr(tables, name)}
         tables = replace(tables, **unset)
+        if tables.encoding == TableOptions.encoding:  # a later file may be in either
+            encodings.append(saved["options"].get("encoding", tables.encoding))
     nodes = None
     if tables.nodes is not None:
-        nodes = open_table(tables.nodes, "nodes", {key(tables.id or "id")}, tables.encoding)
-    edges, ends = _open_edges(tables.edges, "edges", nodes, tables)
+        nodes = open_table(tables.nodes, "nodes", {key(tables.id or "id")}, encodings)
+    edges, ends = _open_edges(tables.edges, "edges", nodes, tables, encodings)
     network = Network.of(nodes, edges, ends, tables)
     count, is_known = len(network.ids), (network.edges >= 0).all(0)
     is_kept = slice(None) if is_known.all() else is_known
@@ -56,7 +69,7 @@ def read_tables(
         unit = float(np.median(weights[weights > 0])) if weights.any() else 1.0
         arrays["edge_weight"] = weights / schema.setdefault("weight_unit", unit)
     if tables.pairs is not None:
-        pairs, sides = _open_edges(tables.pairs, "pairs", nodes, tables)
+        pairs, sides = _open_edges(tables.pairs, "pairs", nodes, tables, encodings)
         arrays["edge_label_index"] = np.stack([_known(pairs, c, network) for c in sides])
 
     owner, ids, graph = edges if nodes is None else nodes, network.ids, None
@@ -85,10 +98,10 @@ def read_tables(
 
 
 def _open_edges(
-    source: Any, role: str, nodes: Table | None, tables: Tables
+    source: Any, role: str, nodes: Table | None, tables: Tables, encodings: list[str]
 ) -> tuple[Table, list[str]]:
     expected = {key(tables.source or "source"), key(tables.target or "target")}
-    return end_columns(open_table(source, role, expected, tables.encoding), nodes, tables)
+    return end_columns(open_table(source, role, expected, encodings), nodes, tables)
 
 
 def _schema(

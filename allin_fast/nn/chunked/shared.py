@@ -23,9 +23,8 @@ from .all_in import ChunkedAllIn, row_spans
 Signal = Callable[[slice], Tensor]  # gives these rows, on the encoder's device
 
 
-def streamed(encoder: Encoder, operators: Operators) -> Iterator[Tensor]:
-    """It uses the operators up: their factors move to a file."""
-    operators.factors = [memmap.spilled(memmap.blocks(f)) for f in operators.factors]
+def forward_chunks(encoder: Encoder, operators: Operators) -> Iterator[Tensor]:
+    """The output of either kind of encoder, chunk after chunk."""
     if isinstance(encoder, AllIn):
         return ChunkedAllIn(encoder, operators).states()
     assert isinstance(encoder, ChannelShared)

@@ -47,7 +47,7 @@ def on_own_pool(work: Work, threads: int) -> None:
 @cache
 def _parallel() -> Any:
     """Looked up through torch's own library, which may have its own copy of OpenMP."""
-    return ctypes.CDLL(torch._C.__file__).GOMP_parallel
+    return getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
 
 
 @cache
@@ -56,5 +56,5 @@ def _helpers(process: int, count: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(count, thread_name_prefix="allin_kernels")
 
 
-_HAS_TEAM = sys.platform == "linux" and torch.backends.openmp.is_available()
+_HAS_TEAM = sys.platform == "linux" and torch.backends.openmp.is_available() and _parallel()
 together = on_torchs_team if _HAS_TEAM else on_own_pool

@@ -1,0 +1,61 @@
+"""Heads on a frozen encoder, as a `Method` for the run loop."""
+
+import logging
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+from tempfile import gettempdir
+from typing import Any
+
+from ..data.dataset import Dataset, Split
+from ..data.links import split_links
+from ..data.preprocessing import Preprocessor
+from ..nn import pretrained
+from ..pipeline.hardware import Hardware
+from ..pipeline.method import FitResult, RunContext
+from ..pipeline.options import RunOptions
+from .fitting import Fitter, for_transfer, open_encoder
+from .settings import TransferSettings
+
+log = logging.getLogger(__name__)
+
+
+class Adaptation:
+    def __init__(self, settings: TransferSettings, options: RunOptions, is_own: bool) -> None:
+        """`is_own` is for a user's data, which comes with no metric."""
+        self.settings, self.options, self.is_own = settings, options, is_own
+        self.preprocessor = Preprocessor(options.directed, not options.no_features)
+        self.fitter: Fitter | None = None  # of the latest seed, for its other folds
+
+    def check(self, hardware: Hardware) -> list[Path]:
+        open_encoder(self.settings.encoder, 0, hardware)
+        log.info("encoder: %s", self.settings.encoder)
+        return [Path(self.settings.encoder, pretrained.FILE)]
+
+    def can_share(self, dataset: Dataset) -> bool:
+        return (
+            dataset.level == "node" and self.settings.task != "link" and not self.settings.finetune
+        )
+
+    def start(self, dataset: Dataset, context: RunContext) -> tuple[Dataset, dict[str, Any]]:
+        return dataset, asdict(self.settings)
+
+    def for_seed(self, dataset: Dataset, seed: int) -> Dataset:
+        self.fitter = None  # its feature groups need not live beside the next run's
+        if self.settings.task == "link" and dataset.level != "link":
+            dataset = split_links(dataset, seed)
+        return for_transfer(dataset, self.options.metric, self.is_own)
+
+    def fit(self, dataset: Dataset, split: Split, seed: int, context: RunContext) -> FitResult:
+        if (fitter := self.fitter) is None:
+            hardware, ranks = context.hardware, context.ranks
+            encoder = open_encoder(self.settings.encoder, seed, hardware)
+            how = self.settings.finetune, ranks, hardware.host_backend
+            self.fitter = fitter = Fitter(dataset, self.preprocessor, encoder, seed, *how)
+            if fitter.scaled.shard is not None:
+                log.info("processes: %d; streaming through %s", ranks.world_size, gettempdir())
+        model, predictions = fitter.fit(split)
+        arguments = {"metric": self.options.metric, "split": self.options.split or 0}
+        model = replace(model, arguments=asdict(self.settings) | arguments)
+        embeddings = partial(fitter.scaled.partition.picked, next(iter(fitter.groups.values())))
+        return FitResult(model, predictions, fitter.scaled, embeddings)

@@ -1,0 +1,31 @@
+"""The device and the kernels that a run uses."""
+
+from typing import NamedTuple
+
+import torch
+
+from ..errors import InputError
+from ..ops.backends import choose
+
+
+class Hardware(NamedTuple):
+    device: torch.device
+    backend: str
+    reason: str  # why that backend
+    host_backend: str  # for the work that stays on the CPU
+
+    @staticmethod
+    def of(device: str | torch.device | None, backend: str = "auto") -> "Hardware":
+        """None takes CUDA if there is one."""
+        name = str(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        if name.startswith("cuda") and not torch.cuda.is_available():
+            raise InputError(
+                f"--device {name}: PyTorch finds no CUDA device here. Use --device cpu."
+            )
+        try:
+            found = torch.zeros(1, device=name).device
+            chosen, reason = choose(backend, found, torch.float32)
+        except (RuntimeError, AssertionError, ImportError, ValueError) as error:
+            raise InputError(f"--device {name}: {str(error).splitlines()[0]}") from error
+        serves_host = found.type == "cpu" or backend == "torch"
+        return Hardware(found, chosen, reason, chosen if serves_host else "cpu")
