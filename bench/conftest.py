@@ -4,7 +4,7 @@ from importlib.metadata import distributions
 
 import pytest
 import torch
-from machine import DEVICE, ceilings, finish, peak_megabytes
+from machine import DEVICE, allow_tf32, ceilings, finish, peak_megabytes
 from workloads import Workload, real_graph
 
 from allin_fast.data.synthetic import planted_graph
@@ -14,12 +14,24 @@ _PACKAGES = "torch", "triton", "numba", "torch-geometric", "torch-sparse", "torc
 
 def pytest_addoption(parser):
     parser.addoption("--tf32", action="store_true", help="allow TF32 on a GPU, for all contenders")
+    parser.addoption("--bf16", action="store_true", help="the training steps alone, under autocast")
     parser.addoption("--full", action="store_true", help="add the slow sweeps and rivals")
 
 
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--full"):
         items[:] = [item for item in items if not item.get_closest_marker("full")]
+    if config.getoption("--bf16"):
+        items[:] = [item for item in items if item.originalname == "test_training_step"]
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    for timed in getattr(config, "_benchmarksession").benchmarks:  # noqa: B009
+        if floor := timed.extra_info.get("floor"):
+            ratio = timed.stats.median / floor
+            terminalreporter.write_line(
+                f"{timed.name}: {ratio:.2f} times the floor of {floor:.4f} s"
+            )
 
 
 def pytest_benchmark_update_machine_info(config, machine_info):
@@ -31,12 +43,9 @@ def pytest_benchmark_update_machine_info(config, machine_info):
         "threads": torch.get_num_threads(),
         "versions": {name: versions[name] for name in _PACKAGES if name in versions},
         "tf32": config.getoption("--tf32"),
+        "bf16": config.getoption("--bf16"),
         **ceilings(),
     }
-
-
-def allow_tf32(is_allowed):
-    torch.set_float32_matmul_precision("high" if is_allowed else "highest")
 
 
 @pytest.fixture(scope="session")
@@ -53,6 +62,8 @@ def checked(benchmark, request):
     `actual` is checked in its place if it is random. `work` is its least operations and bytes.
     """
     has_tf32, params = request.config.getoption("--tf32"), request.node.callspec.params
+    has_bf16 = request.config.getoption("--bf16")
+    tolerance = 1e-1 if has_bf16 else 3e-2 if has_tf32 else 1e-3  # a ReLU may flip
     torch.manual_seed(0)
 
     def run(function, expected, actual=None, work=None, footprint=None):
@@ -60,7 +71,7 @@ def checked(benchmark, request):
         ours = (actual or function)()
         allow_tf32(False)
         for a, b in zip(as_tuple(ours), as_tuple(expected()), strict=True):
-            assert (a - b).norm() <= (3e-2 if has_tf32 else 1e-3) * b.norm()
+            assert (a - b).norm() <= tolerance * b.norm()
         del ours, a, b
 
         allow_tf32(has_tf32)

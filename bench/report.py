@@ -9,7 +9,16 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
-from matplotlib.figure import Figure
+
+def precision(info: dict) -> str:
+    return "bf16" if info["bf16"] else "TF32" if info["tf32"] else "fp32"
+
+
+def grouped(run: dict) -> dict:
+    groups = defaultdict(dict)
+    for row in run["benchmarks"]:
+        groups[row["group"]][row["extra_info"]["who"]] = row
+    return groups
 
 
 def heading(run: dict) -> str:
@@ -17,7 +26,7 @@ def heading(run: dict) -> str:
     cpu = f"{run['machine_info']['cpu']['brand_raw']}, {info['threads']} threads"
     versions = ", ".join(f"{name} {version}" for name, version in info["versions"].items())
     return (
-        f"# {info['device'] or cpu}, {'TF32' if info['tf32'] else 'fp32'}\n\n"
+        f"# {info['device'] or cpu}, {precision(info)}\n\n"
         f"One run, with {versions}. Best large product: {info['flops'] / 1e9:,.0f} GFLOP/s. "
         f"Copy: {info['bandwidth'] / 1e9:,.0f} GB/s. "
         "[How to read this page](../benchmarks.md#reading-the-results).\n"
@@ -28,7 +37,7 @@ def cost(row: dict) -> str:
     megabytes = row["extra_info"]["megabytes"]
     memory = "" if megabytes is None else f", {megabytes:,.0f} MB"
     milliseconds = 1e3 * row["stats"]["median"]
-    return f"{milliseconds:,.{2 if milliseconds < 100 else 0}f} ms{memory}"
+    return f"{milliseconds:,.{(milliseconds < 1) + 2 * (milliseconds < 100)}f} ms{memory}"
 
 
 def table(groups: dict, info: dict) -> str:
@@ -42,6 +51,8 @@ def table(groups: dict, info: dict) -> str:
             if work:
                 rates = zip(work, (info["flops"], info["bandwidth"]), strict=True)
                 shares = ", ".join(f"{amount / seconds / rate:.0%}" for amount, rate in rates)
+            if floor := row["extra_info"].get("floor"):
+                shares = f"{seconds / floor:.2f}× the floor"
             for rival, theirs in rivals.items():
                 ratio = theirs["stats"]["median"] / seconds
                 mark = "**" * (ratio < 1)
@@ -52,6 +63,8 @@ def table(groups: dict, info: dict) -> str:
 
 
 def plot(rows: list[dict], path: Path) -> None:
+    from matplotlib.figure import Figure  # gpu_check.py must work without it
+
     figure = Figure(figsize=(8, 3.2), layout="constrained")
     time, memory = figure.subplots(1, 2, subplot_kw={"xlabel": "nodes"})
     for who in dict.fromkeys(row["params"]["who"] for row in rows):
@@ -66,10 +79,8 @@ def plot(rows: list[dict], path: Path) -> None:
 
 
 def main(source: Path, page: Path) -> None:
-    run, groups = json.loads(source.read_text(encoding="utf-8")), defaultdict(dict)
-    for row in run["benchmarks"]:
-        groups[row["group"]][row["extra_info"]["who"]] = row
-    parts = [heading(run), table(groups, run["machine_info"]["allin_fast"])]
+    run = json.loads(source.read_text(encoding="utf-8"))
+    parts = [heading(run), table(grouped(run), run["machine_info"]["allin_fast"])]
     page.parent.mkdir(parents=True, exist_ok=True)
     if scaling := [row for row in run["benchmarks"] if row["group"].startswith("scaling")]:
         plot(scaling, page.with_suffix(".png"))

@@ -4,10 +4,11 @@ from functools import lru_cache
 
 import pytest
 import torch
+from cusparse import fastest_product
 from machine import BACKEND
 from workloads import Workload, random, real_graph
 
-RIVALS = ["allin_fast", "torch_csr", "embedding_bag", "torch_sparse", "torch_scatter"]
+RIVALS = ["allin_fast", "torch_csr", "embedding_bag", "cusparse", "torch_sparse", "torch_scatter"]
 
 
 @lru_cache(maxsize=1)
@@ -28,7 +29,11 @@ def time_product(checked, workload, who, width):
         "torch_csr": lambda: csr @ h,
         "embedding_bag": lambda: workload.bag(h),
     }
-    if who == "torch_sparse":
+    if who == "cusparse":
+        if not h.is_cuda:
+            pytest.skip("needs a CUDA GPU")
+        contenders[who] = fastest_product(csr, h)
+    elif who == "torch_sparse":
         matrix = pytest.importorskip(who).SparseTensor(
             rowptr=offsets, col=columns, value=values, sparse_sizes=csr.shape, is_sorted=True
         )

@@ -1,5 +1,7 @@
 """Each op beside plain PyTorch, at the sizes of one ogbn-arxiv layer."""
 
+from functools import partial
+
 import pytest
 import torch
 from machine import BACKEND, DEVICE
@@ -10,6 +12,7 @@ from allin_fast.ops.epilogue import epilogue
 from allin_fast.ops.products import expand, gram, linear
 from allin_fast.ops.project import project
 
+slow = partial(pytest.param, marks=pytest.mark.full)
 both = pytest.mark.parametrize("who", ["allin_fast", "pytorch"])
 
 
@@ -78,14 +81,22 @@ def test_epilogue_with_gradients(checked, workload, who):
     checked(lambda: contender(0.5), lambda: plain(0.0), lambda: contender(0.0), work)
 
 
-@pytest.mark.parametrize("who", ["allin_fast", "factored", "dense"])
-@pytest.mark.parametrize("nodes", [1000, 10_000, pytest.param(30_000, marks=pytest.mark.full)])
+@torch.compile(dynamic=False)
+def _compiled(f, h):
+    return f @ (f.T @ h)
+
+
+@pytest.mark.parametrize("who", ["allin_fast", "factored", slow("factored_compiled"), "dense"])
+@pytest.mark.parametrize("nodes", [1000, 10_000, slow(30_000), slow(169_343)])
 def test_covariance(checked, nodes, who):
+    if who == "dense" and nodes > 30_000:
+        pytest.skip("K would take 115 GB")
     f, h = random(nodes, 128), random(nodes, 64)
     k = f @ f.T if who == "dense" else None
     contenders = {
         "allin_fast": lambda: covariance(f, f, h, [], 1, BACKEND),
         "factored": lambda: f @ (f.T @ h),
+        "factored_compiled": lambda: _compiled(f, h),
         "dense": lambda: k @ h,
     }
     checked(contenders[who], lambda: f.double() @ (f.double().T @ h.double()))

@@ -60,10 +60,10 @@ class Workload:
             include_last_offset=True,
         )
 
-    def factors(self, x, projection):
-        """At rank d, and scaled as ours are."""
+    def factors(self, x, projection, at_full_width=False):
+        """At rank d or h, and scaled as ours are."""
         basis = torch.linalg.cholesky((projection @ projection.T).double()).float()
-        hops = [x @ basis]
+        hops = [x @ (projection if at_full_width else basis)]
         for _ in range(2):
             hops.append(self.propagate(hops[-1]))
         centred = [hop - hop.mean(0) for hop in hops]
@@ -73,9 +73,13 @@ class Workload:
 def _as_op(product):
     """PyTorch's fastest sparse product, which is its own gradient, out of the compiler's sight."""
 
+    def in_float32(h):
+        with torch.autocast(DEVICE, enabled=False):
+            return product(h.float().contiguous()).to(h.dtype)
+
     class Symmetric(torch.autograd.Function):
-        forward = staticmethod(lambda _, h: product(h.contiguous()))
-        backward = staticmethod(lambda _, grad: product(grad.contiguous()))
+        forward = staticmethod(lambda _, h: in_float32(h))
+        backward = staticmethod(lambda _, grad: in_float32(grad))
 
     name, schema = f"bench::propagate_{uuid4().hex}", "(Tensor h) -> Tensor"
     op = torch.library.custom_op(

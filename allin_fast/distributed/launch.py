@@ -38,7 +38,9 @@ def launched(device: str | None) -> Iterator[Ranks]:
     backend = _claim_gpu(device, local_rank, local_world_size)
     try:
         dist.init_process_group("gloo", timeout=limit)
-        group = dist.new_group(backend=backend, timeout=timedelta(days=30))
+        group: Any = dist.new_group(backend=backend, timeout=timedelta(days=30))
+        if "nccl" in backend:  # it starts at its first use, which the store's time limit bounds
+            dist.all_reduce(torch.zeros(1, device="cuda"), group=group)
         watch = _Watch(rank, world_size, limit)
     except RuntimeError as error:
         raise InputError(f"the {world_size} processes could not join: {error}") from error

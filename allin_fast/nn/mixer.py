@@ -1,5 +1,6 @@
 """One sub-layer O H W for each operator, concatenated or summed: what layer and model share."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import torch
@@ -9,10 +10,12 @@ from torch.nn.parameter import UninitializedParameter, is_lazy
 from ..core import checks
 from ..operators.operators import Operators
 from ..ops import listed
+from ..ops.backends import for_products
 from ..ops.mix import mix
 from ..ops.products import gram, linear
 from ..ops.slices import expand_slices
 from ..ops.sparse import SparseMatrix
+from .schedule import Schedule, choose_schedule
 
 
 class Precomputed(NamedTuple):
@@ -70,33 +73,34 @@ class Mixer(nn.Module):
             return self.weight
         return (self.weight.unflatten(1, (-1, self.out_channels)) * self.gates[:, None]).flatten(1)
 
+    @property
+    def slices(self) -> list[int]:
+        """The weight's columns for I, for A, and for all the hops of each of `used_factors`."""
+        return self.widths[:2] + [width for width in self.widths[2:] if width]
+
     def forward(
         self, h: Tensor | SparseMatrix, operators: Operators, weight: Tensor | None = None
     ) -> Tensor:
         """h is in the graph's order and the working dtype. `weight` replaces the gated weight."""
         weight = self.gated_weight() if weight is None else weight
-        backend, hops = operators.backend, operators.hops + 1
+        backend, hops = for_products(operators.backend), operators.hops + 1
         working = h.dtype if isinstance(h, Tensor) else weight.dtype
         factors = self.used_factors(operators.factors_in(working), hops)
-        widths = self.widths[:2] + [width for width in self.widths[2:] if width]
 
-        if isinstance(h, Tensor) and self._inner_weights_win(h, operators):
-            own, local, *inner_weights = weight.split(widths, 1)
-            terms = [linear(h, own, backend)] if widths[0] else []
-            if widths[1]:
+        if isinstance(h, Tensor) and choose_schedule(self, operators, h) is Schedule.SUMS_FIRST:
+            own, local, *inner = weight.split(self.slices, 1)
+            terms = [linear(h, own, backend)] if own.shape[1] else []
+            if local.shape[1]:
                 terms.append(operators.adjacency_matrix.times(linear(h, local, backend), backend))
-            for f, inner in zip(factors, inner_weights, strict=True):
-                terms.append(_summed_covariances(f, h, inner, hops, backend))
-            total, *rest = terms
-            for term in rest:
-                total += term
-            return total
+            for f, each in zip(factors, inner, strict=True):
+                terms.append(_summed_covariances(f, h, each, hops, backend))
+            return _total(terms)
         z = linear(h, weight, backend) if isinstance(h, Tensor) else h.times(weight, backend)
         adjacency, transposed = (listed(csr) for csr in operators.adjacency_matrix)
-        out = mix(z, adjacency, transposed, factors, operators.segments, widths, hops, backend)
+        out = mix(z, adjacency, transposed, factors, operators.segments, self.slices, hops, backend)
         return out if self.gates is None else out.unflatten(1, (-1, self.out_channels)).sum(1)
 
-    def fold(self, h: Tensor, operators: Operators, dtype: torch.dtype) -> Precomputed:
+    def precompute(self, h: Tensor, operators: Operators, dtype: torch.dtype) -> Precomputed:
         """The part of `forward` that a constant h on one graph needs only once."""
         backend, hops = operators.backend, operators.hops + 1
         lefts = [h.to(dtype), operators.adjacency_matrix.times(h, backend).to(dtype)]
@@ -105,34 +109,25 @@ class Mixer(nn.Module):
             lefts + self.used_factors(operators.factors_in(dtype), hops), reduced, hops
         )
 
-    def on_folded(self, folded: Precomputed, weight: Tensor, backend: str) -> Tensor:
+    def on_precomputed(self, kept: Precomputed, weight: Tensor, backend: str) -> Tensor:
         """H W, (A H) W and F ((Fᵀ H) W): no sparse product, and one dense one each way."""
-        widths = self.widths[:2] + [width for width in self.widths[2:] if width]
+        widths, products = self.slices, for_products(backend)
         own, local, *inner = weight.split(widths, 1)
         blocks = [own[None], local[None]]
-        for reduced, each in zip(folded.reduced, inner, strict=True):
-            blocks.append(gram(reduced, each, folded.hops, backend))
+        for reduced, each in zip(kept.reduced, inner, strict=True):
+            blocks.append(gram(reduced, each, kept.hops, backend))
         used = [i for i, width in enumerate(widths) if width]
-        lefts, blocks = ([each[i] for i in used] for each in (folded.lefts, blocks))
+        lefts, blocks = ([each[i] for i in used] for each in (kept.lefts, blocks))
         if self.gates is None:
-            return expand_slices(lefts, blocks, [widths[i] for i in used], backend)
-        total = linear(lefts[0], blocks[0].flatten(0, 1), backend)
-        for left, block in zip(lefts[1:], blocks[1:], strict=True):
-            total += linear(left, block.flatten(0, 1), backend)
-        return total
+            return expand_slices(lefts, blocks, [widths[i] for i in used], products)
+        pairs = zip(lefts, blocks, strict=True)
+        return _total(linear(left, block.flatten(0, 1), products) for left, block in pairs)
 
     def used_factors(self, factors: list[Tensor], hops: int) -> list[Tensor]:
         if self.widths[3] and len(factors) == 1:
             # No edge features means zero operators. Their weights still get a gradient.
             factors = [*factors, factors[0].new_zeros(factors[0].shape[0], hops)]
         return [f for f, width in zip(factors, self.widths[2:], strict=False) if width]
-
-    def _inner_weights_win(self, h: Tensor, operators: Operators) -> bool:
-        """Whether F ((Fᵀ H) W) takes fewer operations than F (Fᵀ (H W))."""
-        if self.gates is None or operators.segments:
-            return False
-        rank, width = operators.factors[0].shape[1] // (operators.hops + 1), h.shape[1]
-        return rank * width < self.out_channels * (width + rank)
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars or is_lazy(self.weight))
@@ -144,6 +139,14 @@ class Mixer(nn.Module):
         elif stored is not None and is_lazy(self.weight):
             return  # neither has seen an input, so neither has been trained
         super()._load_from_state_dict(state, prefix, *rest)
+
+
+def _total(terms: Iterable[Tensor]) -> Tensor:
+    """In place in the first."""
+    total = next(terms := iter(terms))
+    for term in terms:
+        total += term
+    return total
 
 
 def _summed_covariances(f: Tensor, h: Tensor, weight: Tensor, hops: int, backend: str) -> Tensor:

@@ -1,21 +1,27 @@
 """The ALL-IN encoder: node states of one width from features of any width."""
 
+from functools import partial
 from os import PathLike
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from allin_kernels.layout import Mixing
+
 from ..core import checks
 from ..graph.base import GraphLike
 from ..operators.factors import projected
 from ..operators.operators import Operators
+from ..ops.backends import for_products
 from ..ops.epilogue import epilogue
 from ..ops.join import join
+from ..ops.layer import Epilogue, Stack, residual_layers
 from ..ops.sparse import SparseMatrix
 from .dropout import dropped, from_row
 from .encoder import Encoder
 from .mixer import Mixer
+from .schedule import Schedule, choose_schedule
 from .walks import return_probabilities
 
 
@@ -115,19 +121,33 @@ class AllIn(Encoder):
         affine = self.affine.to(torch.promote_types(working, torch.float32)).unbind()
         y = self._first_layer(operators, working, seeds[-1], is_reused=operators is edge_index)
         h = epilogue(y, affine[0], None, seeds[0], dropout, operators.backend)
-        for i in range(1, self.num_layers):
-            y = self.mixers[i](h, operators)
-            h = epilogue(y, affine[i], h, seeds[i], dropout, operators.backend)
+        first, rest = Epilogue(y, affine[0], seeds[0]), list(self.mixers)[1:]
+        del y
+        if rest and choose_schedule(rest[0], operators, h, is_residual=True) is Schedule.FUSED:
+            (adjacency, transposed), factors = (
+                operators.adjacency_matrix,
+                operators.factors_in(working),
+            )
+            mixing = Mixing(adjacency, factors[0], self.hops + 1, *rest[0].widths[:2])
+            layers = [(m.weight.to(working), affine[i], seeds[i]) for i, m in enumerate(rest, 1)]
+            stack = Stack(mixing, transposed, dropout, for_products(operators.backend))
+            h = residual_layers(h, first, layers, stack)
+        else:
+            del first
+            for i, mixer in enumerate(rest, 1):
+                h = epilogue(
+                    mixer(h, operators), affine[i], h, seeds[i], dropout, operators.backend
+                )
         return operators.graph.unsort_rows(h).to(result)
 
-    def dropout_seeds(self, graph: GraphLike) -> Tensor:
-        """For the dropout after each layer, and last for that on the input."""
-        seeds = torch.zeros(self.num_layers + 1, dtype=torch.int64, device=self.affine.device)
-        if self.training and self.dropout:
-            seeds[:-1] = torch.randint_like(seeds[:-1], 2**31)
+    def dropout_seeds(self, graph: GraphLike) -> list[Tensor]:
+        """For the dropout after each layer, and then for that on the input, if there is any."""
+        device, drops = self.affine.device, self.training and self.dropout
+        draw = partial(torch.randint, 2**31) if drops else torch.zeros
+        seeds = [draw([self.num_layers], dtype=torch.int64, device=device)]
         if self.training and self.input_dropout:
-            seeds[-1] = torch.randint_like(seeds[-1], 2**31)
-        return from_row(seeds, graph.row_offset)
+            seeds.append(torch.randint(2**31, [1], device=device))
+        return [seed for each in seeds for seed in from_row(each, graph.row_offset).unbind()]
 
     def _first_layer(
         self, operators: Operators, working: torch.dtype, seed: Tensor, is_reused: bool
@@ -136,14 +156,18 @@ class AllIn(Encoder):
         inputs = self.first_input(operators)
         if self.training and self.input_dropout:
             inputs = dropped(inputs, seed, self.input_dropout, operators.backend)
-        elif self.training and is_reused and _is_foldable(inputs, operators):
+        is_repeated = self.training and is_reused and not self.input_dropout
+        if (
+            choose_schedule(mixer, operators, inputs, is_repeated=is_repeated)
+            is Schedule.PRECOMPUTED
+        ):
             precision = working, torch.backends.cuda.matmul.fp32_precision
-            key = "folded", self.walk_length, self.seed, *mixer.widths[2:], *precision
+            key = "precomputed", self.walk_length, self.seed, *mixer.widths[2:], *precision
             if key not in operators.cache:
                 with checks.reusable():
-                    operators.cache[key] = mixer.fold(inputs, operators, working)
+                    operators.cache[key] = mixer.precompute(inputs, operators, working)
             weight = weight.to(operators.factors[0].dtype)
-            return mixer.on_folded(operators.cache[key], weight, operators.backend)
+            return mixer.on_precomputed(operators.cache[key], weight, operators.backend)
         inputs = inputs.to(working) if isinstance(inputs, Tensor) else inputs
         return mixer(inputs, operators, weight.to(working))
 
@@ -191,13 +215,8 @@ class AllIn(Encoder):
         weight, c = self.mixers[0].gated_weight(), operators.projection
         if c is None or c.shape[0] >= c.shape[1]:
             return weight
-        for_features, for_walks = weight.split([c.shape[1], self.walk_length])
         with torch.autocast(weight.device.type, enabled=False):
+            if not self.walk_length:
+                return c.to(weight) @ weight
+            for_features, for_walks = weight.split([c.shape[1], self.walk_length])
             return torch.cat([c.to(weight) @ for_features, for_walks])
-
-
-def _is_foldable(inputs: Tensor | SparseMatrix, operators: Operators) -> bool:
-    if torch.compiler.is_compiling() or not isinstance(inputs, Tensor) or operators.segments:
-        return False
-    sources = inputs, operators.adjacency_matrix.rows.values, *operators.factors
-    return not any(source.requires_grad for source in sources)

@@ -92,6 +92,12 @@ class Operators:
         operators._build(x, edge_attr, graph, hops, scale, *projections, backend)
         return operators
 
+    def with_features(self, x: Tensor) -> Self:
+        """For other values of x, which are taken to be finite, so that no GPU is waited for."""
+        changed = self._with(x=x, _versions=_versions(x, self.edge_attr))
+        changed.factors = [changed.node_factors(), *self.factors[1:]]
+        return changed
+
     def with_factors(self, factors: list[Tensor]) -> Self:
         """The same operators, with their factors held elsewhere."""
         return self._with(factors=factors, cache=dict(self.cache))
@@ -122,14 +128,22 @@ class Operators:
         dtype = torch.promote_types(x.dtype, torch.float32)
         self.adjacency_matrix = graph.adjacency(dtype)
 
-        def factors_of(features: Tensor, c: Tensor | None) -> Tensor:
-            r, sums = projected(features, None if c is None else basis(c, dtype), self.backend)
-            return build_factors(r, sums, self.adjacency_matrix, graph, hops, scale, self.backend)
+        self.factors = [self.node_factors()]
+        if edge_attr is not None:
+            self.factors.append(self._factors_of(self.edge_means(dtype), edge_projection))
 
-        with torch.autocast(x.device.type, enabled=False):
-            self.factors = [factors_of(self.sorted_x().to(dtype), projection)]
-            if edge_attr is not None:
-                self.factors.append(factors_of(self.edge_means(dtype), edge_projection))
+    def node_factors(self) -> Tensor:
+        """[nodes, (hops + 1) · rank], computed afresh from x."""
+        dtype = torch.promote_types(self.x.dtype, torch.float32)
+        return self._factors_of(self.sorted_x().to(dtype), self.projection)
+
+    def _factors_of(self, features: Tensor, c: Tensor | None) -> Tensor:
+        with torch.autocast(features.device.type, enabled=False):
+            r, sums = projected(
+                features, None if c is None else basis(c, features.dtype), self.backend
+            )
+            about = self.adjacency_matrix, self.graph, self.hops, self.scale, self.backend
+            return build_factors(r, sums, *about)
 
     def adjacency(self, h: Tensor) -> Tensor:
         """A h"""

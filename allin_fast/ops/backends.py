@@ -1,5 +1,6 @@
 """Which kernels serve a tensor, and in which dtype."""
 
+from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
@@ -8,11 +9,13 @@ import torch
 from torch import Tensor
 
 _PACKAGES = {"triton": "gpu", "cpu": "cpu", "torch": "plain"}
+_VARIANTS = {"cpu-bfloat16": "cpu.bfloat16"}  # autocast chooses these, not the user
 _HAS_TRITON = find_spec("triton") is not None
 
 
+@cache
 def kernels(backend: str) -> ModuleType:
-    return import_module(f"allin_kernels.{_PACKAGES[backend]}")
+    return import_module(f"allin_kernels.{(_PACKAGES | _VARIANTS)[backend]}")
 
 
 def check_name(backend: str) -> None:
@@ -32,11 +35,38 @@ def _obstacle(backend: str, device: torch.device, dtype: torch.dtype) -> str:
     if not _HAS_TRITON:
         return "Triton is not installed"
     if device.type == "cuda":
-        is_recent = torch.cuda.get_device_capability(device) >= (8, 0) and not torch.version.hip
-        return "" if is_recent else "it needs an NVIDIA GPU of compute capability 8.0 or later"
+        return _gpu_obstacle(device)
     if device.type == "cpu" and import_module("allin_kernels.gpu.common").INTERPRETED:
         return ""
     return f"the tensors are on {device}, and it needs CUDA or TRITON_INTERPRET=1"
+
+
+@cache
+def _gpu_obstacle(device: torch.device) -> str:
+    if torch.cuda.get_device_capability(device) < (8, 0) or torch.version.hip:
+        name = torch.cuda.get_device_name(device)
+        return f"it needs an NVIDIA GPU of compute capability 8.0 or later, and this is a {name}"
+    try:
+        import_module("allin_kernels.gpu.probe").launch_once(device)
+    except Exception as error:  # the compiler, the linker and the driver each fail in their own way
+        return (
+            f"a trial kernel failed ({type(error).__name__}: {str(error).strip()[-200:]}). Triton "
+            "needs a C compiler, Python's headers and a writable TRITON_CACHE_DIR"
+        )
+    return ""
+
+
+@torch.compiler.assume_constant_result
+def cpu_has_bfloat16() -> bool:
+    return import_module("allin_kernels.cpu.simd").HAS_BFLOAT16
+
+
+def for_products(backend: str) -> str:
+    """Under bfloat16 autocast, a CPU that has the instructions rounds products' operands."""
+    if backend != "cpu" or not torch.is_autocast_enabled("cpu"):
+        return backend
+    is_asked = torch.get_autocast_dtype("cpu") == torch.bfloat16
+    return "cpu-bfloat16" if is_asked and cpu_has_bfloat16() else backend
 
 
 def choose(backend: str, device: torch.device, dtype: torch.dtype) -> tuple[str, str]:
@@ -56,7 +86,7 @@ def choose(backend: str, device: torch.device, dtype: torch.dtype) -> tuple[str,
 def dtypes(backend: str, h: Tensor) -> tuple[torch.dtype, torch.dtype]:
     """The dtype to compute in, and the dtype to return, which follows autocast.
 
-    Only Triton on a GPU computes in bfloat16. Nothing computes in float16, which FᵀH overflows.
+    Only Triton on a GPU stores bfloat16. Nothing computes in float16, which FᵀH overflows.
     """
     if h.dtype == torch.float64:
         return h.dtype, h.dtype

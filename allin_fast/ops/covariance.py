@@ -18,7 +18,7 @@ def covariance_into(
     if segments:
         run.segment_product(q, k, v, parts, Segments(*segments), out)
     else:
-        run.expand(q, run.gram(k, v, parts), out)
+        run.covariance(q, k, v, parts, out)
 
 
 @Op

@@ -34,7 +34,7 @@ class Op:
         self.registered.register_autograd(backward, setup_context=setup_context)
 
     def __call__(self, *arguments: Any) -> Any:
-        if torch.compiler.is_compiling() or _is_intercepted(arguments[0]):
+        if not is_plain_eager(arguments[0]):
             return self.registered(*arguments)
         if torch.is_grad_enabled():
             flat = _flattened(arguments)
@@ -66,10 +66,12 @@ def _flattened(arguments: Sequence[Any]) -> list[Any]:
     return [x for each in arguments for x in (each if isinstance(each, list) else (each,))]
 
 
-def _is_intercepted(first: Tensor | list[Tensor]) -> bool:
+def is_plain_eager(first: Tensor | list[Tensor]) -> bool:
+    """Whether no compiler, tracer, transform or tensor subclass needs to see the ops."""
     tensor = first[0] if isinstance(first, list) else first
-    return (
-        type(tensor) not in (Tensor, torch.nn.Parameter)
+    return not (
+        torch.compiler.is_compiling()
+        or type(tensor) not in (Tensor, torch.nn.Parameter)
         or _dispatch_modes() > 0
         or _has_transforms()
         or torch.jit.is_tracing()

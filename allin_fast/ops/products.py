@@ -70,18 +70,12 @@ expand.register_autograd(_expand_backward, setup_context=save_operands)
 
 @torch.compiler.assume_constant_result
 def _beats_cublas(device: torch.device, dtype: torch.dtype) -> bool:
-    """In float32 on an H100, three TF32 products take 0.6 of cuBLAS's time, and are as exact."""
-    return (
-        device.type == "cuda"
-        and dtype == torch.float32
-        and torch.backends.cuda.matmul.fp32_precision != "tf32"
-        and torch.cuda.get_device_capability(device)[0] == 9
-    )
+    return kernels("triton").beats_cublas(device, dtype)
 
 
 def linear(h: Tensor, weight: Tensor, backend: str) -> Tensor:
     """h @ weight, in h's dtype."""
-    if backend == "cpu" or (backend == "triton" and _beats_cublas(h.device, h.dtype)):
+    if backend.startswith("cpu") or (backend == "triton" and _beats_cublas(h.device, h.dtype)):
         return expand(h, weight.to(h.dtype)[None], weight.shape[1], backend)
     with torch.autocast(h.device.type, enabled=False):
         return h @ weight.to(h.dtype)

@@ -26,6 +26,17 @@ class Hardware(NamedTuple):
             found = torch.zeros(1, device=name).device
             chosen, reason = choose(backend, found, torch.float32)
         except (RuntimeError, AssertionError, ImportError, ValueError) as error:
-            raise InputError(f"--device {name}: {str(error).splitlines()[0]}") from error
+            raise InputError(f"--device {name}: {_cause(name, error)}") from error
         serves_host = found.type == "cpu" or backend == "torch"
         return Hardware(found, chosen, reason, chosen if serves_host else "cpu")
+
+
+def _cause(name: str, error: Exception) -> str:
+    if "no kernel image" not in str(error):
+        return str(error).splitlines()[0]
+    major, minor = torch.cuda.get_device_capability(name)
+    return (
+        f"this build of PyTorch has no kernels for the {torch.cuda.get_device_name(name)} "
+        f"(sm_{major}{minor}), only for {', '.join(torch.cuda.get_arch_list())}. Install a build "
+        "for an older CUDA, or use --device cpu."
+    )

@@ -1,6 +1,5 @@
 """Scores, in OGB's spelling."""
 
-
 import torch
 from torch import Tensor
 

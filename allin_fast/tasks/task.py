@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from ..data.dataset import Dataset, TaskName
 from ..errors import InputError
-from .metrics import RANKING
+from .metrics import RANKING, score
 from .predictions import Predictions
 
 _MANY_CLASSES = 50
@@ -61,6 +61,10 @@ class Task(ABC):
         """The mean over these labels, or their share of the mean over `count`."""
         outputs = outputs.to(torch.promote_types(outputs.dtype, torch.float32))
         return self._loss(outputs, encoded, count)
+
+    def score(self, outputs: Tensor, dataset: Dataset, rows: Tensor) -> float | None:
+        """The dataset's metric, from the outputs for these rows."""
+        return self.predictions(outputs).score_as(dataset, rows)
 
     @classmethod
     @abstractmethod
@@ -113,15 +117,24 @@ class Classes(Task):
         return self.as_features(self.encode(y))
 
     def as_features(self, encoded: Tensor) -> Tensor:
-        return nn.functional.one_hot(encoded, self.width).float()
+        return (encoded[:, None] == torch.arange(self.width, device=encoded.device)).float()
 
     def prior(self, mean: Tensor) -> Tensor:
         return mean.log()
 
     def predictions(self, outputs: Tensor, offsets: Tensor | float = 0) -> Predictions:
         outputs = outputs.cpu()
-        chosen = torch.tensor(self.classes)[(outputs + offsets).argmax(1, keepdim=True)]
-        return Predictions(chosen, outputs.softmax(1, torch.float64), self.classes)
+        probabilities = outputs.softmax(1, torch.float64)
+        return Predictions(self.decide(outputs + offsets), probabilities, self.classes)
+
+    def decide(self, outputs: Tensor) -> Tensor:
+        """[rows, 1] classes, on the CPU."""
+        return torch.tensor(self.classes)[outputs.argmax(1, keepdim=True).cpu()]
+
+    def score(self, outputs: Tensor, dataset: Dataset, rows: Tensor) -> float | None:
+        if dataset.metric in RANKING:
+            return super().score(outputs, dataset, rows)
+        return score(dataset, rows, self.decide(outputs))  # it needs no probabilities
 
     def _loss(self, outputs: Tensor, encoded: Tensor, count: float | None) -> Tensor:
         if count is None:

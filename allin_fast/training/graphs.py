@@ -82,7 +82,7 @@ class GraphTrainer:
         if not len(self.split.valid):
             return None
         outputs = self._joined(self.valid_batches)
-        return self.task.predictions(outputs).score_as(self.dataset, self.split.valid)
+        return self.task.score(outputs, self.dataset, self.split.valid)
 
     def outputs(self) -> Tensor:
         """For every graph, on the first rank."""

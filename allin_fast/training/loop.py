@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.utils import parameters_to_vector
 from tqdm import tqdm
 
 from ..data.dataset import Dataset, Split
@@ -24,6 +25,10 @@ from .graphs import GraphTrainer
 from .nodes import NodeTrainer
 from .predictor import Predictor
 from .settings import Settings
+
+# Reading a loss waits for a GPU, and a snapshot copies every weight. So an interrupt there goes
+# back this far at most, where on a CPU it goes back to the start of its epoch.
+_GPU_SECONDS = 1.0
 
 
 class Execution(NamedTuple):
@@ -68,12 +73,16 @@ def fit(
 
     best: State = {"valid": None}
     curve: Curve = []
-    pseudo_labels: list[Tensor] = []  # of all the nodes, on the first rank
     if resumed is not None:
         restore(model, optimiser, resumed)
         best, curve, started = resumed["best"], resumed["curve"], started - resumed["seconds"]
-        if isinstance(trainer, NodeTrainer) and (pseudo_labels := resumed["guesses"]):
-            trainer.set_pseudo_labels(*(each[trainer.partition.span] for each in pseudo_labels))
+        if isinstance(trainer, NodeTrainer) and resumed["guesses"]:
+            trainer.set_pseudo_labels(
+                *(each[trainer.partition.span] for each in resumed["guesses"])
+            )
+    # Ranks must keep their states at the same epochs, which their clocks would not agree on.
+    interval = _GPU_SECONDS if device.type == "cuda" and ranks.world_size == 1 else 0
+    kept_at, unread = time.perf_counter(), dict[int, Tensor]()
     epochs = range(len(curve) + 1, settings.epochs + 1)
     style = {"unit": "epoch", "mininterval": 1, "disable": not ranks.is_main}
     with tqdm(epochs, f"seed {seed}", settings.epochs, initial=len(curve), **style) as progress:
@@ -86,39 +95,47 @@ def fit(
                 losses.append(differentiate(in_precision(step), model.parameters()))
                 ranks.sum_gradients(model.parameters())
                 optimiser.step()
-            loss, valid = _finite_mean([ranks.sum(torch.stack(losses))], seed, epoch), None
-            if epoch % settings.eval_every == 0 or epoch == settings.epochs:
-                _finite_mean([p.detach().sum() for p in model.parameters()], seed, epoch)
-                model.eval()
-                with torch.no_grad():
-                    valid = trainer.validate()
-                if isinstance(trainer, NodeTrainer) and trainer.pseudo_labels is not None:
-                    pseudo_labels = [
-                        ranks.gather(each.to("cpu", copy=True)) for each in trainer.pseudo_labels
-                    ]
+            unread[epoch] = ranks.sum(torch.stack(losses).mean() if losses[1:] else losses[0])
+            validates = epoch % settings.eval_every == 0 or epoch == settings.epochs
+            is_due = time.perf_counter() - kept_at >= interval
+            if not validates and not is_due:
+                continue
+            means = zip(unread, torch.stack(list(unread.values())).tolist(), strict=True)
+            curve, unread = [*curve, *((e, _finite(mean, seed, e), None) for e, mean in means)], {}
+            if validates:
+                valid = _validated(trainer, seed, epoch)
+                curve = [*curve[:-1], (epoch, loss := curve[-1][1], valid)]
                 progress.set_postfix({"loss": loss, f"valid {dataset.metric}": valid}, False)
-                if (
-                    best["valid"] is None
-                    or signed_score(dataset.metric, (valid or 0) - best["valid"]) > 0
-                ):
+                gain = signed_score(dataset.metric, (valid or 0) - (best["valid"] or 0))
+                if best["valid"] is None or gain > 0:
                     best = {"valid": valid, "epoch": epoch, "weights": copied(model.state_dict())}
-            curve = [*curve, (epoch, loss, valid)]
-            state = {"best": best, "curve": curve, "seconds": time.perf_counter() - started}
-            keep(snapshot(model, optimiser) | state | {"guesses": pseudo_labels})
+            if is_due:
+                guesses = (
+                    trainer.gathered_pseudo_labels() if isinstance(trainer, NodeTrainer) else []
+                )
+                state = {"best": best, "curve": curve, "seconds": time.perf_counter() - started}
+                keep(snapshot(model, optimiser) | state | {"guesses": guesses})
+                kept_at = time.perf_counter()
 
     model.eval().load_state_dict(best["weights"])
     with torch.no_grad():
         outputs = trainer.outputs()
-    _finite_mean([outputs.sum()], seed, best["epoch"])
+    _finite(float(outputs.sum()), seed, best["epoch"])
     seconds = time.perf_counter() - started
     return Fit(trainer, task.predictions(outputs), curve, best["epoch"], seconds)
 
 
-def _finite_mean(values: list[Tensor], seed: int, epoch: int) -> float:
-    mean = float(torch.stack(values).mean())
-    if not math.isfinite(mean):
+@torch.no_grad()
+def _validated(trainer: NodeTrainer | GraphTrainer, seed: int, epoch: int) -> float | None:
+    _finite(float(parameters_to_vector(trainer.model.parameters()).sum()), seed, epoch)
+    trainer.model.eval()
+    return trainer.validate()
+
+
+def _finite(value: float, seed: int, epoch: int) -> float:
+    if not math.isfinite(value):
         raise InputError(
             f"training diverged with seed {seed} at epoch {epoch}: the loss or the weights are not "
             "finite. Try a lower --lr."
         )
-    return mean
+    return value

@@ -13,6 +13,7 @@ from ..data.known import KnownNodes
 from ..data.preprocessing import Preprocessor
 from ..data.splits import splits_of_run
 from ..errors import InputError
+from ..ops.backends import cpu_has_bfloat16
 from ..pipeline.hardware import Hardware
 from ..pipeline.method import FitResult, RunContext
 from ..tasks.task import Task, with_metric
@@ -33,8 +34,14 @@ class Training:
 
     def check(self, hardware: Hardware) -> list[Path]:
         precision, is_triton = self.options.precision, hardware.backend == "triton"
-        if precision != "fp32" and not is_triton:
-            raise InputError(f"--precision {precision} needs the triton backend, on a GPU")
+        if precision == "tf32" and not is_triton:
+            raise InputError("--precision tf32 needs the triton backend, on a GPU")
+        if precision == "bf16" and not (
+            is_triton or (hardware.backend == "cpu" and cpu_has_bfloat16())
+        ):
+            raise InputError(
+                "--precision bf16 needs the triton backend, or the cpu one with AVX-512 BF16"
+            )
         if self.options.cuda_graph and not (is_triton and hardware.device.type == "cuda"):
             raise InputError("--cuda-graph needs the triton backend, on a GPU")
         return []

@@ -5,13 +5,15 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from allin_kernels.layout import ceil_div
+
 from ..core.memmap import within
 from ..data.dataset import Dataset, Split
 from ..nn.chunked.all_in import ChunkedAllIn
 from ..operators.operators import Operators
 from ..pipeline.encoding import graph_of, on_host
 from ..tasks.metrics import measure, signed_score
-from ..tasks.task import Task
+from ..tasks.task import Classes, Task
 from .cuda_graph import Step
 from .predictor import Predictor
 from .settings import Settings
@@ -51,10 +53,12 @@ class NodeTrainer:
             split.train.to(device),
             task.encode(dataset.y[split.train]).to(device),
         )
-        self.operators = self._prepare(torch.ones_like(self.train, dtype=torch.bool))
-        self.chunked = ChunkedAllIn(model.encoder, self.operators) if is_chunked else None
         self.own_train = self.partition.ascending(self.train)
+        x = self._features(torch.ones_like(self.train, dtype=torch.bool))
+        self.operators = self.preparer.prepare(x, self.graph, edge_attr=self.edge_attr)
+        self.chunked = ChunkedAllIn(model.encoder, self.operators) if is_chunked else None
         self.pseudo_labels: PseudoLabels | None = None
+        self._gathered: list[Tensor] | None = None
         # A captured step sees only changes in place, so these tensors are never replaced.
         self.ramp, self.step = torch.zeros((), device=device), partial(self._loss, None)
 
@@ -66,11 +70,12 @@ class NodeTrainer:
         operators, rows, y = self.operators, self.train, self.y
         if self.settings.use_labels:
             is_hidden = torch.randperm(len(rows), device=rows.device) % LABEL_FOLDS == 0
-            operators, rows, y = self._prepare(~is_hidden), rows[is_hidden], y[is_hidden]
+            hidden = torch.nonzero_static(is_hidden, size=ceil_div(len(rows), LABEL_FOLDS))[:, 0]
+            operators, rows, y = self._showing(~is_hidden), rows[hidden], y[hidden]
         if (chunked := self._chunked(operators)) is None:
             outputs = self.model(operators)
             return self._with_pseudo_labels(
-                self.task.loss(outputs[rows], y), outputs, pseudo_labels
+                self.task.loss(outputs.index_select(0, rows), y), outputs, pseudo_labels
             )
         count, are_few = self.task.count(y), len(rows) <= _FEW_SCORED * self.dataset.num_nodes
         places, rows = (
@@ -103,20 +108,18 @@ class NodeTrainer:
         rows = self.split.valid
         strengths = SMOOTHING_STRENGTHS if self.settings.smoothing else (0.0,)
         candidates = smoothed(self._outputs(self.operators), strengths, self.operators)
-        predicted = [
-            self.task.predictions(self.partition.picked(each, rows)) for each in candidates
-        ]
-        scores = [each.score_as(self.dataset, rows) for each in predicted]
+        picked = [self.partition.picked(each, rows) for each in candidates]
+        scores = [self.task.score(each, self.dataset, rows) for each in picked]
         if scores[0] is None:
             return None
         best = max(
             range(len(scores)), key=lambda i: signed_score(self.dataset.metric, scores[i] or 0)
         )
         self.model.smoothing.fill_(strengths[best])
-        if self.settings.self_training and self.task.name == "classes":
+        if self.settings.self_training and isinstance(self.task, Classes):
             # The less accurate the model, the less its pseudo_labels count.
             probabilities = candidates[best].softmax(1)
-            accuracy = measure("acc", self.dataset.y[rows, None], predicted[best].values)
+            accuracy = measure("acc", self.dataset.y[rows, None], self.task.decide(picked[best]))
             weight = self.settings.self_training * (accuracy or 0) ** 2
             weights = (probabilities.amax(1) > CONFIDENT) * weight
             self.set_pseudo_labels(probabilities, weights)
@@ -129,8 +132,16 @@ class NodeTrainer:
                 weights.to(self.ramp, copy=True),
             )
             self.step = partial(self._loss, self.pseudo_labels)
+        self._gathered = None
         self.pseudo_labels[0].copy_(probabilities)
         self.pseudo_labels[1].copy_(weights).index_fill_(0, self.partition.among(self.train)[1], 0)
+
+    def gathered_pseudo_labels(self) -> list[Tensor]:
+        """Of all the nodes, on the main rank's host. They are copied only after a change."""
+        if self._gathered is None:
+            copies = (each.to("cpu", copy=True) for each in self.pseudo_labels or ())
+            self._gathered = list(map(self.partition.ranks.gather, copies))
+        return self._gathered
 
     def embeddings(self, nodes: Tensor) -> Tensor:
         if self.chunked is None:
@@ -153,7 +164,7 @@ class NodeTrainer:
             fold = torch.arange(len(self.train), device=self.train.device) % LABEL_FOLDS
             for hidden in range(LABEL_FOLDS):
                 rows = self.partition.among(self.train[fold == hidden])[1]
-                outputs[rows] = final(self._prepare(fold != hidden))[rows]
+                outputs[rows] = final(self._showing(fold != hidden))[rows]
         return self.partition.ranks.gather(outputs.cpu())
 
     def _outputs(self, operators: Operators) -> Tensor:
@@ -167,15 +178,18 @@ class NodeTrainer:
             return self.chunked
         return ChunkedAllIn(self.model.encoder, operators)
 
-    def _prepare(self, is_shown: Tensor) -> Operators:
-        x = self.x
-        if self.settings.use_labels:
-            labels = torch.zeros(len(x), self.task.width, device=x.device)
-            places, rows = self.partition.among(self.train[is_shown])
-            labels[rows] = self.task.as_features(self.y[is_shown][places])
-            hops = []
-            for _ in range(LABEL_HOPS):
-                labels = propagated(labels, self.graph, self.preparer.backend)
-                hops.append(nn.functional.normalize(labels) if self.task.classes else labels)
-            x = torch.cat([x, *(hop.to_sparse() if x.is_sparse else hop for hop in hops)], 1)
-        return self.preparer.prepare(x, self.graph, edge_attr=self.edge_attr)
+    def _showing(self, is_shown: Tensor) -> Operators:
+        """The operators for which only these training labels are features."""
+        return self.operators.with_features(self._features(is_shown))
+
+    def _features(self, is_shown: Tensor) -> Tensor:
+        if not self.settings.use_labels:
+            return self.x
+        x, (places, rows) = self.x, self.own_train
+        labels = torch.zeros(len(x), self.task.width, device=x.device)
+        labels.index_copy_(0, rows, self.task.as_features(self.y[places]) * is_shown[places, None])
+        hops = []
+        for _ in range(LABEL_HOPS):
+            labels = propagated(labels, self.graph, self.preparer.backend)
+            hops.append(nn.functional.normalize(labels) if self.task.classes else labels)
+        return torch.cat([x, *(hop.to_sparse() if x.is_sparse else hop for hop in hops)], 1)

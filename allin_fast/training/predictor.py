@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from ..nn.model import AllIn
 from ..operators.operators import Operators
-from ..ops.backends import dtypes
+from ..ops.backends import dtypes, for_products
 from ..ops.products import linear
 from ..pipeline.encoding import pooled
 from .settings import Settings
@@ -45,4 +45,5 @@ class Predictor(nn.Module):
         return self.on_nodes(h, operators.backend)
 
     def on_nodes(self, h: Tensor, backend: str) -> Tensor:
-        return linear(h.to(dtypes(backend, h)[0]), self.head.weight.T, backend) + self.head.bias
+        h = h.to(dtypes(backend, h)[0])
+        return linear(h, self.head.weight.T, for_products(backend)) + self.head.bias

@@ -72,6 +72,6 @@ class TrainOptions(RunOptions):
     recipe: Literal["default", "paper"] = "default"
     """Where the model's and the optimiser's defaults come from."""
     precision: Literal["fp32", "tf32", "bf16"] = "fp32"
-    """Of the matrix products in training, on a GPU."""
+    """Of the matrix products in training. tf32 needs a GPU; bf16 a GPU or AVX-512 BF16."""
     cuda_graph: bool = False
     """Replay each step from a CUDA graph, which saves the time of its launches."""

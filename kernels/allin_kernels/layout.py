@@ -84,6 +84,16 @@ class Segments(NamedTuple):
         return _resizable(moved.scheduled()) if moved.ptr.is_cuda else moved
 
 
+class Mixing(NamedTuple):
+    """A layer's operators on one graph. Its columns are for I, for A, and then for each hop's K."""
+
+    adjacency: Csr  # in a backward pass, the transpose
+    factors: Tensor  # [rows, parts * rank]
+    parts: int
+    own: int  # the columns for I
+    local: int  # and for A
+
+
 def _split(starts: Tensor, stops: Tensor, chunk: Tensor, counts: Tensor) -> tuple[Tensor, ...]:
     """Cut range i into counts[i] pieces of chunk[i]. Returns each piece's i, start and stop."""
     owner = torch.repeat_interleave(counts)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from . import dropout
-from .layout import Csr, Segments, ceil_div, widest_float
+from .layout import Csr, Mixing, Segments, ceil_div, widest_float
 
 _GRAM_ROWS = 8192  # rows summed in the working precision before float64 takes over
 
@@ -62,6 +62,11 @@ def expand(left: Tensor, blocks: Tensor, out: Tensor) -> None:
         blocks, left.tensor_split(parts, 1), out.tensor_split(parts, 1), strict=True
     ):
         target.copy_(_matmul(a, block[: a.shape[1], : target.shape[1]]))
+
+
+def covariance(q: Tensor, k: Tensor, v: Tensor, parts: int, out: Tensor) -> None:
+    """outₚ = qₚ @ kₚᵀ @ vₚ for each part. `out` may be v."""
+    expand(q, gram(k, v, parts), out)
 
 
 def segment_product(
@@ -123,12 +128,12 @@ def epilogue(
 ) -> None:
     """out = dropout(relu(layer_norm(y + bias) * scale + shift)) + residual.
 
-    `affine` [3, width] holds bias, scale and shift. `dropout` describes `seed`.
+    `affine` [3, width] holds bias, scale and shift. `dropout` describes `seed`. `out` may be
+    `residual`.
     """
     bias, scale, shift = affine
-    out.copy_(_dropped((_normalised(y + bias)[0] * scale + shift).relu(), seed, probability))
-    if residual is not None:
-        out += residual
+    value = _dropped((_normalised(y + bias)[0] * scale + shift).relu(), seed, probability)
+    out.copy_(value if residual is None else value + residual)
 
 
 def epilogue_backward(
@@ -142,3 +147,47 @@ def epilogue_backward(
     along = (scaled * unit).mean(1, keepdim=True)
     out.copy_((scaled - scaled.mean(1, keepdim=True) - unit * along) * inverse_deviation)
     return torch.stack([out.sum(0), (active * unit).sum(0), active.sum(0)])
+
+
+def _mixed(z: Tensor, mixing: Mixing, out: Tensor) -> Tensor:
+    adjacency, factors, parts, own, local = mixing
+    sources, targets = (m.tensor_split([own, own + local], 1) for m in (z, out))
+    targets[0].copy_(sources[0])
+    propagate(adjacency, sources[1], targets[1])
+    covariance(factors, factors, sources[2], parts, targets[2])
+    return out
+
+
+def layer(
+    h: Tensor,
+    weight: Tensor,
+    mixing: Mixing,
+    affine: Tensor,
+    seed: Tensor,
+    probability: float,
+    y: Tensor,
+    out: Tensor,
+) -> None:
+    """y = each operator on its columns of h @ weight; out = epilogue(y) + h. `out` may be h."""
+    _mixed(_matmul(h, weight), mixing, y)
+    epilogue(y, affine, h, seed, probability, out)
+
+
+def layer_backward(
+    grad: Tensor,
+    y: Tensor,
+    h: Tensor,
+    weight: Tensor,
+    mixing: Mixing,
+    affine: Tensor,
+    seed: Tensor,
+    probability: float,
+    out: Tensor,
+) -> tuple[Tensor, Tensor]:
+    """out = the gradient for h, and may be `grad` or h. Returns those for weight and affine."""
+    y_grad = torch.empty_like(y)
+    affine_grad = epilogue_backward(grad, y, affine, seed, probability, y_grad)
+    z_grad = _mixed(y_grad, mixing, torch.empty_like(y))
+    weight_grad = gram(h, z_grad, 1)[0]
+    out.copy_(grad + _matmul(z_grad, weight.T))
+    return weight_grad, affine_grad

@@ -21,12 +21,10 @@ from ...ops.products import gram, linear
 from ...ops.sparse import SparseMatrix
 from ..dropout import dropped, from_row
 from ..model import AllIn
+from ..schedule import Schedule, choose_schedule
 from .split_layer import SplitLayer, leaf
 
 CHUNK_FLOATS = {"cpu": 2**20, "cuda": 2**26}  # within a CPU's cache; enough to fill a GPU
-_PRECOMPUTED_WIDTH = (
-    4  # a first layer is folded if its inputs are at most so many times H W_A's width
-)
 
 
 def row_spans(count: int, width: int, device: torch.device) -> Iterator[slice]:
@@ -77,7 +75,7 @@ class ChunkedAllIn:
         return self._pruned[1]
 
     @cached_property
-    def folded(self) -> tuple[Tensor, list[Tensor]]:
+    def precomputed(self) -> tuple[Tensor, list[Tensor]]:
         """A H and Hᵀ F of the first layer, which do not change between steps."""
         operators = self.operators
         sums = [gram(self.inputs, f, 1, operators.backend)[0].to(self.device) for f in self.factors]
@@ -94,16 +92,15 @@ class _Pass:
         self.seeds, self.scored = encoder.dropout_seeds(operators.graph), scored
         self.dropout = encoder.dropout * encoder.training
         self.input_dropout = encoder.input_dropout * encoder.training
-        is_narrow = whole.inputs.shape[1] <= _PRECOMPUTED_WIDTH * encoder.mixers[0].widths[1]
-        self.is_precomputed = encoder.training and not self.input_dropout and is_narrow
         self.layers = [self._layer(i) for i in range(encoder.num_layers)]
+        self.is_precomputed = self.layers[0].schedule is Schedule.PRECOMPUTED
         self.adjacencies = [operators.adjacency_matrix] * len(self.layers)
         if scored is not None:
             self.adjacencies[-1] = whole.adjacency_into(scored)
         self.state = whole.empty(encoder.out_channels * (len(self.layers) > 1))
         self.propagated: dict[int, Tensor] = {}  # each layer's A H W_A, and later its gradient
         if self.is_precomputed:
-            self.layers[0].settle(whole.folded[1])
+            self.layers[0].settle(whole.precomputed[1])
         for i in range(self.is_precomputed, len(self.layers)):
             self._exchange(i)
 
@@ -111,13 +108,12 @@ class _Pass:
         encoder, operators = self.whole.encoder, self.whole.operators
         mixer = encoder.mixers[i]
         weight = mixer.gated_weight() if i else encoder.first_weight(operators)
-        columns, hops = sum(mixer.widths[2:]), operators.hops + 1
-        ranks = sum(f.shape[1] for f in self.whole.factors)
-        # Products for each row, there and back: through Hᵀ F, or through H W.
-        is_cheaper = 2 * ranks * len(weight) < columns * (3 * len(weight) + 2 * ranks // hops)
-        return SplitLayer(
-            mixer, weight, hops, is_cheaper or (self.is_precomputed and not i), self.backend
+        is_repeated = not i and encoder.training and not self.input_dropout
+        like_h = weight.new_empty(0, len(weight))
+        schedule = choose_schedule(
+            mixer, operators, like_h, is_repeated=is_repeated, is_chunked=True
         )
+        return SplitLayer(mixer, weight, operators.hops + 1, schedule, self.backend)
 
     def _exchange(self, i: int) -> None:
         """Computes layer i's input, and all that its rows need of each other."""
@@ -148,7 +144,7 @@ class _Pass:
     def output(self, i: int, h: Tensor, rows: slice, propagated: Tensor | None = None) -> Tensor:
         layer, seed = self.layers[i], from_row(self.seeds[i], rows.start)
         if self.is_precomputed and not i:
-            near = self.whole.folded[0][rows].to(self.device)
+            near = self.whole.precomputed[0][rows].to(self.device)
             propagated = linear(near, layer.local, self.backend)
         elif propagated is None:
             propagated = self.propagated[i][rows].to(self.device)

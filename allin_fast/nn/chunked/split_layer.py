@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ...ops.products import expand, gram, linear
 from ..mixer import Mixer
+from ..schedule import Schedule
 
 
 def leaf(values: Tensor) -> Tensor:
@@ -20,11 +21,12 @@ class SplitLayer:
     """With `sums_first` the sums are Hᵀ F, else Fₚᵀ (H Wₚ). `factors` are always a block's."""
 
     def __init__(
-        self, mixer: Mixer, weight: Tensor, hops: int, sums_first: bool, backend: str
+        self, mixer: Mixer, weight: Tensor, hops: int, schedule: Schedule, backend: str
     ) -> None:
-        self.weight, self.hops, self.sums_first, self.backend = weight, hops, sums_first, backend
+        self.weight, self.hops, self.schedule, self.backend = weight, hops, schedule, backend
+        self.sums_first = schedule is not Schedule.WEIGHTS_FIRST
         self.is_summed = mixer.gates is not None
-        widths = mixer.widths[:2] + [width for width in mixer.widths[2:] if width]
+        widths = mixer.slices
         self.parts = [leaf(part.contiguous()) for part in weight.split(widths, 1)]
         self.own, self.local, *self.inner = self.parts
         self.propagates = bool(widths[1])

@@ -1,17 +1,21 @@
 """The numba kernels, in float32. `allin_kernels.plain` documents each function."""
 
 from .buffers import empty
-from .dense import expand, gram, project
+from .dense import covariance, expand, gram, project
 from .epilogue import epilogue, epilogue_backward
+from .layer import layer, layer_backward
 from .propagate import propagate
 from .segment import segment_product
 
 __all__ = [
+    "covariance",
     "empty",
     "epilogue",
     "epilogue_backward",
     "expand",
     "gram",
+    "layer",
+    "layer_backward",
     "project",
     "propagate",
     "segment_product",

@@ -1,13 +1,14 @@
 """Tall matrix products on the CPU: project, gram and expand."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..layout import ceil_div
-from .gemm import DEPTH, aligned, multiply, part
+from .gemm import multiply, part, workspace
 from .runtime import Matrix, array, inline, kernel, matrix, run
-from .simd import LANES
 
 _ROWS = 192  # a block of input and output rows that stays in the L2 cache
 _MIN_GRAM_ROWS, _GRAM_ROWS = 48, 384  # rows of a Gram block that one task owns
@@ -31,10 +32,11 @@ def _expand(
     out: Matrix,
     shape: tuple[int, int, int],
     sums: np.ndarray,  # [tasks, width], or [tasks, 0] for none
+    bf16: bool | None,
 ) -> None:
     rows, left_width, width = shape
     parts, block_rows, block_columns = blocks.shape
-    flat, panel = blocks.reshape(-1), aligned(DEPTH * LANES)
+    flat, panel = blocks.reshape(-1), workspace(bf16)
     for task in range(first, last):
         start = task * _ROWS
         count = min(_ROWS, rows - start)
@@ -46,26 +48,30 @@ def _expand(
                 (flat, p * block_rows * block_columns, block_columns),
                 (out[0], start * out[1] + out_at, out[1]),
                 (count, depth, columns),
+                False,
                 panel,
+                bf16,
             )
         add_rows(out[0], out[1], start, start + count, sums[task])
 
 
-def _launch_expand(left: Tensor, blocks: Tensor, out: Tensor, summed_columns: int) -> np.ndarray:
+def _launch_expand(
+    left: Tensor, blocks: Tensor, out: Tensor, summed_columns: int, bf16: bool | None
+) -> np.ndarray:
     rows, tasks = len(left), ceil_div(len(left), _ROWS)
     sums = np.zeros((tasks, summed_columns))
     shape = rows, left.shape[1], out.shape[1]
     flops = 2 * rows * blocks.numel()
-    run(_expand, tasks, flops, matrix(left), array(blocks), matrix(out), shape, sums)
+    run(_expand, tasks, flops, matrix(left), array(blocks), matrix(out), shape, sums, bf16)
     return sums
 
 
-def expand(left: Tensor, blocks: Tensor, out: Tensor) -> None:
-    _launch_expand(left, blocks, out, 0)
+def expand(left: Tensor, blocks: Tensor, out: Tensor, bf16: bool | None = None) -> None:
+    _launch_expand(left, blocks, out, 0, bf16)
 
 
 def project(x: Tensor, basis: Tensor, out: Tensor) -> Tensor:
-    return torch.from_numpy(_launch_expand(x, basis[None], out, out.shape[1]).sum(0))
+    return torch.from_numpy(_launch_expand(x, basis[None], out, out.shape[1], None).sum(0))
 
 
 @kernel
@@ -77,10 +83,11 @@ def _gram(
     partial: np.ndarray,  # [chunks, parts, a, b]
     shape: tuple[int, int, int],
     bands: int,
+    bf16: bool | None,
 ) -> None:
     rows, left_width, right_width = shape
     chunks, parts, block_rows, block_columns = partial.shape
-    flat, panel = partial.reshape(-1), aligned(DEPTH * LANES)
+    flat, panel = partial.reshape(-1), workspace(bf16)
     for task in range(first, last):
         block, band = divmod(task, bands)
         chunk, p = divmod(block, parts)
@@ -93,21 +100,36 @@ def _gram(
             (right[0], start * right[1] + right_at, right[1]),
             (flat, (block * block_rows + top) * block_columns, block_columns),
             (height, depth, columns),
+            False,
             panel,
+            bf16,
         )
 
 
-def gram(left: Tensor, right: Tensor, parts: int) -> Tensor:
+def gram(left: Tensor, right: Tensor, parts: int, bf16: bool | None = None) -> Tensor:
     shape = len(left), left.shape[1], right.shape[1]
     a, b = ceil_div(shape[1], parts), ceil_div(shape[2], parts)
-    most = min(_MAX_CHUNKS, _MAX_PARTIAL_FLOATS // max(1, parts * a * b))
-    chunks = max(1, min(len(left) // _MIN_CHUNK, most))
-    partial = np.zeros((chunks, parts, a, b), np.float32)
-    bands = max(1, ceil_div(a, _GRAM_ROWS))
+    partial = partial_sums(len(left), parts, a, b)
+    chunks, bands = len(partial), max(1, ceil_div(a, _GRAM_ROWS))
     if chunks * parts * bands < 4 * torch.get_num_threads():
         # Bands share out a short product. Unlike chunks, they leave the order of sums alone.
         bands = max(bands, min(torch.get_num_threads(), a // _MIN_GRAM_ROWS))
     tasks, flops = chunks * parts * bands, 2 * len(left) * parts * a * b
-    run(_gram, tasks, flops, matrix(left), matrix(right), partial, shape, bands)
-    total = partial.sum(0, dtype=np.float64).astype(np.float32) if chunks > 1 else partial[0]
-    return torch.from_numpy(total)
+    run(_gram, tasks, flops, matrix(left), matrix(right), partial, shape, bands, bf16)
+    return torch.from_numpy(total(partial))
+
+
+def covariance(
+    q: Tensor, k: Tensor, v: Tensor, parts: int, out: Tensor, bf16: bool | None = None
+) -> None:
+    expand(q, gram(k, v, parts, bf16), out, bf16)
+
+
+def partial_sums(rows: int, *shape: int) -> np.ndarray:
+    """Zeros for each chunk of rows. Their number does not depend on the threads."""
+    most = min(_MAX_CHUNKS, _MAX_PARTIAL_FLOATS // max(1, math.prod(shape)))
+    return np.zeros((max(1, min(rows // _MIN_CHUNK, most)), *shape), np.float32)
+
+
+def total(partial: np.ndarray) -> np.ndarray:
+    return partial[0] if len(partial) == 1 else partial.sum(0, dtype=np.float64).astype(np.float32)

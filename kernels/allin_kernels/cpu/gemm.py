@@ -1,11 +1,20 @@
-"""The one matrix product behind every dense CPU kernel: a 6 × LANES tile held in registers."""
+"""The one matrix product behind every dense CPU kernel: a 6 × LANES tile held in registers.
+
+`bf16` is None or True. numba compiles each apart, so the instructions of the second are never asked
+of a CPU that lacks them. With True, the operands are rounded in the cache, and sums stay float32.
+"""
 
 import numpy as np
 
 from .runtime import inline, kernel
-from .simd import LANES, add, fma, item, load, store, zeros
+from .simd import LANES, add, fma, item, load, paired_across, paired_along, prefetch, store, zeros
+
+Left = tuple[np.ndarray, int, int, int]  # data, offset, row stride and column stride
+Block = tuple[np.ndarray, int, int]  # data, offset and row stride
 
 DEPTH = 128  # a DEPTH × LANES panel is at most 32 KB, and stays in the L1 cache
+_PANEL, _PAIRED_ROWS = DEPTH * LANES, 384
+_PAIRED_STRIDE = _PAIRED_ROWS + 16  # off the multiples of 512 bytes, which share cache sets
 
 
 @inline
@@ -23,59 +32,130 @@ def aligned(size: int) -> np.ndarray:
 
 
 @kernel
-def multiply(
-    a: tuple[np.ndarray, int, int, int],
-    b: tuple[np.ndarray, int, int],
-    c: tuple[np.ndarray, int, int],
-    shape: tuple[int, int, int],
-    panel: np.ndarray,
-) -> None:
-    """c = a @ b, of `shape` (rows, depth, columns), with DEPTH × LANES floats of scratch.
+def workspace(bf16: bool | None) -> np.ndarray:
+    return aligned(_PANEL if bf16 is None else _PANEL + DEPTH * _PAIRED_STRIDE)
 
-    Each operand is (data, offset, row stride). `a` adds a column stride, so it can be a transpose.
-    """
-    a_data, a_at, a_row, a_step = a
-    b_data, b_at, b_row = b
-    c_data, c_at, c_row = c
+
+@kernel
+def multiply(
+    a: Left,
+    b: Block,
+    c: Block,
+    shape: tuple[int, int, int],
+    accumulate: bool,
+    scratch: np.ndarray,
+    bf16: bool | None,
+) -> None:
+    """c = a @ b or c += a @ b, of `shape` (rows, depth, columns). `scratch` is a `workspace`."""
     rows, depth, columns = shape
-    for k0 in range(0, max(depth, 1), DEPTH):
-        steps = min(DEPTH, depth - k0)
-        for j in range(0, columns, LANES):
-            count = min(LANES, columns - j)
-            for k in range(steps):
-                store(panel, k * LANES, LANES, load(b_data, b_at + (k0 + k) * b_row + j, count))
-            for i in range(0, rows, 6):
-                last = min(6, rows - i) - 1  # a short tile repeats its last row
-                at = a_at + i * a_row + k0 * a_step
-                r1, r2, r3 = min(1, last) * a_row, min(2, last) * a_row, min(3, last) * a_row
-                r4, r5 = min(4, last) * a_row, last * a_row
-                t0 = t1 = t2 = t3 = t4 = t5 = zeros()
+    if bf16 is None:
+        for k0 in range(0, max(depth, 1), DEPTH):
+            steps, left = min(DEPTH, depth - k0), (a[0], a[1] + k0 * a[3], a[2], a[3])
+            for j in range(0, columns, LANES):
+                count = min(LANES, columns - j)
                 for k in range(steps):
-                    vector = load(panel, k * LANES, LANES)
-                    t0 = fma(item(a_data, at), vector, t0)
-                    t1 = fma(item(a_data, at + r1), vector, t1)
-                    t2 = fma(item(a_data, at + r2), vector, t2)
-                    t3 = fma(item(a_data, at + r3), vector, t3)
-                    t4 = fma(item(a_data, at + r4), vector, t4)
-                    t5 = fma(item(a_data, at + r5), vector, t5)
-                    at += a_step
-                to = c_at + i * c_row + j
-                _put(c_data, to, count, t0, k0 > 0)
-                if last >= 1:
-                    _put(c_data, to + c_row, count, t1, k0 > 0)
-                if last >= 2:
-                    _put(c_data, to + 2 * c_row, count, t2, k0 > 0)
-                if last >= 3:
-                    _put(c_data, to + 3 * c_row, count, t3, k0 > 0)
-                if last >= 4:
-                    _put(c_data, to + 4 * c_row, count, t4, k0 > 0)
-                if last >= 5:
-                    _put(c_data, to + 5 * c_row, count, t5, k0 > 0)
+                    row = load(b[0], b[1] + (k0 + k) * b[2] + j, count, zeros())
+                    store(scratch, k * LANES, LANES, row)
+                target = c[0], c[1] + j, c[2]
+                _tiles(left, scratch, target, (rows, steps, count), accumulate or k0 > 0, bf16)
+    if bf16 is not None:
+        for i in range(0, rows, _PAIRED_ROWS):
+            height = min(_PAIRED_ROWS, rows - i)
+            for k0 in range(0, max(depth, 1), 2 * DEPTH):
+                steps = min(2 * DEPTH, depth - k0)
+                left = _pair_left(
+                    (a[0], a[1] + i * a[2] + k0 * a[3], a[2], a[3]), height, steps, scratch
+                )
+                for j in range(0, columns, LANES):
+                    count = min(LANES, columns - j)
+                    _pair_rows(
+                        (b[0], b[1] + k0 * b[2] + j, b[2]), steps, count, (scratch, 0, LANES)
+                    )
+                    target, size = (
+                        (c[0], c[1] + i * c[2] + j, c[2]),
+                        (height, (steps + 1) // 2, count),
+                    )
+                    _tiles(left, scratch, target, size, accumulate or k0 > 0, bf16)
+
+
+@kernel
+def _pair_rows(source: Block, rows: int, count: int, target: Block) -> None:
+    """Rows 2 k and 2 k + 1 become row k."""
+    data, at, stride = source
+    for k in range(0, rows, 2):
+        first = load(data, at + k * stride, count, zeros())
+        second = load(data, at + (k + 1) * stride, count * (k + 1 < rows), zeros())
+        store(target[0], target[1] + k // 2 * target[2], LANES, paired_across(first, second))
+
+
+@kernel
+def _pair_left(a: Left, rows: int, depth: int, scratch: np.ndarray) -> Left:
+    """`a` in pairs along its depth, after the panel. One of its strides is 1."""
+    data, at, stride, step = a
+    if step != 1:
+        for i in range(0, rows, LANES):
+            target = scratch, _PANEL + i, _PAIRED_STRIDE
+            _pair_rows((data, at + i, step), depth, min(LANES, rows - i), target)
+        return scratch, _PANEL, 1, _PAIRED_STRIDE
+    for i in range(rows):
+        for k in range(0, depth, 2 * LANES):
+            first = load(data, at + i * stride + k, depth - k, zeros())
+            second = load(data, at + i * stride + k + LANES, depth - k - LANES, zeros())
+            store(scratch, _PANEL + i * DEPTH + k // 2, LANES, paired_along(first, second))
+    return scratch, _PANEL, DEPTH, 1
+
+
+@kernel
+def _tiles(
+    a: Left,
+    panel: np.ndarray,
+    c: Block,
+    shape: tuple[int, int, int],
+    accumulate: bool,
+    bf16: bool | None,
+) -> None:
+    a_data, a_at, a_row, a_step = a
+    c_data, c_at, c_row = c
+    rows, steps, count = shape
+    ahead = 6 * a_row if a_step == 1 else 32  # the next tile's rows, or their next cache lines
+    for i in range(0, rows, 6):
+        last = min(6, rows - i) - 1  # a short tile repeats its last row
+        at, to = a_at + i * a_row, c_at + i * c_row
+        r1, r2, r3 = min(1, last) * a_row, min(2, last) * a_row, min(3, last) * a_row
+        r4, r5 = min(4, last) * a_row, last * a_row
+        for r in range(6):  # the stores below would otherwise wait for these lines
+            prefetch(c_data, to + r * c_row, count)
+        t0 = t1 = t2 = t3 = t4 = t5 = zeros()
+        for k in range(steps):
+            prefetch(a_data, at + ahead + (k & 7) * a_row, 1)
+            vector = load(panel, k * LANES, LANES, zeros())
+            t0 = fma(item(a_data, at), vector, t0, bf16)
+            t1 = fma(item(a_data, at + r1), vector, t1, bf16)
+            t2 = fma(item(a_data, at + r2), vector, t2, bf16)
+            t3 = fma(item(a_data, at + r3), vector, t3, bf16)
+            t4 = fma(item(a_data, at + r4), vector, t4, bf16)
+            t5 = fma(item(a_data, at + r5), vector, t5, bf16)
+            at += a_step
+        _put(c_data, to, count, t0, accumulate)
+        if last >= 1:
+            _put(c_data, to + c_row, count, t1, accumulate)
+        if last >= 2:
+            _put(c_data, to + 2 * c_row, count, t2, accumulate)
+        if last >= 3:
+            _put(c_data, to + 3 * c_row, count, t3, accumulate)
+        if last >= 4:
+            _put(c_data, to + 4 * c_row, count, t4, accumulate)
+        if last >= 5:
+            _put(c_data, to + 5 * c_row, count, t5, accumulate)
 
 
 @inline
 def _put(data: np.ndarray, at: int, count: int, vector: object, accumulate: bool) -> None:
     if count == LANES:  # a masked store is slow before AVX-512
-        store(data, at, LANES, add(vector, load(data, at, LANES)) if accumulate else vector)
+        store(
+            data, at, LANES, add(vector, load(data, at, LANES, zeros())) if accumulate else vector
+        )
     else:
-        store(data, at, count, add(vector, load(data, at, count)) if accumulate else vector)
+        store(
+            data, at, count, add(vector, load(data, at, count, zeros())) if accumulate else vector
+        )

@@ -1,56 +1,89 @@
 """The CSR product on the CPU, with its column sums."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..layout import ROW_CHUNK, Csr, ceil_div
 from .dense import add_rows
-from .runtime import Matrix, array, kernel, matrix, run
-from .simd import LANES, add, fma, item, load, prefetch, store, zeros
+from .gemm import Block
+from .runtime import Matrix, array, inline, kernel, matrix, run
+from .simd import LANES, NARROW, add, fma, item, load, narrow_zeros, prefetch, store, zeros
 
 _ROWS = 256
-_AHEAD = 12  # entries between a prefetch and its use
+_AHEAD = 32  # entries between a prefetch and its use
 _COST = 16  # a gathered float takes about as long as this many operations of a dense product
+
+
+Sparse = tuple[np.ndarray, np.ndarray, np.ndarray]  # offsets, columns and values
+
+
+def sparse(csr: Csr) -> Sparse:
+    return array(csr.offsets), array(csr.columns), array(csr.values.float())
+
+
+@inline
+def _rows(rows: range, csr: Sparse, h: Block, out: Block, count: int, span: int, zero: Any) -> None:
+    """`count` columns, read as `span`: a constant, which needs no mask. Masks are slow."""
+    (offsets, columns, values), (source, at, stride), (target, to, step) = csr, h, out
+    final, last_whole = len(columns) - 1, len(source) - span
+    for row in rows:
+        end, total = item(offsets, row + 1), zero
+        for chunk in range(item(offsets, row), end, ROW_CHUNK):
+            piece = zero
+            for entry in range(chunk, min(chunk + ROW_CHUNK, end)):
+                prefetch(source, item(columns, min(entry + _AHEAD, final)) * stride + at, span)
+                place = item(columns, entry) * stride + at
+                if place <= last_whole:
+                    vector = load(source, place, span, zero)
+                else:
+                    vector = load(source, place, count, zero)
+                piece = fma(item(values, entry), vector, piece, None)
+            total = add(total, piece)
+        if count == span:
+            store(target, to, span, total)
+        else:
+            store(target, to, count, total)
+        to += step
+
+
+@kernel
+def propagate_rows(start: int, stop: int, csr: Sparse, h: Matrix, width: int, out: Block) -> None:
+    """`out` begins at row `start`."""
+    rows = range(start, stop)
+    for j in range(0, width, LANES):
+        count, source, target = min(LANES, width - j), (h[0], j, h[1]), (out[0], out[1] + j, out[2])
+        if count <= NARROW:
+            _rows(rows, csr, source, target, count, NARROW, narrow_zeros())
+        elif count <= 2 * NARROW:
+            _rows(rows, csr, source, target, count, 2 * NARROW, zeros())
+        elif count <= 3 * NARROW:
+            _rows(rows, csr, source, target, count, 3 * NARROW, zeros())
+        else:
+            _rows(rows, csr, source, target, count, LANES, zeros())
 
 
 @kernel
 def _propagate(
     first: int,
     last: int,
-    offsets: np.ndarray,
-    columns: np.ndarray,
-    values: np.ndarray,
+    csr: Sparse,
     h: Matrix,
     out: Matrix,
     width: int,
     sums: np.ndarray,  # [tasks, width], or [tasks, 0] for none
 ) -> None:
-    source, stride = h
-    final = len(columns) - 1
     for task in range(first, last):
-        start, stop = task * _ROWS, min((task + 1) * _ROWS, len(offsets) - 1)
-        for row in range(start, stop):
-            begin, end = item(offsets, row), item(offsets, row + 1)
-            for j in range(0, width, LANES):
-                count = min(LANES, width - j)
-                total = zeros()
-                for chunk in range(begin, end, ROW_CHUNK):
-                    piece = zeros()
-                    for entry in range(chunk, min(chunk + ROW_CHUNK, end)):
-                        upcoming = item(columns, min(entry + _AHEAD, final))
-                        prefetch(source, upcoming * stride + j, count)
-                        vector = load(source, item(columns, entry) * stride + j, count)
-                        piece = fma(item(values, entry), vector, piece)
-                    total = add(total, piece)
-                store(out[0], row * out[1] + j, count, total)
+        start, stop = task * _ROWS, min((task + 1) * _ROWS, len(csr[0]) - 1)
+        propagate_rows(start, stop, csr, h, width, (out[0], start * out[1], out[1]))
         add_rows(out[0], out[1], start, stop, sums[task])
 
 
 def propagate(csr: Csr, h: Tensor, out: Tensor, with_sums: bool = False) -> Tensor | None:
     tasks, width = ceil_div(len(out), _ROWS), out.shape[1]
     sums = np.zeros((tasks, width * with_sums))
-    sparse = array(csr.offsets), array(csr.columns), array(csr.values.float())
     flops = _COST * len(csr.columns) * width
-    run(_propagate, tasks, flops, *sparse, matrix(h), matrix(out), width, sums)
+    run(_propagate, tasks, flops, sparse(csr), matrix(h), matrix(out), width, sums)
     return torch.from_numpy(sums.sum(0)) if with_sums else None

@@ -4,8 +4,8 @@ import numpy as np
 from torch import Tensor
 
 from ..layout import SMALL_GRAPH, Segments, ceil_div
-from .dense import expand, gram
-from .gemm import DEPTH, aligned, multiply, part
+from .dense import covariance
+from .gemm import aligned, multiply, part, workspace
 from .runtime import Matrix, array, kernel, matrix, run
 from .simd import LANES
 
@@ -25,7 +25,7 @@ def _segment_product(
 ) -> None:
     parts, key_width, value_width = shape
     most_rank, most_columns = part(key_width, parts, 0)[1], part(value_width, parts, 0)[1]
-    panel, transposed = aligned(DEPTH * LANES), aligned(most_rank * SMALL_GRAPH)
+    panel, transposed = workspace(None), aligned(most_rank * SMALL_GRAPH)
     inner = aligned(max(SMALL_GRAPH * SMALL_GRAPH, most_rank * most_columns))
     for graph in range(first, last):
         start, size = ptr[graph], ptr[graph + 1] - ptr[graph]
@@ -44,12 +44,24 @@ def _segment_product(
                     for j in range(rank):
                         transposed[np.uint64(j * size + i)] = key[np.uint64(j)]
                 tile = inner, 0, padded
-                multiply(queries, (transposed, 0, size), tile, (size, rank, size), panel)
-                multiply((inner, 0, padded, 1), values, target, (size, size, columns), panel)
+                multiply(
+                    queries, (transposed, 0, size), tile, (size, rank, size), False, panel, None
+                )
+                multiply(
+                    (inner, 0, padded, 1), values, target, (size, size, columns), False, panel, None
+                )
             else:
                 block = inner, 0, columns
-                multiply((k[0], keys_at, 1, k[1]), values, block, (rank, size, columns), panel)
-                multiply(queries, block, target, (size, rank, columns), panel)
+                multiply(
+                    (k[0], keys_at, 1, k[1]),
+                    values,
+                    block,
+                    (rank, size, columns),
+                    False,
+                    panel,
+                    None,
+                )
+                multiply(queries, block, target, (size, rank, columns), False, panel, None)
 
 
 def segment_product(
@@ -60,4 +72,4 @@ def segment_product(
     run(_segment_product, len(ptr) - 1, flops, ptr, *map(matrix, (q, k, v, out)), shape)
     for graph in np.flatnonzero(np.diff(ptr) > _GIANT):
         rows = slice(ptr[graph], ptr[graph + 1])
-        expand(q[rows], gram(k[rows], v[rows], parts), out[rows])
+        covariance(q[rows], k[rows], v[rows], parts, out[rows])

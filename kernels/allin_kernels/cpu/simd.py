@@ -1,9 +1,10 @@
-"""A register-resident vector of LANES floats for numba kernels.
+"""Register-resident vectors of LANES or NARROW floats for numba kernels.
 
 numba's vectoriser keeps no accumulator in registers across an outer loop, which is what a matrix
-product needs. LLVM splits this type into the machine's own registers. Nothing is bounds-checked.
+product needs. LLVM splits such a type into the machine's own registers. Nothing is bounds-checked.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 from llvmlite import binding, ir
@@ -18,38 +19,48 @@ if _FEATURES is None:
     _FEATURES = binding.get_host_cpu_features().flatten()
 LANES = 64 if "+avx512f" in _FEATURES else 16
 
+NARROW = 16  # one cache line
+HAS_BFLOAT16 = "+avx512f" in _FEATURES and "+avx512bf16" in _FEATURES
+
 _INT32 = ir.IntType(32)
-_FLOATS = ir.VectorType(ir.FloatType(), LANES)
-_MASK = ir.VectorType(ir.IntType(1), LANES)
 
 
 class _Vector(types.Type):
-    def __init__(self) -> None:
-        super().__init__(name=f"float32x{LANES}")
+    def __init__(self, lanes: int) -> None:
+        self.lanes = lanes
+        super().__init__(name=f"float32x{lanes}")
+
+
+def _floats(lanes: int) -> Any:
+    return ir.VectorType(ir.FloatType(), lanes)
 
 
 @register_model(_Vector)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, _FLOATS)
+        super().__init__(manager, numba_type, _floats(numba_type.lanes))
 
 
-_vector = _Vector()
+_wide, _narrow = _Vector(LANES), _Vector(NARROW)
 
 
 def _address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any) -> Any:
     return builder.gep(context.make_array(array_type)(context, builder, array).data, [offset])
 
 
-def _splat(builder: Any, scalar: Any) -> Any:
-    blank = ir.Constant(ir.VectorType(scalar.type, LANES), None)
-    first = builder.insert_element(blank, scalar, _INT32(0))
-    return builder.shuffle_vector(first, blank, ir.Constant(ir.VectorType(_INT32, LANES), None))
+def _shuffled(builder: Any, left: Any, right: Any, lanes: Iterable[int]) -> Any:
+    lanes = list(lanes)
+    return builder.shuffle_vector(left, right, ir.VectorType(_INT32, len(lanes))(lanes))
 
 
-def _first_lanes(builder: Any, count: Any) -> Any:
-    lanes = ir.Constant(ir.VectorType(_INT32, LANES), list(range(LANES)))
-    return builder.icmp_signed("<", lanes, _splat(builder, builder.trunc(count, _INT32)))
+def _splat(builder: Any, scalar: Any, lanes: int) -> Any:
+    blank = ir.Constant(ir.VectorType(scalar.type, lanes), None)
+    return _shuffled(builder, builder.insert_element(blank, scalar, _INT32(0)), blank, [0] * lanes)
+
+
+def _first_lanes(builder: Any, count: Any, lanes: int) -> Any:
+    numbers = ir.VectorType(_INT32, lanes)(list(range(lanes)))
+    return builder.icmp_signed("<", numbers, _splat(builder, builder.trunc(count, _INT32), lanes))
 
 
 def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
@@ -57,9 +68,31 @@ def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
 
 
+def _registers(builder: Any, vector: Any) -> list[Any]:
+    """An AVX-512 instruction that LLVM cannot split takes 16 lanes at a time."""
+    return [_shuffled(builder, vector, vector, range(i, i + 16)) for i in range(0, LANES, 16)]
+
+
+def _joined(builder: Any, registers: list[Any]) -> Any:
+    parts = [builder.bitcast(register, _floats(16)) for register in registers]
+    halves = [_shuffled(builder, parts[i], parts[i + 1], range(32)) for i in (0, 2)]
+    return _shuffled(builder, halves[0], halves[1], range(64))
+
+
+def _rounded(builder: Any, low: Any, high: Any) -> Any:
+    """Two registers of floats as one of bfloat16. LLVM upgrades these integer signatures."""
+    name = "llvm.x86.avx512bf16.cvtne2ps2bf16.512"
+    return _call(builder, name, ir.VectorType(ir.IntType(16), 32), high, low)
+
+
 @intrinsic
 def zeros(_: Any) -> Any:
-    return _vector(), lambda *_: ir.Constant(_FLOATS, None)
+    return _wide(), lambda *_: ir.Constant(_floats(LANES), None)
+
+
+@intrinsic
+def narrow_zeros(_: Any) -> Any:
+    return _narrow(), lambda *_: ir.Constant(_floats(NARROW), None)
 
 
 @intrinsic
@@ -73,17 +106,16 @@ def item(_: Any, array: Any, offset: Any) -> Any:
 
 
 @intrinsic
-def load(_: Any, array: Any, offset: Any, count: Any) -> Any:
-    """array[offset : offset + count], padded with zeros. A constant LANES costs no mask."""
+def load(_: Any, array: Any, offset: Any, count: Any, padding: Any) -> Any:
+    """array[offset : offset + count], and then `padding`. A constant full count costs no mask."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        address = _address(context, builder, array, *values[:2])
-        pointer = builder.bitcast(address, _FLOATS.as_pointer())
-        mask, padding = _first_lanes(builder, values[2]), ir.Constant(_FLOATS, None)
-        name = f"llvm.masked.load.v{LANES}f32.p0"
-        return _call(builder, name, _FLOATS, pointer, _INT32(4), mask, padding)
+        address, lanes = _address(context, builder, array, *values[:2]), padding.lanes
+        pointer = builder.bitcast(address, _floats(lanes).as_pointer())
+        name, mask = f"llvm.masked.load.v{lanes}f32.p0", _first_lanes(builder, values[2], lanes)
+        return _call(builder, name, _floats(lanes), pointer, _INT32(4), mask, values[3])
 
-    return _vector(array, types.int64, types.int64), emit
+    return padding(array, types.int64, types.int64, padding), emit
 
 
 @intrinsic
@@ -91,28 +123,62 @@ def store(_: Any, array: Any, offset: Any, count: Any, vector: Any) -> Any:
     """array[offset : offset + count] = vector[:count]"""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        address = _address(context, builder, array, *values[:2])
-        pointer = builder.bitcast(address, _FLOATS.as_pointer())
-        name, mask = f"llvm.masked.store.v{LANES}f32.p0", _first_lanes(builder, values[2])
+        address, lanes = _address(context, builder, array, *values[:2]), vector.lanes
+        pointer = builder.bitcast(address, _floats(lanes).as_pointer())
+        name, mask = f"llvm.masked.store.v{lanes}f32.p0", _first_lanes(builder, values[2], lanes)
         _call(builder, name, ir.VoidType(), values[3], pointer, _INT32(4), mask)
 
-    return types.void(array, types.int64, types.int64, _vector), emit
+    return types.void(array, types.int64, types.int64, vector), emit
 
 
 @intrinsic
 def add(_: Any, left: Any, right: Any) -> Any:
-    return _vector(_vector, _vector), lambda _, builder, __, values: builder.fadd(*values)
+    return left(left, left), lambda _, builder, __, values: builder.fadd(*values)
 
 
 @intrinsic
-def fma(_: Any, scalar: Any, vector: Any, total: Any) -> Any:
-    """scalar * vector + total"""
+def fma(_: Any, scalar: Any, vector: Any, total: Any, bf16: Any) -> Any:
+    """scalar * vector + total. Unless `bf16` is None, each factor holds two bfloat16 numbers."""
 
     def emit(_: Any, builder: Any, __: Any, values: Any) -> Any:
-        name = f"llvm.fmuladd.v{LANES}f32"
-        return _call(builder, name, _FLOATS, _splat(builder, values[0]), *values[1:])
+        lanes = vector.lanes
+        if bf16 == types.none:
+            name, scalars = f"llvm.fmuladd.v{lanes}f32", _splat(builder, values[0], lanes)
+            return _call(builder, name, _floats(lanes), scalars, values[1], values[2])
+        name, pairs = "llvm.x86.avx512bf16.dpbf16ps.512", ir.VectorType(_INT32, 16)
+        scalars = builder.bitcast(_splat(builder, values[0], 16), pairs)
+        factors, totals = (_registers(builder, value) for value in values[1:3])
+        sums = [
+            _call(builder, name, _floats(16), before, scalars, builder.bitcast(factor, pairs))
+            for factor, before in zip(factors, totals, strict=True)
+        ]
+        return _joined(builder, sums)
 
-    return _vector(types.float32, _vector, _vector), emit
+    return vector(types.float32, vector, vector, bf16), emit
+
+
+@intrinsic
+def paired_across(_: Any, first: Any, second: Any) -> Any:
+    """Lane i holds first[i] and second[i], in bfloat16."""
+
+    def emit(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        order = [lane + half for lane in range(16) for half in (0, 16)]
+        both = zip(*(_registers(builder, value) for value in values), strict=True)
+        rounded = [_rounded(builder, *each) for each in both]
+        return _joined(builder, [_shuffled(builder, each, each, order) for each in rounded])
+
+    return _wide(_wide, _wide), emit
+
+
+@intrinsic
+def paired_along(_: Any, first: Any, second: Any) -> Any:
+    """Lane i holds elements 2 i and 2 i + 1 of the two vectors end to end, in bfloat16."""
+
+    def emit(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        both = [register for value in values for register in _registers(builder, value)]
+        return _joined(builder, [_rounded(builder, *both[i : i + 2]) for i in range(0, 8, 2)])
+
+    return _wide(_wide, _wide), emit
 
 
 @intrinsic

@@ -51,6 +51,12 @@ def _architecture(device: int) -> int | None:
         return None if INTERPRETED else triton.runtime.driver.active.get_current_target().arch
 
 
+def beats_cublas(device: torch.device, dtype: torch.dtype) -> bool:
+    """In float32 on an H100, three TF32 products take 0.6 of cuBLAS's time, and are as exact."""
+    is_exact = dtype == torch.float32 and torch.backends.cuda.matmul.fp32_precision != "tf32"
+    return is_exact and device.type == "cuda" and _architecture(device.index) == 90
+
+
 def power_of_2(size: int) -> int:
     """triton.next_power_of_2, without the microseconds that its wrapper takes."""
     return 1 << max(0, size - 1).bit_length()

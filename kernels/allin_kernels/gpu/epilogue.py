@@ -50,6 +50,21 @@ def _normalised(y: tl.tensor, columns: tl.tensor, WIDTH: tl.constexpr) -> tuple[
     return centred * inverse_deviation, inverse_deviation
 
 
+@triton.jit
+def _aside(
+    aside: tl.tensor,
+    rows: tl.tensor,
+    nodes: tl.tensor,
+    columns: tl.tensor,
+    START: tl.constexpr,
+    STOP: tl.constexpr,
+) -> tuple[Any, Any, Any]:
+    """Where columns START:STOP of a tile lie in `aside`; the mask of those, and of the others."""
+    at = aside + rows.to(tl.int64)[:, None] * (STOP - START) + (columns - START)[None, :]
+    is_row, is_column = (rows < nodes)[:, None], ((columns >= START) & (columns < STOP))[None, :]
+    return at, is_row & is_column, is_row & ~is_column
+
+
 @triton.jit(do_not_specialize=["nodes", "threshold"])
 def epilogue_kernel(
     y: tl.tensor,
@@ -59,17 +74,27 @@ def epilogue_kernel(
     residual_stride: tl.tensor,
     out: tl.tensor,
     out_stride: tl.tensor,
+    aside: tl.tensor,  # [nodes, STOP - START], or None
     seed: tl.tensor,
     threshold: tl.tensor,
     gain: tl.tensor,
     nodes: tl.tensor,
     WIDTH: tl.constexpr,
+    START: tl.constexpr,
+    STOP: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
     rows, columns = tl.program_id(0) * ROWS + tl.arange(0, ROWS), tl.arange(0, COLUMNS)
-    tile = load_tile(y, y_stride, rows, nodes, columns, WIDTH).to(tl.float32)
-    unit, _ = _normalised(tile + _affine_row(affine, columns, WIDTH), columns, WIDTH)
+    if aside is None:
+        tile = load_tile(y, y_stride, rows, nodes, columns, WIDTH)
+    else:
+        at, is_aside, is_other = _aside(aside, rows, nodes, columns, START, STOP)
+        in_y = y + rows.to(tl.int64)[:, None] * y_stride + columns[None, :]
+        others = tl.load(in_y, is_other & (columns < WIDTH)[None, :], other=0.0)
+        tile = tl.where(is_aside, tl.load(at, is_aside, other=0.0), others)
+        tl.store(in_y, tile, is_aside)
+    unit, _ = _normalised(tile.to(tl.float32) + _affine_row(affine, columns, WIDTH), columns, WIDTH)
     value = unit * _affine_row(affine + WIDTH, columns, WIDTH)
     value += _affine_row(affine + 2 * WIDTH, columns, WIDTH)
     value = tl.where(value <= 0, 0.0, value)  # NaN passes, unlike with tl.maximum
@@ -89,11 +114,14 @@ def epilogue_backward_kernel(
     out: tl.tensor,
     out_stride: tl.tensor,
     partial: tl.tensor,  # [programs, 3, WIDTH]
+    aside: tl.tensor,  # [nodes, STOP - START], or None
     seed: tl.tensor,
     threshold: tl.tensor,
     gain: tl.tensor,
     nodes: tl.tensor,
     WIDTH: tl.constexpr,
+    START: tl.constexpr,
+    STOP: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
@@ -114,7 +142,13 @@ def epilogue_backward_kernel(
         scaled = active * scale
         mean, along = tl.sum(scaled, 1) / WIDTH, tl.sum(scaled * unit, 1) / WIDTH
         result = (scaled - mean[:, None] - unit * along[:, None]) * inverse_deviation
-        store_tile(out, out_stride, rows, rows < nodes, columns, WIDTH, result)
+        if aside is None:
+            store_tile(out, out_stride, rows, rows < nodes, columns, WIDTH, result)
+        else:
+            to, is_aside, is_other = _aside(aside, rows, nodes, columns, START, STOP)
+            in_out = out + rows.to(tl.int64)[:, None] * out_stride + columns[None, :]
+            tl.store(in_out, result, is_other & (columns < WIDTH)[None, :])
+            tl.store(to, result, is_aside)
         bias_grad += result
         scale_grad += active * unit
         shift_grad += active
@@ -138,20 +172,32 @@ def epilogue(
     seed: Tensor,
     probability: float,
     out: Tensor,
+    aside: Tensor | None = None,
+    start: int = 0,
 ) -> None:
+    """`aside` first replaces y's columns from `start` on."""
     y, tile = row_major(y), _tile(y.shape[1], _FORWARD_WARPS[y.element_size()])
     residual = None if residual is None else row_major(residual)
     residual_stride = 0 if residual is None else residual.stride(0)
     launch(
         epilogue_kernel, ceil_div(len(y), tile["ROWS"]),
         y, y.stride(0), affine.contiguous(), residual, residual_stride,
-        out, out.stride(0), seed, *dropout.threshold_and_gain(probability), *y.shape, **tile,
+        out, out.stride(0), aside, seed, *dropout.threshold_and_gain(probability), *y.shape,
+        start, start + (0 if aside is None else aside.shape[1]), **tile,
     )  # fmt: skip
 
 
 def epilogue_backward(
-    grad: Tensor, y: Tensor, affine: Tensor, seed: Tensor, probability: float, out: Tensor
+    grad: Tensor,
+    y: Tensor,
+    affine: Tensor,
+    seed: Tensor,
+    probability: float,
+    out: Tensor,
+    aside: Tensor | None = None,
+    start: int = 0,
 ) -> Tensor:
+    """`aside` gets the columns from `start` on, in place of `out`."""
     grad, y = row_major(grad), row_major(y)
     tile = _tile(y.shape[1], _BACKWARD_WARPS)
     programs = min(_BACKWARD_PROGRAMS, ceil_div(len(y), tile["ROWS"]))
@@ -159,6 +205,7 @@ def epilogue_backward(
     launch(
         epilogue_backward_kernel, programs,
         y, y.stride(0), affine.contiguous(), grad, grad.stride(0), out, out.stride(0), partial,
-        seed, *dropout.threshold_and_gain(probability), *y.shape, **tile,
+        aside, seed, *dropout.threshold_and_gain(probability), *y.shape,
+        start, start + (0 if aside is None else aside.shape[1]), **tile,
     )  # fmt: skip
     return partial.sum(0)

@@ -23,6 +23,7 @@ def expand_kernel(
     blocks: tl.tensor,  # [graphs, PARTS, B, A]: tensor cores want TF32 contiguous in depth
     out: tl.tensor,
     out_stride: tl.tensor,
+    addend: tl.tensor,  # laid out as out, which it may be; or None
     sums: tl.tensor,  # [row tiles, OUT_WIDTH] float64, or None
     spans: tl.tensor,  # [spans, 3], or None for one graph
     nodes: tl.tensor,
@@ -59,6 +60,8 @@ def expand_kernel(
             factors = load_tile(left + left_at, left_stride, rows, stop, inner, depth)
             weights = load_tile(block, A, columns, width, inner, depth)  # [COLUMNS, DEPTH]
             total = dot(factors, tl.trans(weights), total, PRECISION)
+        if addend is not None:
+            total += load_tile(addend + out_at, out_stride, rows, stop, columns, width)
         store_tile(out + out_at, out_stride, rows, rows < stop, columns, width, total)
         if sums is not None:
             at = row_tile.to(tl.int64) * OUT_WIDTH + out_at + columns
@@ -66,17 +69,25 @@ def expand_kernel(
 
 
 def _launch(
-    left: Tensor, blocks: Tensor, out: Tensor, mode: str, spans: Tensor | None, with_sums: bool
+    left: Tensor,
+    blocks: Tensor,
+    out: Tensor,
+    mode: str,
+    spans: Tensor | None = None,
+    addend: Tensor | None = None,
+    with_sums: bool = False,
 ) -> Tensor | None:
     left, (parts, a, b) = row_major(left), blocks.shape[-3:]
     tile = choose_tile(_PORTABLE, _HOPPER[mode], parts, left, out).fitted(None, b, a)
     span_tiles = SPAN_ROWS // tile.rows
     row_tiles = ceil_div(len(left), tile.rows) if spans is None else len(spans) * span_tiles
     sums = out.new_empty((row_tiles, out.shape[1]), dtype=torch.float64) if with_sums else None
-    transposed = out.new_empty(blocks.mT.shape).copy_(blocks.mT)
+    transposed = blocks.mT
+    if transposed.dtype != out.dtype or not transposed.is_contiguous():
+        transposed = out.new_empty(transposed.shape).copy_(transposed)
     launch(
         expand_kernel, row_tiles * parts * ceil_div(b, tile.columns),
-        left, left.stride(0), transposed, out, out.stride(0), sums, spans, len(left),
+        left, left.stride(0), transposed, out, out.stride(0), addend, sums, spans, len(left),
         left.shape[1], out.shape[1], parts, span_tiles, mode, **tile.options(),
     )  # fmt: skip
     return sums
@@ -84,11 +95,16 @@ def _launch(
 
 def expand(left: Tensor, blocks: Tensor, out: Tensor, spans: Tensor | None = None) -> None:
     """With `spans`, blocks has a leading axis of graphs, and only those rows are written."""
-    _launch(left, blocks, out, precision(left, out), spans, with_sums=False)
+    _launch(left, blocks, out, precision(left, out), spans)
+
+
+def add_product(addend: Tensor, left: Tensor, right: Tensor, out: Tensor) -> None:
+    """out = addend + left @ right. `addend` has out's strides, and may be `out`."""
+    _launch(left, right[None], out, precision(left, out), addend=addend)
 
 
 def project(x: Tensor, basis: Tensor, out: Tensor) -> Tensor:
     # Never TF32: centring comes next, and would leave little of a column near 2015.
-    sums = _launch(x, basis[None], out, "fp32", None, with_sums=True)
+    sums = _launch(x, basis[None], out, "fp32", with_sums=True)
     assert sums is not None
     return sums.sum(0)

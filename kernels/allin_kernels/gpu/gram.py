@@ -24,13 +24,14 @@ def gram_kernel(
     left_stride: tl.tensor,
     right: tl.tensor,
     right_stride: tl.tensor,
-    partial: tl.tensor,  # [spans, PARTS, A, B]
+    partial: tl.tensor,  # [spans, PARTS, A, B], or with COLUMN_MAJOR [spans, PARTS, B, A]
     spans: tl.tensor,  # [spans, 3], or None for equal spans of span_rows
     nodes: tl.tensor,
     span_rows: tl.tensor,
     LEFT_WIDTH: tl.constexpr,
     RIGHT_WIDTH: tl.constexpr,
     PARTS: tl.constexpr,
+    COLUMN_MAJOR: tl.constexpr,
     PRECISION: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
@@ -59,11 +60,17 @@ def gram_kernel(
         factors = load_tile(left + left_at, left_stride, rows, stop, a, height)  # [DEPTH, ROWS]
         values = load_tile(right + right_at, right_stride, rows, stop, b, width)
         total = dot(tl.trans(factors), values, total, PRECISION)
-    store_tile(partial + block.to(tl.int64) * (A * B), B, a, a < A, b, B, total)
+    partial += block.to(tl.int64) * (A * B)
+    if COLUMN_MAJOR:
+        store_tile(partial, A, b, b < B, a, A, tl.trans(total))
+    else:
+        store_tile(partial, B, a, a < A, b, B, total)
 
 
-def partial_grams(left: Tensor, right: Tensor, parts: int, spans: Tensor | None) -> Tensor:
-    """One Gram block for each span of rows, as [spans, parts, a, b] in float32."""
+def partial_grams(
+    left: Tensor, right: Tensor, parts: int, spans: Tensor | None, column_major: bool
+) -> Tensor:
+    """One Gram block for each span of rows, in float32: [spans, parts, a, b], or [..., b, a]."""
     left, right, mode = row_major(left), row_major(right), precision(left, right)
     a, b = ceil_div(left.shape[1], parts), ceil_div(right.shape[1], parts)
     tile = choose_tile(_PORTABLE, _HOPPER[mode], parts, left, right).fitted(a, b, None)
@@ -71,15 +78,19 @@ def partial_grams(left: Tensor, right: Tensor, parts: int, spans: Tensor | None)
     wanted = max(1, PROGRAMS // max(1, per_span))
     span_rows = max(_MIN_SPAN, ceil_div(len(left), wanted * tile.depth) * tile.depth)
     count = ceil_div(len(left), span_rows) if spans is None else len(spans)
-    partial = left.new_empty((count, parts, a, b), dtype=torch.float32)
+    shape = (b, a) if column_major else (a, b)
+    partial = left.new_empty((count, parts, *shape), dtype=torch.float32)
     launch(
         gram_kernel, count * per_span,
         left, left.stride(0), right, right.stride(0), partial, spans, len(left), span_rows,
-        left.shape[1], right.shape[1], parts, mode, **tile.options(),
+        left.shape[1], right.shape[1], parts, column_major, mode, **tile.options(),
     )  # fmt: skip
     return partial
 
 
-def gram(left: Tensor, right: Tensor, parts: int) -> Tensor:
+def gram(left: Tensor, right: Tensor, parts: int, column_major: bool = False) -> Tensor:
+    """`expand` takes column-major blocks without a copy."""
+    partial = partial_grams(left, right, parts, None, column_major)
     # A tree over at most PROGRAMS terms, which float64 would not measurably improve.
-    return partial_grams(left, right, parts, None).sum(0)
+    blocks = partial[0] if len(partial) == 1 else partial.sum(0)
+    return blocks.mT if column_major else blocks

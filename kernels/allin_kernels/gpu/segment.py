@@ -79,9 +79,9 @@ def segment_product(
         k.shape[1], v.shape[1], parts, mode, **tile.options(),
     )  # fmt: skip
     if len(spans) > PADDING and out.numel():
-        partial = partial_grams(k, v, parts, spans[PADDING:])
+        partial = partial_grams(k, v, parts, spans[PADDING:], column_major=True)
         if partial.numel():
             partial = torch.segment_reduce(
                 partial, "sum", offsets=first_span[PADDING:], unsafe=True
             )
-        expand(q, partial, out, spans[PADDING:])
+        expand(q, partial.mT, out, spans[PADDING:])

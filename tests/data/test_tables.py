@@ -109,7 +109,7 @@ def test_the_readme_runs(command, tables, tmp_path, monkeypatch):
     tables[1].to_csv("payments.csv", index=False)
     from allin_fast.__main__ import main
 
-    readme = (Path(__file__).parents[1] / "README.md").read_text(encoding="utf-8")
+    readme = (Path(__file__).parents[2] / "README.md").read_text(encoding="utf-8")
     for line in re.findall(r"^allin-fast (.*\.csv.*)$", readme, re.MULTILINE):
         monkeypatch.setattr("sys.argv", ["allin-fast", *line.split()])
         main()

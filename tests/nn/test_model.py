@@ -271,12 +271,29 @@ def test_gpu_captured_steps_equal_uncaptured_ones(sizes):
     assert all(map(torch.equal, train(CapturedSteps(x.device)), train(backpropagate)))
 
 
-@needs_gpu
-def test_gpu_model_in_bfloat16():
-    model = AllIn(hidden_channels=80, dropout=0).cuda()
-    x, edge_index, _ = on("cuda", torch.randn(3000, 32), *awkward_graph(3000, 20_000, hub=2000))
+@pytest.mark.parametrize("layers", [2, 5])
+def test_replayed_inputs_give_the_same_bits(monkeypatch, layers):
+    model, x = AllIn(hidden_channels=22, num_layers=layers), torch.randn(67, 5)
+    operators = model.prepare(x, awkward_graph()[0])
+
+    def step():
+        torch.manual_seed(1)
+        loss = (out := model(x, operators)).square().sum()
+        first = torch.autograd.grad(loss, list(model.parameters()), retain_graph=True)
+        assert all(map(torch.equal, first, torch.autograd.grad(loss, list(model.parameters()))))
+        return out, *first
+
+    kept = step()
+    monkeypatch.setattr("allin_fast.ops.layer._REPLAYED_FLOATS", 0)
+    assert all(map(torch.equal, step(), kept))
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", id="gpu", marks=needs_gpu)])
+def test_model_in_bfloat16(device):
+    model = AllIn(hidden_channels=80, dropout=0).to(device)
+    x, edge_index, _ = on(device, torch.randn(3000, 32), *awkward_graph(3000, 20_000, hub=2000))
     operators = model.prepare(x, edge_index)
-    with torch.autocast("cuda", torch.bfloat16):
+    with torch.autocast(device, torch.bfloat16):
         out = model(x, operators)
     expected = model(x, operators)
     assert out.dtype == torch.bfloat16

@@ -1,6 +1,6 @@
 """Compile the Triton kernels for one architecture, with no GPU, and print what each one uses.
 
-    python tests/compile_kernels.py 90
+    python tests/kernels/compile_kernels.py 90
 
 The real launchers run on CPU tensors with a stand-in for the driver, so the kernels get the tiles
 and alignment hints that real calls would give them. Run it without TRITON_INTERPRET.
@@ -20,6 +20,7 @@ from triton.backends.compiler import GPUTarget
 
 from allin_fast.ops.sparse import SparseMatrix
 from allin_kernels import gpu
+from allin_kernels.gpu.expand import add_product
 from allin_kernels.layout import Segments
 
 
@@ -33,8 +34,10 @@ def usage(kernel):
         "name": kernel.name,
         "registers": int(re.search(r"REG:(\d+)", report)[1]),
         "spilled": int(re.search(r"STACK:(\d+)", report)[1]),
+        "warps": kernel.metadata.num_warps,
+        "triton": triton.__version__,
         "shared": kernel.metadata.shared,
-        "tensor_cores": bool(re.search(r"wgmma|mma\.sync", kernel.asm["ptx"])),
+        "tensor_cores": bool(re.search(r"wgmma|mma\.sync|tcgen05\.mma", kernel.asm["ptx"])),
         "atomics": bool(re.search(r"\b(atom|red)\.", kernel.asm["ptx"])),
     }
 
@@ -44,6 +47,7 @@ def launch_everything(dtype, rank, width):
     f, h = torch.empty(n, 3 * rank), torch.empty(n, width, dtype=dtype)
     own, rest = h[:, : width // 5], h[:, 2 * (width // 5) :]
     gpu.expand(f, gpu.gram(f, rest, 3), rest)
+    gpu.covariance(f.to(dtype), f.to(dtype), rest, 3, rest)
     gpu.segment_product(f, f, rest, 3, Segments(torch.tensor([0, 20, n])), rest)
     if precision == "tf32":
         return  # nothing below depends on it
@@ -52,7 +56,11 @@ def launch_everything(dtype, rank, width):
     affine, seed = torch.empty(3, width), index[0]
     gpu.epilogue(h, affine, h, seed, 0.5, h)
     gpu.epilogue_backward(h, h, affine, seed, 0.5, h)
+    aside = own.contiguous(), width // 5
+    gpu.epilogue(h, affine, h, seed, 0.5, h, *aside)
+    gpu.epilogue_backward(h, h, affine, seed, 0.5, h, *aside)
     if dtype == torch.float32:
+        add_product(h, h, torch.empty(width, width), h)
         gpu.project(f[:, :rank], torch.empty(rank, rank), f[:, :rank])
         gpu.propagate(hub, f[:, :rank], f[:, :rank], True)
 

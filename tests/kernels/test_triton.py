@@ -1,13 +1,9 @@
 """That the Triton kernels really launch, and compile for real GPUs without a GPU."""
 
-import json
-import os
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 import torch
+from gpu_report import ARCHITECTURES, OLDEST_TRITON, compiled, step_operations
 from helpers import awkward_graph, batch_of, on
 
 from allin_fast import AllIn
@@ -36,16 +32,23 @@ def test_only_the_triton_backend_launches_them_and_it_launches_all(target, monke
     for edge_index, batch in (awkward_graph()[0], None), batch_of([30, 37])[:2]:
         x, edge_index, batch = on(target.device, torch.randn(67, 3), edge_index, batch)
         model.to(target.device)(x, edge_index, batch=batch).sum().backward()
-    assert launched == (KERNELS if target.backend == "triton" else set())
+    assert launched - {"probe_kernel"} == (KERNELS if target.backend == "triton" else set())
 
 
-@pytest.mark.parametrize("architecture", [80, 86, 90])
-def test_kernels_compile_without_spills(architecture):
-    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
-    command = [sys.executable, Path(__file__).with_name("compile_kernels.py"), str(architecture)]
-    result = subprocess.run(command, env=environment, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    kernels = [json.loads(line) for line in result.stdout.splitlines()]
+def test_the_operations_of_a_step():
+    operations = step_operations(2000, 14_000)
+    assert {name for name, _ in operations} >= KERNELS - {"small_graphs_kernel"}
+    assert len(operations) <= 70
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("oldest", [False, True], ids=["installed", "oldest"])
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_kernels_compile_without_spills(architecture, oldest):
+    if oldest and not OLDEST_TRITON.is_dir():
+        pytest.skip("`make test` installs the oldest Triton that we allow")
+    kernels = compiled(architecture, oldest)
+    assert not oldest or kernels[0]["triton"] != triton.__version__
     assert {kernel["name"] for kernel in kernels} == KERNELS
     for kernel in kernels:
         assert kernel["spilled"] == 0 and not kernel["atomics"], kernel
@@ -56,7 +59,7 @@ def test_kernels_compile_without_spills(architecture):
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 def test_gpu_new_sizes_compile_nothing_new(monkeypatch):
-    model, compiled = AllIn(hidden_channels=40, num_layers=2).cuda(), []
+    model, events = AllIn(hidden_channels=40, num_layers=2).cuda(), []
 
     def step(sizes):
         edge_index, batch, _ = on("cuda", *batch_of(sizes))
@@ -66,6 +69,6 @@ def test_gpu_new_sizes_compile_nothing_new(monkeypatch):
 
     step([700]), step([600, 9])
     hook = "jit_post_compile_hook"
-    monkeypatch.setattr(triton.knobs.runtime, hook, lambda **event: compiled.append(event["repr"]))
+    monkeypatch.setattr(triton.knobs.runtime, hook, lambda **event: events.append(event["repr"]))
     step([1024]), step([5001]), step([640, 1, 15, 300])
-    assert not compiled
+    assert not events

@@ -131,7 +131,8 @@ def test_public_layouts(run, tmp_path, name, write, metric, rows):
         ("--no-overwrite", "--overwrite"),
         ("--device abacus", "--device abacus"),
         ("--cuda-graph", "needs the triton backend"),
-        ("--precision bf16", "needs the triton backend"),
+        ("--precision tf32", "needs the triton backend"),
+        ("--precision bf16 --backend torch", "needs the triton backend"),
         pytest.param(
             "--device cuda", "no CUDA", marks=pytest.mark.skipif(HAS_GPU, reason="has a GPU")
         ),

@@ -200,6 +200,6 @@ def test_bad_input_is_named(arguments, message):
 
 @pytest.mark.parametrize("script", ["node_classification.py", "graph_classification.py"])
 def test_examples_learn(script):
-    path = Path(__file__).parents[1] / "examples" / script
+    path = Path(__file__).parents[2] / "examples" / script
     result = subprocess.run([sys.executable, path], capture_output=True, text=True, check=True)
     assert float(result.stdout.split()[-1]) > 0.8

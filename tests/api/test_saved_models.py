@@ -14,7 +14,7 @@ from allin_fast import AllIn
 from allin_fast.core import storage
 from allin_fast.data.synthetic import planted_graph
 
-FIXTURES = Path(__file__).with_name("fixtures")
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 OTHER = planted_graph(300, 1500, 8, 3, seed=1)
 FITS = [
     ("transfer", ""),

@@ -4,13 +4,13 @@ from itertools import pairwise
 
 import pytest
 import torch
-from conftest import needs_gpu
+from conftest import HAS_GPU, needs_gpu, needs_triton
 from helpers import assert_close, error
 
-from allin_fast.ops.backends import kernels
+from allin_fast.ops.backends import cpu_has_bfloat16, kernels
 from allin_fast.ops.sparse import SparseMatrix
 from allin_kernels import plain
-from allin_kernels.layout import Segments
+from allin_kernels.layout import Mixing, Segments
 
 TIGHT = 1e-5
 
@@ -62,7 +62,7 @@ def test_project_returns_column_sums(target):
     assert_contained(out)
 
 
-@pytest.mark.parametrize("width", [1, 40, 64, 150])
+@pytest.mark.parametrize("width", [1, 16, 25, 40, 64, 150])
 def test_propagate_with_hubs_and_empty_rows(target, width):
     row = torch.cat([torch.randint(60, (300,)), torch.full((700,), 5), torch.full((129,), 61)])
     column, values = torch.randint(90, row.shape), torch.randn(row.shape)
@@ -206,3 +206,66 @@ def test_offsets_beyond_32_bits(backend):
     plain.epilogue_backward(dense, dense + 0, affine + 1, index[0], 0.0, expected)
     run.epilogue_backward(h, h, affine + 1, index[0], 0.0, out)
     assert_close(out, expected)
+
+
+@pytest.mark.parametrize(
+    ("rows", "own", "local", "width", "ranks"), [(70, 5, 4, 21, 21), (600, 16, 16, 80, 96)]
+)
+@pytest.mark.parametrize("in_place", [False, True])
+def test_layer(target, rows, own, local, width, ranks, in_place):
+    if target == ("triton", "cpu"):
+        rows = min(rows, 100)
+    run, device = kernels(target.backend), target.device
+    row = torch.cat([torch.randint(rows, (4 * rows,)), torch.full((200,), 5)])
+    column, values = torch.randint(rows, row.shape), torch.randn(row.shape) / 4
+    dense = torch.zeros(rows, rows).index_put((row, column), values, accumulate=True).to(device)
+    matrix = SparseMatrix.from_entries(row, column, values, (rows, rows)).to(device)
+    shapes = (rows, width), (width, width), (3, width), (rows, width), (rows, ranks)
+    h, weight, affine, grad, factors = (torch.randn(shape, device=device) for shape in shapes)
+    factors, seed = factors / rows**0.5, torch.tensor(7, device=device)
+
+    inputs = [tensor.double().requires_grad_() for tensor in (h, weight, affine)]
+    of_own, of_local, rest = (inputs[0] @ inputs[1]).tensor_split([own, own + local], 1)
+    covariances = [f @ (f.T @ z) for f, z in parts_of(3, factors, rest)]
+    mixed = torch.cat([of_own, dense.double() @ of_local, *covariances], 1)
+    expected = torch.layer_norm(mixed + inputs[2][0], [width], *inputs[2][1:]).relu()
+    expected = expected * kept(h.shape, 7, 0.3).to(device) + inputs[0]
+
+    mixing, source = Mixing(matrix.rows, factors, 3, own, local), h.clone()
+    y, out = torch.full_like(h, torch.nan), source if in_place else torch.full_like(h, torch.nan)
+    run.layer(source, weight, mixing, affine, seed, 0.3, y, out)
+    assert_close(y, mixed, TIGHT)
+    assert_close(out, expected, TIGHT)
+
+    gradients = torch.autograd.grad(expected, inputs, grad.double())
+    mixing, out = mixing._replace(adjacency=matrix.columns), grad if in_place else out
+    found = run.layer_backward(grad, y, h, weight, mixing, affine, seed, 0.3, out)
+    for ours, exact in zip((out, *found), gradients, strict=True):
+        assert_close(ours, exact, TIGHT)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", id="gpu", marks=needs_gpu)])
+@needs_triton
+def test_a_product_added_in_place(device):
+    if device == "cpu" and HAS_GPU:
+        pytest.skip("the kernels run on the GPU instead")
+    from allin_kernels.gpu.expand import add_product
+
+    left, right, out = (torch.randn(s, device=device) for s in ((150, 40), (70, 40), (150, 70)))
+    expected = out.double() + left.double() @ right.double().T
+    add_product(out, left, right.T, out)
+    assert_close(out, expected, TIGHT)
+
+
+@pytest.mark.skipif(not cpu_has_bfloat16(), reason="needs AVX-512 BF16")
+@pytest.mark.parametrize(("rows", "left_width", "right_width", "parts"), SHAPES)
+def test_cpu_bfloat16_is_exact_for_rounded_operands(rows, left_width, right_width, parts):
+    run = kernels("cpu-bfloat16")
+    left, right, out = (sliced(rows, w, "cpu") for w in (left_width, *[right_width] * 2))
+    blocks, expected = run.gram(left, right, parts), torch.empty_like(out, dtype=torch.float64)
+    left_in, right_in, blocks_in = (each.bfloat16().double() for each in (left, right, blocks))
+    assert_close(blocks, plain.gram(left_in, right_in, parts), TIGHT)
+    run.expand(left, blocks, out)
+    plain.expand(left_in, blocks_in, expected)
+    assert_close(out, expected, TIGHT)
+    assert_contained(out)

@@ -1,0 +1,91 @@
+"""A whole residual layer as one step of autograd, for plain eager calls with constant operators."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from allin_kernels.layout import Csr, Mixing
+
+from .backends import kernels
+
+_REPLAYED_FLOATS, _REPLAYED_EPILOGUES = 2**24, 2
+
+
+class Epilogue(NamedTuple):
+    y: Tensor
+    affine: Tensor
+    seed: Tensor
+
+
+class Stack(NamedTuple):
+    """What all the layers of a model share."""
+
+    mixing: Mixing
+    transposed: Csr
+    dropout: float
+    backend: str
+
+
+def residual_layers(
+    h: Tensor, first: Epilogue, layers: list[tuple[Tensor, Tensor, Tensor]], stack: Stack
+) -> Tensor:
+    """h, the output of `first`, through each layer's weight, affine and seed. h is used up.
+
+    On a CPU, a large input is not kept where replaying an epilogue or two gives it again. That
+    takes a thirtieth of a step's time, and saves a fifth of its memory.
+    """
+    earlier, is_large = [first], h.is_cpu and h.numel() >= _REPLAYED_FLOATS
+    for number, (weight, affine, seed) in enumerate(layers, 1):
+        y = kernels(stack.backend).empty(*h.shape, h)
+        if torch.is_grad_enabled():
+            replayed = earlier if is_large and number <= _REPLAYED_EPILOGUES else []
+            is_last = number == len(layers)
+            h = _Layer.apply(h, weight, affine, Epilogue(y, affine, seed), replayed, stack, is_last)
+            earlier = [*earlier, Epilogue(y, affine, seed)]
+        else:
+            kernels(stack.backend).layer(h, weight, stack.mixing, affine, seed, stack.dropout, y, h)
+        del y
+    return h
+
+
+class _Layer(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        h: Tensor,
+        weight: Tensor,
+        affine: Tensor,
+        own: Epilogue,
+        replayed: list[Epilogue],
+        stack: Stack,
+        is_last: bool,
+    ) -> Tensor:
+        run = kernels(stack.backend)
+        out = h if replayed else run.empty(*h.shape, h)
+        run.layer(h, weight, stack.mixing, affine, own.seed, stack.dropout, own.y, out)
+        if replayed:
+            ctx.mark_dirty(h)
+        kept = [tensor.detach() for epilogue in (own, *replayed) for tensor in epilogue]
+        ctx.save_for_backward(None if replayed else h, weight, *kept)
+        ctx.stack, ctx.is_last = stack, is_last
+        return out
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        h, weight, y, affine, seed, *replayed = ctx.saved_tensors
+        mixing, transposed, dropout, backend = ctx.stack
+        run = kernels(backend)
+        if replayed:
+            h = out = run.empty(*y.shape, y)
+            for at in range(0, len(replayed), 3):
+                before = Epilogue(*replayed[at : at + 3])
+                run.epilogue(before.y, before.affine, h if at else None, before.seed, dropout, h)
+        else:  # any gradient but the last layer's is the next layer's own buffer
+            out = run.empty(*y.shape, y) if ctx.is_last else grad
+        mixing = mixing._replace(adjacency=transposed)
+        weight_grad, affine_grad = run.layer_backward(
+            grad, y, h, weight, mixing, affine, seed, dropout, out
+        )
+        return out, weight_grad, affine_grad, None, None, None, None

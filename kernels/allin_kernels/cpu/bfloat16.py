@@ -1,0 +1,34 @@
+"""The CPU kernels with their dense products in bfloat16. Matrices and sums stay in float32."""
+
+from functools import partial
+
+from .buffers import empty
+from .dense import covariance as _covariance
+from .dense import expand as _expand
+from .dense import gram as _gram
+from .dense import project
+from .epilogue import epilogue, epilogue_backward
+from .layer import layer as _layer
+from .layer import layer_backward as _layer_backward
+from .propagate import propagate
+from .segment import segment_product
+
+covariance = partial(_covariance, bf16=True)
+expand = partial(_expand, bf16=True)
+gram = partial(_gram, bf16=True)
+layer = partial(_layer, bf16=True)
+layer_backward = partial(_layer_backward, bf16=True)
+
+__all__ = [
+    "covariance",
+    "empty",
+    "epilogue",
+    "epilogue_backward",
+    "expand",
+    "gram",
+    "layer",
+    "layer_backward",
+    "project",
+    "propagate",
+    "segment_product",
+]

@@ -1,0 +1,269 @@
+"""A residual layer in two passes each way, over blocks of rows that stay in the cache.
+
+Rows meet only in A's narrow input and in the Gram blocks. The first pass makes those, and the
+second uses them. H W and the gradients between the stages never reach memory.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..layout import Mixing, ceil_div
+from .buffers import empty
+from .dense import partial_sums, total
+from .dropout import Dropout, dropout_of
+from .epilogue import backward_rows, forward_rows
+from .gemm import Block, aligned, multiply, part, workspace
+from .propagate import Sparse, propagate_rows, sparse
+from .runtime import Matrix, array, kernel, matrix, run
+from .simd import LANES, load, store, zeros
+
+_ROWS = 252  # whole tiles, and at most two panels deep
+
+# Rows; all columns, and those for I and for A; the factors' columns.
+Shape = tuple[int, int, int, int, int]
+
+
+@kernel
+def _copy(source: Block, target: Block, rows: int, width: int) -> None:
+    for i in range(rows):
+        for j in range(0, width, LANES):
+            vector = load(source[0], source[1] + i * source[2] + j, width - j, zeros())
+            store(target[0], target[1] + i * target[2] + j, width - j, vector)
+
+
+@kernel
+def _send(
+    start: int,
+    count: int,
+    z: np.ndarray,  # [count, width]
+    factors: Matrix,
+    own: Matrix,
+    near: Matrix,
+    grams: np.ndarray,  # [parts, a, b], which is added to
+    shape: Shape,
+    scratch: np.ndarray,
+    bf16: bool | None,
+) -> None:
+    """Keeps a block's columns for I and for A, and reduces the others."""
+    (_, width, own_width, local, ranks), (parts, a, b) = shape, grams.shape
+    _copy((z, 0, width), (own[0], start * own[1], own[1]), count, own_width)
+    _copy((z, own_width, width), (near[0], start * near[1], near[1]), count, local)
+    for p in range(parts):
+        factor_at, rank = part(ranks, parts, p)
+        at, columns = part(width - own_width - local, parts, p)
+        left = factors[0], start * factors[1] + factor_at, 1, factors[1]
+        right, block = (z, own_width + local + at, width), (grams.reshape(-1), p * a * b, b)
+        multiply(left, right, block, (rank, count, columns), True, scratch, bf16)
+
+
+@kernel
+def _receive(
+    start: int,
+    count: int,
+    adjacency: Sparse,
+    factors: Matrix,
+    near: Matrix,
+    grams: np.ndarray,
+    out: Block,  # begins at row `start`
+    shape: Shape,
+    scratch: np.ndarray,
+    bf16: bool | None,
+) -> None:
+    """Fills a block's columns for A and for each K."""
+    (_, width, own_width, local, ranks), (parts, a, b) = shape, grams.shape
+    propagate_rows(
+        start, start + count, adjacency, near, local, (out[0], out[1] + own_width, out[2])
+    )
+    for p in range(parts):
+        factor_at, rank = part(ranks, parts, p)
+        at, columns = part(width - own_width - local, parts, p)
+        left = factors[0], start * factors[1] + factor_at, factors[1], 1
+        block, target = (
+            (grams.reshape(-1), p * a * b, b),
+            (out[0], out[1] + own_width + local + at, out[2]),
+        )
+        multiply(left, block, target, (count, rank, columns), False, scratch, bf16)
+
+
+@kernel
+def _forward_send(
+    first: int,
+    last: int,
+    h: Matrix,
+    weight: np.ndarray,
+    factors: Matrix,
+    y: Matrix,
+    near: Matrix,
+    grams: np.ndarray,  # [chunks, parts, a, b]
+    shape: Shape,
+    bf16: bool | None,
+) -> None:
+    width = shape[1]
+    z, scratch, right = aligned(_ROWS * width), workspace(bf16), (weight.reshape(-1), 0, width)
+    for chunk in range(first, last):
+        top, height = part(shape[0], len(grams), chunk)
+        for start in range(top, top + height, _ROWS):
+            count, left = min(_ROWS, top + height - start), (h[0], start * h[1], h[1], 1)
+            multiply(left, right, (z, 0, width), (count, width, width), False, scratch, bf16)
+            _send(start, count, z, factors, y, near, grams[chunk], shape, scratch, bf16)
+
+
+@kernel
+def _forward_receive(
+    first: int,
+    last: int,
+    adjacency: Sparse,
+    factors: Matrix,
+    near: Matrix,
+    grams: np.ndarray,
+    y: Matrix,
+    h: Matrix,
+    affine: np.ndarray,
+    dropout: Dropout,
+    out: Matrix,
+    shape: Shape,
+    bf16: bool | None,
+) -> None:
+    scratch = workspace(bf16)
+    for start in range(first * _ROWS, min(last * _ROWS, shape[0]), _ROWS):
+        count, target = min(_ROWS, shape[0] - start), (y[0], start * y[1], y[1])
+        _receive(start, count, adjacency, factors, near, grams, target, shape, scratch, bf16)
+        forward_rows(start, start + count, y, affine, h, dropout, out)
+
+
+@kernel
+def _backward_send(
+    first: int,
+    last: int,
+    grad: Matrix,
+    y: Matrix,
+    affine: np.ndarray,
+    dropout: Dropout,
+    factors: Matrix,
+    own: Matrix,
+    near: Matrix,
+    grams: np.ndarray,  # [chunks, parts, a, b]
+    affine_grads: np.ndarray,  # [chunks, 3, width]
+    shape: Shape,
+    bf16: bool | None,
+) -> None:
+    z, scratch = aligned(_ROWS * shape[1]), workspace(bf16)
+    for chunk in range(first, last):
+        top, height = part(shape[0], len(grams), chunk)
+        for start in range(top, top + height, _ROWS):
+            count, sums = min(_ROWS, top + height - start), np.zeros_like(affine)
+            backward_rows(start, start + count, grad, y, affine, dropout, (z, shape[1]), sums)
+            affine_grads[chunk] += sums
+            _send(start, count, z, factors, own, near, grams[chunk], shape, scratch, bf16)
+
+
+@kernel
+def _backward_receive(
+    first: int,
+    last: int,
+    adjacency: Sparse,
+    factors: Matrix,
+    own: Matrix,
+    near: Matrix,
+    grams: np.ndarray,
+    grad: Matrix,
+    h: Matrix,
+    transposed: np.ndarray,  # the weight's transpose
+    out: Matrix,
+    weight_grads: np.ndarray,  # [chunks, width, width]
+    shape: Shape,
+    bf16: bool | None,
+) -> None:
+    width = shape[1]
+    z, scratch, right = aligned(_ROWS * width), workspace(bf16), (transposed.reshape(-1), 0, width)
+    for chunk in range(first, last):
+        top, height = part(shape[0], len(weight_grads), chunk)
+        summed = weight_grads[chunk].reshape(-1), 0, width
+        for start in range(top, top + height, _ROWS):
+            count, block = min(_ROWS, top + height - start), (z, 0, width)
+            _copy((own[0], start * own[1], own[1]), block, count, shape[2])
+            _receive(start, count, adjacency, factors, near, grams, block, shape, scratch, bf16)
+            left, target = (h[0], start * h[1], 1, h[1]), (out[0], start * out[1], out[1])
+            multiply(left, block, summed, (width, count, width), True, scratch, bf16)
+            _copy((grad[0], start * grad[1], grad[1]), target, count, width)
+            multiply((z, 0, width, 1), right, target, (count, width, width), True, scratch, bf16)
+
+
+def _prepared(y: Tensor, mixing: Mixing) -> tuple[Shape, Matrix, np.ndarray]:
+    """The shape, the room for A's input, and that for the Gram blocks."""
+    (rows, width), ranks, parts = y.shape, mixing.factors.shape[1], mixing.parts
+    block = ceil_div(ranks, parts), ceil_div(width - mixing.own - mixing.local, parts)
+    near = matrix(empty(rows, mixing.local, y))
+    return (rows, width, mixing.own, mixing.local, ranks), near, partial_sums(rows, parts, *block)
+
+
+def layer(
+    h: Tensor,
+    weight: Tensor,
+    mixing: Mixing,
+    affine: Tensor,
+    seed: Tensor,
+    probability: float,
+    y: Tensor,
+    out: Tensor,
+    bf16: bool | None = None,
+) -> None:
+    (shape, near, grams), flops = _prepared(y, mixing), 2 * len(h) * weight.numel()
+    source, factors, target = matrix(h), matrix(mixing.factors), matrix(y)
+    run(
+        _forward_send,
+        len(grams),
+        flops,
+        source,
+        array(weight),
+        factors,
+        target,
+        near,
+        grams,
+        shape,
+        bf16,
+    )
+    received = sparse(mixing.adjacency), factors, near, total(grams), target
+    epilogue = source, array(affine), dropout_of(seed, probability), matrix(out)
+    run(_forward_receive, ceil_div(len(h), _ROWS), flops, *received, *epilogue, shape, bf16)
+
+
+def layer_backward(
+    grad: Tensor,
+    y: Tensor,
+    h: Tensor,
+    weight: Tensor,
+    mixing: Mixing,
+    affine: Tensor,
+    seed: Tensor,
+    probability: float,
+    out: Tensor,
+    bf16: bool | None = None,
+) -> tuple[Tensor, Tensor]:
+    (shape, near, grams), flops = _prepared(y, mixing), 2 * len(h) * weight.numel()
+    incoming, factors, own = (
+        matrix(grad),
+        matrix(mixing.factors),
+        matrix(empty(len(y), mixing.own, y)),
+    )
+    affine_grads = np.zeros((len(grams), *affine.shape), np.float32)
+    epilogue = incoming, matrix(y), array(affine), dropout_of(seed, probability)
+    run(
+        _backward_send,
+        len(grams),
+        flops,
+        *epilogue,
+        factors,
+        own,
+        near,
+        grams,
+        affine_grads,
+        shape,
+        bf16,
+    )
+    weight_grads = partial_sums(len(y), *weight.shape)
+    received = sparse(mixing.adjacency), factors, own, near, total(grams)
+    products = incoming, matrix(h), array(weight.T), matrix(out), weight_grads
+    run(_backward_receive, len(weight_grads), 2 * flops, *received, *products, shape, bf16)
+    return torch.from_numpy(total(weight_grads)), torch.from_numpy(total(affine_grads))

@@ -1,0 +1,130 @@
+"""Every command, on tensors that claim to be on CUDA."""
+
+import numpy as np
+import pytest
+import torch
+from commands import GRAPH
+from conftest import needs_triton
+from folders import write_molecules
+
+from allin_fast import demo
+from allin_fast.nn.chunked import all_in
+from allin_fast.training import loop
+
+pytestmark = needs_triton
+EDGES = {"edge_weight": np.linspace(1, 2, 1500), "edge_attr": GRAPH.x[GRAPH.edge_index[0], :2]}
+WORDS = {"x": (np.arange(300)[:, None] % 30 == np.arange(240) % 30).astype(np.float32)}
+
+
+@pytest.fixture
+def gpu():
+    from stand_in_gpu import StandInGpu
+
+    with StandInGpu().active() as stand_in:
+        yield stand_in
+
+
+@pytest.fixture
+def steps_never_wait(gpu, monkeypatch):
+    for owner, name in (loop, "backpropagate"), (torch.optim.Adam, "step"):
+        monkeypatch.setattr(owner, name, gpu.never_waiting("a step")(getattr(owner, name)))
+
+
+def test_the_stand_in_notices_each_fault(gpu):
+    there, here = torch.ones(3, device="cuda", requires_grad=True), torch.ones(3)
+    assert there.is_cuda and (there * 2).is_cuda and there.cpu().is_cpu
+    assert torch.autograd.grad(there[1:].sum(), there)[0].is_cuda
+    for mixed in lambda: there + here, lambda: here[there.long()], there.detach().numpy:
+        with pytest.raises(AssertionError, match=r"mixes devices|numpy"):
+            mixed()
+    waiting = there.sum().item, there.nonzero, lambda: there[there > 0], there.tolist, there.cpu
+    for call in *waiting, here.cuda, lambda: there.new_tensor([1]):
+        with torch.cuda.graph(None), pytest.raises(AssertionError, match="inside a capture"):
+            call()
+
+
+@pytest.mark.parametrize(
+    ("flags", "changes"),
+    [
+        ("", {}),
+        ("", WORDS),
+        ("--use-labels", {"y": GRAPH.x[:, 0]}),
+        ("--use-labels --recipe paper --metric rocauc", EDGES),
+        ("--recipe paper --precision bf16", {}),
+        ("--recipe paper --cuda-graph", {}),
+        ("--dataset ogbg-molesol --batch-size 35", {}),
+        ("--dataset ogbg-molesol --batch-size 35 --cuda-graph", {}),  # a last batch of one graph
+    ],
+)
+@pytest.mark.usefixtures("steps_never_wait")
+def test_train_and_predict(command, gpu, tmp_path, flags, changes):
+    write_molecules(tmp_path / "esol", 1)
+    small = "--epochs 4 --hidden-channels 20 --num-layers 2 --walk-length 2 --device cuda"
+    metrics, table = command("train", f"{small} {flags}", **changes)
+    assert metrics["settings"]["backend"] == "triton"
+    assert "epilogue_backward_kernel" in dict(gpu.operations)
+    data = "--dataset ogbg-molesol" * ("ogbg" in flags)
+    later = command("predict", f"--model @train --device cuda {data}", **changes)
+    np.testing.assert_allclose(later.prediction, table.prediction, atol=1e-4)
+
+
+@pytest.mark.parametrize("flags", ["", "--task link", "--dataset ogbg-molesol"])
+def test_transfer_and_embed(command, gpu, tmp_path, flags):
+    write_molecules(tmp_path / "esol", 1)
+    on_gpu, on_cpu = (
+        command("transfer", f"{flags} --device {name}", **EDGES)[1] for name in ("cuda", "cpu")
+    )
+    np.testing.assert_allclose(on_gpu.prediction, on_cpu.prediction, atol=1e-2)
+    gpu.operations.clear()
+    command("embed", f"--model @transfer --device cuda {flags * ('ogbg' in flags)}", **EDGES)
+    assert "propagate_kernel" in dict(gpu.operations)
+
+
+def test_pretrain_resume_finetune_and_demo(command, gpu, tmp_path, monkeypatch):
+    monkeypatch.setattr("allin_fast.adaptation.fitting._FINETUNE_STEPS", 2)
+    for flags in "", "--resume":
+        command(
+            "pretrain", f"--graph @graph.npz --steps 2 --projection-dim 8 --device cuda {flags}"
+        )
+    torch.cuda.set_rng_state.reset_mock()
+    assert command("transfer", "--encoder @pretrain --finetune --device cuda")[0]["test"] > 0.8
+    torch.cuda.set_rng_state.assert_called_once()  # fine-tuning put the generator back
+    demo.main(["--epochs", "1", "--out", str(tmp_path / "demo")])
+
+
+def test_in_chunks(command, gpu, monkeypatch, caplog):
+    monkeypatch.setattr(all_in, "CHUNK_FLOATS", {"cpu": 10_000, "cuda": 10_000})
+    for name in "training", "adaptation":
+        monkeypatch.setattr(f"allin_fast.{name}.memory.fits_whole", lambda *_: False)
+    for name, flags in ("train", "--epochs 2 --walk-length 2"), ("transfer", ""):
+        table = command(name, f"{flags} --device cuda")[1]
+        later = command("predict", f"--model @{name} --device cuda")
+        assert later.prediction.equals(table.prediction)
+    assert "in chunks" in caplog.text and "streaming" in caplog.text
+
+
+def test_quick_epochs_take_no_snapshot_and_wait_only_to_validate(command, gpu, monkeypatch):
+    monkeypatch.setattr(loop, "_GPU_SECONDS", 1e9)
+    monkeypatch.setattr(loop, "snapshot", None)
+
+    def waits(epochs):
+        monkeypatch.setattr(gpu, "wait", (causes := []).append)
+        command("train", f"--epochs {epochs} --eval-every 99 --walk-length 0 --device cuda")
+        return causes
+
+    assert waits(2) == waits(5)
+
+
+def test_auto_says_why_triton_cannot_run(monkeypatch):
+    from allin_fast.ops import backends
+
+    def fail(device):
+        raise RuntimeError("Failed to find C compiler")
+
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
+    monkeypatch.setattr("allin_kernels.gpu.probe.launch_once", fail)
+    monkeypatch.setattr(backends, "_gpu_obstacle", backends._gpu_obstacle.__wrapped__)
+    backend, reason = backends.choose("auto", torch.device("cuda"), torch.float32)
+    assert backend == "torch" and "Failed to find C compiler" in reason
+    with pytest.raises(ValueError, match="Python's headers"):
+        backends.choose("triton", torch.device("cuda"), torch.float32)
