@@ -46,6 +46,20 @@ def seeded():
     torch.set_float32_matmul_precision("highest")  # a command may have changed it
 
 
+@pytest.fixture(autouse=True)
+def no_real_host(monkeypatch):
+    """A loader that misses its files must fail here, not try the dataset's real host."""
+    from allin_fast.data.readers import download
+
+    fetch = download._fetch
+
+    def on_loopback(url, folder):
+        assert url.startswith("http://127.0.0.1:"), f"a test tried to download {url}"
+        return fetch(url, folder)
+
+    monkeypatch.setattr(download, "_fetch", on_loopback)
+
+
 @pytest.fixture
 def data_root():
     if "ALLIN_DATA" not in os.environ:

@@ -102,3 +102,7 @@ def write_ogb_links(folder, name):
         if name == "ddi":
             arrays = {"edge": links, "edge_neg": np.stack([links[:, 0], others[:, 0]], 1)}
         torch.save(arrays, split / f"{part}.pt")
+
+
+def files_under(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}

@@ -1,8 +1,6 @@
 """Link prediction as labels on pairs of nodes. The graph holds no edge that is evaluated."""
 
-import pickle
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -62,25 +60,3 @@ def with_pairs(graph: Dataset, *parts: Pairs) -> Dataset:
     split = Split(rows[0], empty, empty) if len(parts) == 1 else Split(empty, *rows)
     pairs = torch.cat([each for part in parts for each in part], 1)
     return replace(graph, pairs=pairs, y=y, task="binary", splits=[split], is_ogb=False)
-
-
-def read_pairs(path: Path, with_negatives: bool) -> Pairs:
-    """One of OGB's split files. It is a pickle, so nothing but arrays is let out of it."""
-    rebuild = np.empty(0).__reduce__()[0]
-    names = [(rebuild, f"numpy.{core}.multiarray._reconstruct") for core in ("core", "_core")]
-    dtypes = [type(np.dtype(code)) for code in "?bBhHiIlLqQefd"]
-    try:
-        with torch.serialization.safe_globals([*names, np.ndarray, np.dtype, *dtypes]):  # type: ignore[list-item]
-            stored = torch.load(path, weights_only=True)
-        arrays = {name: torch.as_tensor(values).long() for name, values in stored.items()}
-        if "edge" in arrays:
-            links = arrays["edge"].T
-            return links, arrays["edge_neg"].T if with_negatives else links[:, :0]
-        source = arrays["source_node"]
-        links = torch.stack([source, arrays["target_node"]])
-        others = arrays["target_node_neg"] if with_negatives else source[:, None][:, :0]
-        return links, torch.stack([source[:, None].expand_as(others), others]).flatten(1)
-    except pickle.UnpicklingError as error:
-        raise InputError(f"{path} is damaged, or holds more than arrays") from error
-    except (OSError, EOFError, RuntimeError, KeyError, TypeError, AttributeError) as error:
-        raise InputError(f"{path} is missing, truncated or damaged: {error!r}") from error

@@ -6,16 +6,14 @@ import torch
 from commands import GRAPH, MASKS, PART, only
 from conftest import needs_gpu
 from folders import write_molecules, write_ogb_links, write_ogb_nodes, write_tu
-from sklearn.metrics import average_precision_score, roc_auc_score
 
 from allin_fast.adaptation.heads import ridge
 from allin_fast.adaptation.heads.ridge import Problem, fit_head
 from allin_fast.adaptation.heads.stack import fit_stack
+from allin_fast.core import storage
 from allin_fast.data.links import split_links
-from allin_fast.data.readers.ogb import evaluator
 from allin_fast.data.synthetic import planted_graph
 from allin_fast.distributed.partition import RowPartition
-from allin_fast.tasks.metrics import measure
 from allin_fast.tasks.task import TASKS
 
 
@@ -130,21 +128,6 @@ def test_links_of_a_random_graph_are_not_predictable(command):
     assert command("transfer", "--task link --encoder none", **arrays)[0]["test"] < 0.57
 
 
-def test_ranking_metrics_agree_with_their_owners():
-    y, scores = (torch.arange(400) < 100).double(), torch.randint(30, (400,)).double()
-    scores += 8 * y
-    both = {"y_pred_pos": scores[:100], "y_pred_neg": scores[100:]}
-    shared = both | {"y_pred_neg": scores[100:].expand(100, -1)}
-    expected = {
-        "rocauc": roc_auc_score(y, scores),
-        "ap": average_precision_score(y, scores),
-        "hits@20": evaluator("ogbl-ddi").eval(both)["hits@20"],
-        "mrr": evaluator("ogbl-citation2").eval(shared)["mrr_list"].mean().item(),
-    }
-    for metric, value in expected.items():
-        assert measure(metric, y[:, None], scores[:, None]) == pytest.approx(value)
-
-
 @pytest.mark.parametrize("width", [5, 60])
 def test_held_out_predictions_ignore_their_own_label(width, monkeypatch):
     monkeypatch.setattr(ridge, "_PENALTIES", torch.tensor([0.5]).double())
@@ -197,3 +180,22 @@ def test_rounding_does_not_move_the_stack(task):
         weights, bias = fit_stack(rounded, encoded, torch.zeros(3), targets)
         outputs.append(torch.tensordot(weights, heads, 1) + bias)
     assert (torch.stack(outputs) - outputs[0]).abs().max() < 2e-5
+
+
+@pytest.mark.parametrize("flags", ["", "--task link"])
+def test_the_backend_reaches_the_heads(command, monkeypatch, flags):
+    wide = {"x": torch.eye(300)}
+    monkeypatch.setattr("allin_kernels.cpu.runtime.row_major", None)  # any cpu kernel would raise
+    assert command("transfer", f"--backend torch {flags}", **wide)[0]["test"] > 0.5
+    pairs = np.array([[0], [1]])
+    command("predict", "--model @transfer --backend torch", edge_label_index=pairs, **wide)
+
+
+@pytest.mark.parametrize("flags", ["", "--finetune"])
+def test_graphs_get_all_their_components(command, tmp_path, monkeypatch, flags):
+    monkeypatch.setattr("allin_fast.adaptation.fitting._FINETUNE_STEPS", 1)
+    edges = np.arange(300).reshape(150, 2).T
+    arrays = only(edge_index=edges, x=torch.randn(300, 270), batch=np.arange(300) // 10)
+    command("transfer", flags, **arrays | {"y": np.arange(30) % 2})
+    tensors = storage.unpack(tmp_path / "transfer/model.safetensors", "transfer")[1]
+    assert tensors["views.components"].shape == (270, 256)

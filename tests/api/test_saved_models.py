@@ -101,6 +101,11 @@ def test_embed(command):
     assert len(command("embed", **collection())["embedding"]) == 60
 
 
+def test_embed_ignores_pairs(command):
+    found = command("embed", edge_label_index=np.array([[0, 1], [2, 3]]))
+    assert found["id"].tolist() == list(range(300)) and len(found["embedding"]) == 300
+
+
 def test_a_newer_or_damaged_model_is_refused(command, tmp_path, monkeypatch):
     path = tmp_path / "train/model.safetensors"
     with monkeypatch.context() as patch:

@@ -1,44 +1,20 @@
 """The dataset readers, on small folders in the real layouts."""
 
 import gzip
-import shutil
-import threading
 from functools import partial
-from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import numpy as np
 import pytest
 import torch
-from folders import write_molecules, write_ogb_nodes, write_tu
-from torch_geometric.datasets import TUDataset
+from folders import files_under, write_molecules, write_ogb_links, write_ogb_nodes, write_tu
 
 from allin_fast.data.preprocessing import Scaling
-from allin_fast.data.readers import cache, numeric_csv, ogb
+from allin_fast.data.readers import cache, numeric_csv
 from allin_fast.data.readers.catalogue import read_dataset
 from allin_fast.data.readers.npz import read_npz
 from allin_fast.data.splits import splits_of_run
 from allin_fast.data.synthetic import planted_graph
 from allin_fast.errors import InputError
-
-
-@pytest.fixture(autouse=True)
-def server(tmp_path_factory, monkeypatch):
-    """The folder behind a loopback server, to which the loaders' downloads are pointed."""
-    folder = tmp_path_factory.mktemp("served")
-    http = HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder))
-    threading.Thread(target=http.serve_forever, args=[0.01], daemon=True).start()
-    url = f"http://127.0.0.1:{http.server_port}"
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(TUDataset, "url", url)
-    for entry in ogb.catalogue().values():
-        monkeypatch.setitem(entry, "url", f"{url}/{entry['download_name']}.zip")
-    yield folder
-    http.shutdown()
-    http.server_close()
-
-
-def files_under(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 @pytest.mark.parametrize("folder", ["ogbn_arxiv", "ogbn_arxiv_pyg", "arxiv"])
@@ -92,6 +68,25 @@ def test_a_shortened_split_is_noticed(tmp_path):
         read_dataset("ogbn-arxiv", tmp_path, True)
 
 
+def test_a_whole_split_file_is_preferred(tmp_path):
+    write_ogb_nodes(tmp_path / "ogbn_arxiv")
+    parts = {"train": np.arange(190), "valid": np.arange(190, 193), "test": torch.arange(193, 200)}
+    torch.save(parts, tmp_path / "ogbn_arxiv/split/time/split_dict.pt")
+    assert list(map(len, read_dataset("ogbn-arxiv", tmp_path, True).splits[0])) == [190, 3, 7]
+
+
+@pytest.mark.parametrize(("name", "edges"), [("ddi", 1600), ("citation2", 800)])
+def test_link_sets_get_inverse_edges_as_ogb_says(tmp_path, name, edges):
+    write_ogb_links(tmp_path / f"ogbl_{name}", name)
+    expected = read_dataset(f"ogbl-{name}", tmp_path, True)
+    files = list(tmp_path.rglob("*.pt"))
+    whole = {file.stem: torch.load(file, weights_only=False) for file in files}
+    torch.save(whole, files[0].with_name("split_dict.pt"))
+    files[0].unlink()
+    dataset = read_dataset(f"ogbl-{name}", tmp_path, True)
+    assert dataset.num_edges == edges and torch.equal(dataset.pairs, expected.pairs)
+
+
 def test_no_features_needs_no_feature_file(tmp_path):
     write_ogb_nodes(tmp_path / "ogbn_arxiv")
     (tmp_path / "ogbn_arxiv/raw/node-feat.csv.gz").unlink()
@@ -112,35 +107,6 @@ def test_the_cache_is_used_and_notices_changes(tmp_path, monkeypatch):
     next(folder.iterdir()).write_bytes(b"damaged")
     assert read().tolist() == [[3, 4]]
     assert numeric_csv.read_numbers(path, np.int64, None, path / "unwritable").tolist() == [[3, 4]]
-
-
-def test_ogb_download_and_a_truncated_archive(tmp_path, server):
-    written = write_ogb_nodes(server / "arxiv")
-    shutil.make_archive(server / "arxiv", "zip", server, "arxiv")
-    whole = (server / "arxiv.zip").read_bytes()
-    (server / "arxiv.zip").write_bytes(whole[:500])
-    with pytest.raises(InputError, match="could not download"):
-        read_dataset("ogbn-arxiv", tmp_path, True)
-    assert not list(tmp_path.iterdir())
-    (server / "arxiv.zip").write_bytes(whole)
-    assert torch.equal(read_dataset("ogbn-arxiv", tmp_path, True).y, written.y)
-    assert [path.name for path in tmp_path.iterdir()] == ["ogbn_arxiv"]
-
-
-def test_pyg_download_and_damage(tmp_path, server):
-    with pytest.raises(InputError, match="could not download"):
-        read_dataset("mutag", tmp_path, True)
-    write_tu(server / "MUTAG", "MUTAG")
-    shutil.make_archive(server / "MUTAG", "zip", server, "MUTAG")
-    assert len(read_dataset("mutag", tmp_path, True).y) == 60
-    (tmp_path / "MUTAG/raw/MUTAG_A.txt").write_text("1, 2\n2,")
-    with pytest.raises(InputError, match="truncated or damaged"):
-        read_dataset("mutag", tmp_path, True)
-    (tmp_path / "MUTAG/raw/MUTAG_A.txt").unlink()
-    before = files_under(tmp_path)
-    with pytest.raises(InputError, match=r"MUTAG_A\.txt is missing"):
-        read_dataset("mutag", tmp_path, True)
-    assert files_under(tmp_path) == before
 
 
 def test_an_unknown_name_suggests_the_nearest(tmp_path):

@@ -111,7 +111,7 @@ def test_every_rank_names_a_fault_on_one_machine(command, tmp_path, flags, graph
 
 FAILING = """
 from pathlib import Path
-from allin_fast.launch import launched
+from allin_fast.distributed.launch import launched
 
 def count_workers():
     names = Path("/proc/self/task").glob("*/comm")

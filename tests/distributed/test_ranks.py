@@ -81,13 +81,18 @@ def test_many_graphs(command, tmp_path):
     np.testing.assert_allclose(np.load(out / "embeddings.npz")["embedding"], expected, atol=1e-5)
 
 
-def test_pretrain(command, tmp_path):
-    (tmp_path / "list.txt").write_text("graph.npz\nsynthetic")
-    flags = "--sources @list.txt --steps 3 --projection-dim 8"
-    one = AllIn.from_pretrained(command("pretrain", flags))
-    two = AllIn.from_pretrained(shared(command, "pretrain", f"{flags} --root @")[0])
-    moves = [(a - b).abs().max() for a, b in zip(one.parameters(), two.parameters(), strict=True)]
-    assert 0 < max(moves) < 0.1  # the same start, and twice the sources in each step
+def test_pretrain_learns_from_every_ranks_source(command, tmp_path):
+    """In one step the first rank takes the first source, so only an exchange shows the second."""
+    command("embed")  # writes graph.npz
+    arrays = dict(np.load(tmp_path / "graph.npz"))
+    np.savez(tmp_path / "other.npz", **arrays | {"y": arrays["y"][::-1]})
+    encoders = []
+    for second in "graph", "other":
+        (tmp_path / "list.txt").write_text(f"graph.npz\n{second}.npz")
+        flags = "--sources @list.txt --steps 1 --projection-dim 8 --overwrite"
+        encoders.append(AllIn.from_pretrained(shared(command, "pretrain", flags)[0]))
+    moves = [(a - b).abs().max() for a, b in zip(*(e.parameters() for e in encoders), strict=True)]
+    assert 0.005 < max(moves) < 0.021  # Adam's first step is 0.01, one way or the other
 
 
 def test_cora(data_root, command):

@@ -6,7 +6,7 @@ from helpers import assert_close, awkward_graph, ring
 from torch_geometric import EdgeIndex
 from torch_geometric.nn import GCNConv
 
-from allin_fast import Graph, Operators, reference
+from allin_fast import FusedCovarianceConv, Graph, Operators, reference
 from allin_fast.graph.edges import undirected
 
 
@@ -99,3 +99,20 @@ def test_undirected():
 def test_bad_input_is_named(arguments, message):
     with pytest.raises((ValueError, TypeError), match=message):
         Graph(**{"edge_index": ring(5), "num_nodes": 5, **arguments})
+
+
+@pytest.mark.parametrize("as_matrix", [False, True])
+def test_a_held_graph_follows_learnable_weights(as_matrix):
+    edge_index, weight = awkward_graph()
+    x, conv = torch.randn(67, 4), FusedCovarianceConv(4, 3)
+    if as_matrix:
+        weight = torch.sparse_coo_tensor(edge_index.flip(0), weight, (67, 67)).coalesce()
+    weight.requires_grad_()
+    edges, options = (weight, {}) if as_matrix else (edge_index, {"edge_weight": weight})
+    held = Graph(edges, 67, **options).to("cpu")
+    for _ in range(3):
+        outputs = conv(x, held), conv(x, edges, **options)
+        ours, fresh = (torch.autograd.grad(out.square().sum(), weight)[0] for out in outputs)
+        assert torch.equal(*outputs) and torch.equal(ours.to_dense(), fresh.to_dense())
+        values = weight.detach().values() if as_matrix else weight.detach()
+        values.mul_(torch.rand(len(values)) + 0.5)

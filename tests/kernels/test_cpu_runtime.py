@@ -1,6 +1,7 @@
 """The CPU kernels under threads, forks, other instruction sets and awkward installs."""
 
 import os
+import runpy
 import subprocess
 import sys
 import time
@@ -115,3 +116,9 @@ def test_with_no_triton_no_writable_cache_and_narrow_vectors():
 def test_help_imports_no_torch():
     code = "import sys, allin_fast.train, allin_fast.demo; assert 'torch' not in sys.modules"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_an_openmp_without_the_entry_point_gets_a_pool_of_our_own(monkeypatch):
+    monkeypatch.setattr("ctypes.CDLL", lambda path: object())
+    found = runpy.run_path(threads.__file__)
+    assert found["together"] is found["on_own_pool"]

@@ -1,6 +1,5 @@
 """That the Triton kernels really launch, and compile for real GPUs without a GPU."""
 
-
 import pytest
 import torch
 from gpu_report import ARCHITECTURES, OLDEST_TRITON, compiled, step_operations

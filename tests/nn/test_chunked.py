@@ -1,17 +1,13 @@
 """Blocks of rows and lean graphs give what whole matrices give."""
 
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from commands import only
 from problems import VARIANTS, assert_same_step, example, one_step
 
 from allin_fast.adaptation.heads import ridge
 from allin_fast.core import memmap, memory
-from allin_fast.errors import InputError
 from allin_fast.nn import pretrained
 from allin_fast.nn.chunked import all_in
 from allin_fast.nn.config import EncoderConfig
@@ -94,20 +90,3 @@ def test_streamed_embeddings(command, nothing_fits, tmp_path, design):
     nothing_fits()
     actual = command("embed", "--encoder @", **arrays)["embedding"]
     assert np.abs(actual - expected).max() <= 1e-4 * np.abs(expected).max()
-
-
-def test_spilled_rows_come_back_in_any_order():
-    matrix, rows = torch.randn(700, 9), torch.randint(700, (900,))
-    kept = memmap.spilled(matrix.split(64))
-    assert torch.equal(memmap.taken(kept, rows), matrix[rows])
-    assert torch.equal(memmap.loaded(kept[:, 2:5]), matrix[:, 2:5])
-    assert memmap.spilled([matrix[:0]]).shape == (0, 9)
-
-
-@pytest.mark.parametrize("rows", [1, 100_000])
-def test_a_full_temporary_folder_is_named(monkeypatch, rows):
-    if not (full := Path("/dev/full")).exists():
-        pytest.skip("needs /dev/full")
-    monkeypatch.setattr(memmap, "TemporaryFile", lambda: full.open("w+b"))
-    with pytest.raises(InputError, match=r"No space.*TMPDIR"):
-        memmap.spilled([torch.ones(rows, 4)])

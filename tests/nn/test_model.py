@@ -63,7 +63,7 @@ def test_matches_the_reference(target, features, settings, learn_x):
 @pytest.mark.parametrize("combine", ["sum", "concat"])
 @pytest.mark.parametrize("letters", ["IAK", "K", "A"])
 @pytest.mark.parametrize("has_edge_features", [False, True])
-def test_the_folded_first_layer_of_training_changes_nothing(
+def test_the_precomputed_first_layer_of_training_changes_nothing(
     target, combine, letters, has_edge_features
 ):
     settings = {"combine": combine, "operators": letters, "dropout": 0, "edge_operators": True}
@@ -76,7 +76,7 @@ def test_the_folded_first_layer_of_training_changes_nothing(
     operators = model.prepare(x, edge_index, edge_weight=weight, edge_attr=edge_attr)
     with torch.inference_mode():
         model(x, operators)
-    assert any(key[0] == "folded" for key in operators.cache)
+    assert any(key[0] == "precomputed" for key in operators.cache)
     model.mixers[0].reset_parameters()
     folded, parameters = model(x, operators), list(model.parameters())
     assert_same_gradients(folded, model.eval()(x, operators), parameters)

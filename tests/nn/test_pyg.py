@@ -2,13 +2,22 @@
 
 import copy
 import pickle
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 import torch
-from helpers import assert_close, awkward_graph, batch_of, on, ring
+from conftest import needs_gpu
+from helpers import (
+    assert_close,
+    assert_same_gradients,
+    awkward_graph,
+    batch_of,
+    on,
+    ring,
+)
 from torch_geometric.explain import Explainer, GNNExplainer
 from torch_geometric.nn import GPSConv, to_hetero
 from torch_geometric.nn.models.basic_gnn import BasicGNN
@@ -176,6 +185,20 @@ def test_compile_does_not_recompile_as_sizes_change(target, prepared, is_batch):
         gradients = (torch.autograd.grad(each.square().sum(), inputs) for each in (out, expected))
         for ours, theirs in zip(*gradients, strict=True):
             assert_close(ours, theirs)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", id="gpu", marks=needs_gpu)])
+def test_inductor_agrees_with_eager(device):
+    if device == "cpu" and not shutil.which("g++"):
+        pytest.skip("Inductor needs a C++ compiler")
+    conv, x = FusedCovarianceConv(6, 10).to(device), torch.randn(67, 6, device=device)
+    graph, inputs = (
+        Graph(awkward_graph()[0].to(device), 67),
+        [x.requires_grad_(), conv.mixer.weight],
+    )
+    torch.compiler.reset()
+    assert_same_gradients(torch.compile(conv, fullgraph=True)(x, graph), conv(x, graph), inputs)
 
 
 @pytest.mark.parametrize(

@@ -70,3 +70,10 @@ def test_gradcheck(name, route):
     op = op if route == "eager" else op.registered
     leaves, tree = tree_flatten([*arguments, "torch"])  # gradcheck does not look inside lists
     assert torch.autograd.gradcheck(lambda *flat: op(*tree_unflatten(flat, tree)), leaves)
+
+
+def test_ops_work_without_torchs_private_checks(monkeypatch):
+    monkeypatch.setattr("allin_fast.ops.dispatch._dispatch_modes", lambda: 1)
+    left = torch.randn(9, 4)
+    monkeypatch.setattr(gram, "function", None)  # only the registered op is left
+    torch.testing.assert_close(gram(left, left, 1, "cpu")[0], left.T @ left)

@@ -16,6 +16,7 @@ RUNS = {
     "no input dropout": ("train", "--epochs 9 --lr 0.05"),
     "labels": ("train", "--epochs 9 --use-labels"),
     "folds": ("train", "--dataset mutag --epochs 2 --batch-size 16 --num-layers 1"),
+    "transfer": ("transfer", "--dataset mutag --encoder none"),
     "pretrain": ("pretrain", "--sources @list.txt --steps 9 --redraw-every 3 --projection-dim 8"),
 }
 
@@ -72,6 +73,12 @@ def test_changes_are_named(command):
     command("train", "--epochs 2")
     with pytest.raises(SystemExit, match=r"--lr was 0\.01, and is 0\.5; the labels changed$"):
         command("train", "--epochs 2 --lr 0.5 --resume", y=GRAPH.y.flip(0))
+
+
+def test_another_metric_cannot_resume(command):
+    command("transfer", "--encoder none")
+    with pytest.raises(SystemExit, match="--metric was None, and is f1"):
+        command("transfer", "--encoder none --metric f1 --resume")
 
 
 def test_a_full_disk_leaves_the_last_checkpoint_whole(command, monkeypatch):

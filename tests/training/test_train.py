@@ -9,7 +9,9 @@ import torch
 from commands import GRAPH, MASKS
 from conftest import HAS_GPU, needs_gpu
 from folders import write_molecules, write_ogb_nodes, write_tu, write_zinc
+from sklearn.metrics import roc_auc_score
 
+from allin_fast.ops.backends import cpu_has_bfloat16
 from allin_fast.pipeline import output
 
 
@@ -151,6 +153,25 @@ def test_a_flag_out_of_range_is_named(run, capsys, flag):
     with pytest.raises(SystemExit):
         run(flag)
     assert f"{flag.split()[0]} must be at least" in capsys.readouterr().err
+
+
+def test_the_metric_chooses_the_epoch_and_is_reported(run):
+    y = (GRAPH.x[:, 0] + GRAPH.x[:, 1] > 1.5).long().numpy()
+    metrics, table = run("--metric rocauc", y=y)
+    assert metrics["metric"] == "rocauc"
+    for part in "valid", "test":
+        rows = table.split == part
+        assert metrics[part] == pytest.approx(roc_auc_score(y[rows], table.probability_1[rows]))
+    assert run("--metric f1", y=y)[0]["metric"] == "f1" and run(y=y)[0]["metric"] == "acc"
+    with pytest.raises(SystemExit, match="metric for classes"):
+        run("--metric rmse")
+
+
+@pytest.mark.skipif(not cpu_has_bfloat16(), reason="needs AVX-512 BF16")
+def test_bfloat16_on_the_cpu(run):
+    (_, exact), (metrics, table) = run(), run("--precision bf16")
+    assert metrics["test"] > 0.8 and not table.equals(exact)
+    assert torch.get_float32_matmul_precision() == "highest"
 
 
 def test_a_failed_write_replaces_nothing(tmp_path):

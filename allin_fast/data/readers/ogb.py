@@ -5,27 +5,25 @@ Only its catalogue and evaluators are used.
 """
 
 import csv
-import logging
 import sys
 from dataclasses import replace
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
-from zipfile import BadZipFile, ZipFile
 
 import numpy as np
-import pooch
 import torch
 from torch import Tensor
 
 from ...errors import InputError
 from ..dataset import Dataset, Split, TaskName
-from ..links import read_pairs, with_pairs
+from ..links import with_pairs
+from .download import download
 from .npz import map_array, read_arrays
 from .numeric_csv import read_numbers
+from .ogb_splits import WHOLE_SPLIT, read_pairs, read_rows
 
 _TASKS: dict[str, TaskName] = {
     "multiclass classification": "classes",
@@ -35,8 +33,8 @@ _TASKS: dict[str, TaskName] = {
 }
 _PACKAGES = {"ogbn": "nodeproppred", "ogbg": "graphproppred", "ogbl": "linkproppred"}
 _CACHE = "allin_fast_cache"
+_OWN_FILES = "edge.csv.gz", "num-node-list.csv.gz", "data.npz"  # in raw/, by which a set is known
 SYNTHETIC = "SYNTHETIC.txt"  # marks a made-up folder, whose scores must not pass for real ones
-log = logging.getLogger(__name__)
 
 
 @cache
@@ -85,8 +83,12 @@ def read_ogb(name: str, root: Path, with_features: bool) -> Dataset:
     task, tasks = _TASKS[entry["task type"]], int(entry["num tasks"])
     if y.shape[1] != tasks:
         raise InputError(f"{name}: the label file has {y.shape[1]} columns, not {tasks}")
-    files = [folder / "split" / entry["split"] / f"{part}.csv.gz" for part in Split._fields]
-    split = Split._make(_table(folder, file, np.int64, None)[:, 0] for file in files)
+    splits = folder / "split" / entry["split"]
+    if (splits / WHOLE_SPLIT).is_file():
+        split = read_rows(splits)
+    else:
+        files = [splits / f"{part}.csv.gz" for part in Split._fields]
+        split = Split._make(_table(folder, file, np.int64, None)[:, 0] for file in files)
     dataset = Dataset(
         name=name,
         num_nodes=int(ptr[-1]),
@@ -101,9 +103,7 @@ def read_ogb(name: str, root: Path, with_features: bool) -> Dataset:
         is_ogb=True,
     )
     if left_out := int(dataset.is_labelled.sum() - dataset.is_labelled[torch.cat(split)].sum()):
-        raise InputError(
-            f"{files[0].parent} leaves out {left_out} labelled rows: a file was cut or changed"
-        )
+        raise InputError(f"{splits} leaves out {left_out} labelled rows: a file was cut or changed")
     if (folder / SYNTHETIC).exists():
         return replace(dataset, name=f"synthetic-{name}", is_ogb=False)
     return dataset
@@ -168,36 +168,24 @@ def _read_links(name: str, entry: dict[str, str], folder: Path, with_features: b
         sizes = _table(folder, folder / "raw/num-node-list.csv.gz", np.int64, 1)
         files = [folder / "raw/node-feat.csv.gz"] * wanted
         features = [_table(folder, file, np.float32, int(sizes)) for file in files]
-    train, valid, test = (
-        read_pairs(folder / "split" / entry["split"] / f"{part}.pt", part != "train")
-        for part in Split._fields
-    )
+    (edges, _), valid, test = read_pairs(folder / "split" / entry["split"])
+    if entry["add_inverse_edge"] == "True":
+        edges = torch.cat([edges, edges.flip(0)], 1)
     y, x = torch.full((int(sizes),), -1), features[0] if features else None
-    graph = Dataset(name, int(sizes), train[0], y, "classes", entry["eval metric"], x)
+    graph = Dataset(name, int(sizes), edges, y, "classes", entry["eval metric"], x)
     return replace(with_pairs(graph, valid, test), is_ogb=True)
 
 
 def _locate(name: str, entry: dict[str, str], root: Path) -> Path:
+    """Another loader's folder of the same name, or an empty one, is left as it is."""
     stem = name.replace("-", "_")
     folders = [root / stem, root / f"{stem}_pyg", root / entry["download_name"]]
     for folder in folders:
-        if (folder / "raw").is_dir():
+        if any((folder / "raw" / file).is_file() for file in _OWN_FILES):
             return folder
-    if folders[0].exists():
-        raise InputError(
-            f"{folders[0] / 'raw'} is missing. Move that folder away to download anew."
-        )
-    log.info("Downloading %s to %s", entry["url"], folders[0])
-    pooch.get_logger().setLevel(logging.WARNING)
-    try:
-        root.mkdir(parents=True, exist_ok=True)
-        # The folder appears whole or not at all, so a broken download is never reused.
-        with TemporaryDirectory(dir=root, prefix=".download-") as scratch:
-            archive = pooch.retrieve(entry["url"], None, "archive.zip", scratch, progressbar=True)
-            with ZipFile(archive) as file:
-                file.extractall(scratch)
-            if not folders[0].exists():  # another run may have finished first
-                Path(scratch, entry["download_name"]).rename(folders[0])
-    except (OSError, BadZipFile) as error:
-        raise InputError(f"could not download {name} from {entry['url']}: {error}") from error
-    return folders[0]
+    by_hand = f"You can also unzip that file into {root} yourself."
+    for folder in folders:
+        if not folder.exists():
+            download([entry["url"]], folder, by_hand)
+            return folder
+    raise InputError(f"{folders[0]} does not hold {name}. Move that folder away to download anew.")

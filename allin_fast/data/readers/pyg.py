@@ -14,6 +14,7 @@ import torch
 from ...errors import InputError
 from ..dataset import Dataset, Split
 from .arrays import splits_from_masks
+from .download import download
 
 
 class Source(NamedTuple):
@@ -110,7 +111,7 @@ def _open(loader: str, root: Path, variants: list[dict[str, Any]]) -> list[Any]:
             processed_dir = processed
 
             def download(self) -> None:
-                _download_if_absent(self, super().download)
+                _download_if_absent(loader, self)
 
             def process(self) -> None:
                 try:
@@ -128,18 +129,27 @@ def _open(loader: str, root: Path, variants: list[dict[str, Any]]) -> list[Any]:
         return [Careful(str(root), **variant) for variant in variants]
 
 
-def _download_if_absent(dataset: Any, download: Any) -> None:
-    """Download beside the root's data, and move the files in once all have arrived."""
-    raw, root = Path(dataset.raw_dir), dataset.root
+def _download_if_absent(loader: str, dataset: Any) -> None:
+    raw = Path(dataset.raw_dir)
     if any(raw.iterdir()):
         missing = next(path for path in dataset.raw_paths if not Path(path).exists())
         raise InputError(f"{missing} is missing. Move {raw} away to download anew.")
-    with TemporaryDirectory(dir=root, prefix=".download-") as dataset.root:
-        try:
-            Path(dataset.raw_dir).mkdir(parents=True)
-            download()
-        except Exception as error:  # PyG downloads through several libraries
-            raise InputError(f"could not download the files of {raw}: {error!r}") from error
-        for file in Path(dataset.raw_dir).iterdir():
-            file.replace(raw / file.name)
-    dataset.root = root
+    by_hand = f"You can also put the dataset's files, unzipped, into {raw} yourself."
+    download(_urls(loader, dataset), raw, by_hand)
+
+
+def _urls(loader: str, dataset: Any) -> list[str]:
+    """PyG's own downloads do not retry, and some ignore proxies or certificates."""
+    files = [Path(path).name for path in dataset.raw_paths]
+    match loader:
+        case "TUDataset":
+            return [f"{dataset.url}/{dataset.name}.zip"]
+        case "ZINC":
+            return [dataset.url, *map(dataset.split_url.format, ("train", "val", "test"))]
+        case "Airports":
+            return [url.format(dataset.name) for url in (dataset.edge_url, dataset.label_url)]
+        case "WikipediaNetwork" | "WebKB" | "Actor":
+            base = dataset.processed_url if loader == "WikipediaNetwork" else dataset.url
+            graph = f"{base}/new_data/{'film' if loader == 'Actor' else dataset.name}"
+            return [f"{graph if i < 2 else base + '/splits'}/{f}" for i, f in enumerate(files)]
+    return [f"{dataset.url.rstrip('/')}/{file}" for file in files]

@@ -65,6 +65,8 @@ def power_of_2(size: int) -> int:
 def launch(kernel: Any, programs: int, first: Tensor, *arguments: Any, **options: Any) -> None:
     """Run a kernel on the device of its first argument."""
     if programs:
+        if (_architecture(first.get_device()) or 0) >= 100:  # else ptxas spills to save registers
+            options["maxnreg"] = min(255, 2048 // options.get("num_warps", 4))
         with torch.cuda.device_of(first):
             kernel[(programs,)](first, *arguments, **options)
 

@@ -1,0 +1,42 @@
+"""What --overwrite removes, and what it spares."""
+
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+
+def names(folder):
+    return {path.name for path in folder.iterdir()}
+
+
+@pytest.fixture
+def run(command, tmp_path):
+    command("train", "--epochs 1")
+    (tmp_path / "train/notes.txt").write_text("mine")
+    return tmp_path / "train"
+
+
+def test_overwrite_removes_the_rest_of_the_old_run(command, run):
+    shutil.copytree(run, run.with_name("embed"))
+    command("embed")
+    assert names(run.with_name("embed")) == {"embeddings.npz", "notes.txt"}
+
+
+def test_the_model_that_predict_reads_is_spared(command, run):
+    shutil.copytree(run, folder := run.with_name("predict"))
+    command("predict", "--model @predict")
+    assert names(folder) == names(run)
+    command("predict", "--model @train")
+    assert names(folder) == {"predictions.csv", "predictions.parquet", "notes.txt"}
+
+
+def test_the_encoder_that_transfer_reads_is_spared(command, tmp_path):
+    command("pretrain", "--graph @graph.npz --steps 1").rename(tmp_path / "transfer")
+    command("transfer", "--encoder @transfer")
+    assert {"encoder.safetensors", "model.safetensors"} <= names(tmp_path / "transfer")
+
+
+def test_a_command_runs_outside_the_main_thread(command):
+    with ThreadPoolExecutor(1) as pool:
+        assert len(pool.submit(command, "train", "--epochs 1").result()[1]) == 300
