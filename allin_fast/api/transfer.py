@@ -43,6 +43,10 @@ class Transfer(BaseEstimator):
         split: Which column to use, if the masks hold several splits.
         seed: Determines C and all other draws.
         device: Where the encoder runs. None takes CUDA if there is one.
+
+    Example:
+        >>> Transfer().fit(data).predict(data).shape
+        (30,)
     """
 
     def __init__(
@@ -61,9 +65,22 @@ class Transfer(BaseEstimator):
         self.directed, self.split, self.seed, self.device = directed, split, seed, device
 
     def fit(self, data: Any, y: Any = None) -> "Transfer":
-        """Learns from `train_mask` and chooses on `val_mask`; without masks, from every label.
+        """Learn from `train_mask` and choose on `val_mask`; without masks, from every label.
 
-        `y` replaces `data.y`. Integers are classes, with −1 for unlabelled; floats are values.
+        Args:
+            data: A `Data` with labels on nodes, a dataset or list of graphs, or `Tables`.
+            y: [rows] or [rows, tasks], in place of `data.y`. Integers are classes, with −1 for
+                unlabelled; floats are values.
+
+        Returns:
+            This estimator.
+
+        Raises:
+            ValueError: The data, the labels or a setting cannot be used. The message says which.
+
+        Example:
+            >>> Transfer().fit(data, y=x[:, 0]).predict(data).dtype
+            dtype('float64')
         """
         if self.task is not None:
             checks.one_of("task", self.task, ("classes", "multilabel", "regression", "link"))
@@ -87,22 +104,68 @@ class Transfer(BaseEstimator):
 
     @property
     def classes_(self) -> np.ndarray:
+        """The classes, [num_classes], in the order of `predict_proba`."""
         return class_names(self.model_.preprocessor.schema, self.model_.task.classes or [0, 1])
 
     def predict(self, data: Any, *, allow_new_graph: bool = False) -> np.ndarray:
-        """For each node, graph, or column of `edge_label_index`. Nodes need their whole graph."""
+        """Predict for each node, graph, or column of `edge_label_index`.
+
+        Args:
+            data: As for `fit`; labels are ignored. Nodes need their whole graph, old and new.
+            allow_new_graph: Accept a graph that lacks most of the nodes that were fitted on.
+
+        Returns:
+            Classes or values, [rows] or [rows, tasks].
+
+        Raises:
+            ValueError: The columns or the graph are not those of the fit.
+
+        Example:
+            >>> Transfer().fit(data).predict(data)[:4].tolist()
+            [0, 1, 0, 1]
+        """
         dataset = self._unlabelled(data)
         values = self.model_.predict(dataset, allow_new_graph).values
         values = (values > 0.5).long() if self.model_.task.name == "binary" else values
         return class_names(self.model_.preprocessor.schema, values.squeeze(1))
 
     def predict_table(self, data: Any, *, allow_new_graph: bool = False) -> pd.DataFrame:
-        """The ids, predictions and probabilities, as in predictions.parquet."""
+        """Predict, as a table like predictions.parquet.
+
+        Args:
+            data: As for `fit`; labels are ignored. Nodes need their whole graph, old and new.
+            allow_new_graph: Accept a graph that lacks most of the nodes that were fitted on.
+
+        Returns:
+            A row for each node, graph or pair, with its id, prediction and probabilities.
+
+        Raises:
+            ValueError: As for `predict`.
+
+        Example:
+            >>> list(Transfer().fit(data).predict_table(data))
+            ['id', 'prediction', 'probability_0', 'probability_1']
+        """
         dataset = self._unlabelled(data)
         return with_names(self.model_.predict(dataset, allow_new_graph).table(), dataset)
 
     def predict_proba(self, data: Any, *, allow_new_graph: bool = False) -> np.ndarray:
-        """[rows, classes], in the order of `classes_`. For many labels, each one's chance of 1."""
+        """Predict probabilities.
+
+        Args:
+            data: As for `fit`; labels are ignored. Nodes need their whole graph, old and new.
+            allow_new_graph: Accept a graph that lacks most of the nodes that were fitted on.
+
+        Returns:
+            [rows, classes], in the order of `classes_`. For many labels, each one's chance of 1.
+
+        Raises:
+            ValueError: The task is a regression; or as for `predict`.
+
+        Example:
+            >>> Transfer().fit(data).predict_proba(data).shape
+            (30, 2)
+        """
         dataset = self._unlabelled(data)
         values, probabilities, _ = self.model_.predict(dataset, allow_new_graph)
         if self.model_.task.name == "regression":
@@ -112,8 +175,21 @@ class Transfer(BaseEstimator):
         return probabilities.numpy()
 
     def transform(self, data: Any) -> np.ndarray:
-        """The encoder's output for each node or graph. It needs no `fit`, but after one, the
-        outputs for all data share one space."""
+        """Embed each node or graph. It needs no `fit`, but after one, all data share one space.
+
+        Args:
+            data: As for `fit`; labels are ignored.
+
+        Returns:
+            The encoder's output: [num_nodes, out_channels], or [num_graphs, 2 · out_channels].
+
+        Raises:
+            ValueError: The encoder is "none", or the columns are not those of the fit.
+
+        Example:
+            >>> Transfer().transform(data).shape
+            (30, 256)
+        """
         level = schema = None
         if hasattr(self, "model_"):
             preprocessor, extractor = self.model_.preprocessor, self.model_.extractor
@@ -125,10 +201,34 @@ class Transfer(BaseEstimator):
         return embeddings(dataset, preprocessor, extractor).numpy().copy()
 
     def fit_transform(self, data: Any, y: Any = None) -> np.ndarray:
+        """`fit`, and then `transform` the same data.
+
+        Args:
+            data: As for `fit`.
+            y: As for `fit`.
+
+        Returns:
+            As for `transform`.
+
+        Example:
+            >>> Transfer().fit_transform(data).shape
+            (30, 256)
+        """
         return self.fit(data, y).transform(data)
 
     def save(self, folder: str | PathLike[str], *, overwrite: bool = False) -> None:
-        """For `Transfer.load` and `allin-fast predict --model`."""
+        """Write the model, for `Transfer.load` and `allin-fast predict --model`.
+
+        Args:
+            folder: Where to. It is made if need be.
+            overwrite: Replace an earlier run in that folder.
+
+        Raises:
+            ValueError: The estimator is not fitted, or the folder holds an earlier run.
+
+        Example:
+            >>> Transfer().fit(data).save(folder)
+        """
         check_is_fitted(self, "model_")
         output.refuse_earlier_run(Options(out=Path(folder), overwrite=overwrite))
         spared = [] if isinstance(self.encoder, Encoder) else [Path(self.encoder, output.ENCODER)]
@@ -136,7 +236,23 @@ class Transfer(BaseEstimator):
 
     @staticmethod
     def load(folder: str | PathLike[str], *, device: str | None = None) -> "Transfer":
-        """A model from `save`, or from `allin-fast transfer`."""
+        """Read a model from `save`, or from `allin-fast transfer`.
+
+        Args:
+            folder: The folder that holds model.safetensors.
+            device: Where the encoder runs. None takes CUDA if there is one.
+
+        Returns:
+            A fitted estimator, with the arguments that it was fitted with.
+
+        Raises:
+            ValueError: The file is missing or damaged, or needs a newer release.
+
+        Example:
+            >>> Transfer(metric="f1").fit(data).save(folder)
+            >>> Transfer.load(folder).metric
+            'f1'
+        """
         model = TransferModel.restore(*unpack(Path(folder, output.MODEL), "transfer"))
         arguments = _evident_arguments(model) | (model.arguments or {})
         loaded = Transfer(**arguments, device=device)

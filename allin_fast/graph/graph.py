@@ -28,18 +28,29 @@ class _Learned(NamedTuple):
 class Graph(GraphLike):
     """The adjacency A = D^-½ (W + I) D^-½ as `GCNConv` builds it, and the graphs of a batch.
 
-    It goes wherever `edge_index` goes, and carries `batch` through containers that drop it.
+    It goes wherever `edge_index` goes, and carries `batch` through containers that drop it. Its
+    public members are `num_nodes`, `num_edges`, `device` and `to`. The rest serves our layers.
 
     Args:
-        edge_index: [2, E] with sources in row 0, or a sparse matrix whose rows are targets.
+        edge_index: [2, num_edges] with sources in row 0, or a sparse matrix whose rows are targets.
         num_nodes: The number of nodes.
-        edge_weight: [E] or [E, 1]. Gradients reach it.
-        batch: The graph id of each node, in any order.
-        ptr: Where each graph's nodes start and stop.
+        edge_weight: [num_edges] or [num_edges, 1]. It is copied, unless it needs a gradient: then
+            each use of the graph reads its present values.
+        batch: [num_nodes], the graph id of each node, in any order.
+        ptr: [num_graphs + 1], where each graph's nodes start and stop.
         add_self_loops: Give a loop to each node that has none.
         normalize: False leaves W + I.
         improved: Added loops weigh 2.
         flow: "target_to_source" reverses the edges.
+
+    Raises:
+        ValueError: An id is out of range, a shape is wrong, a degree is negative, or an edge joins
+            two graphs of the batch.
+        TypeError: The ids are not integers.
+
+    Example:
+        >>> Graph(torch.tensor([[0, 2], [1, 3]]), 4, batch=torch.tensor([0, 0, 1, 1]))
+        Graph(nodes=4, edges=2, graphs=2)
     """
 
     _learned: _Learned | None = None
@@ -82,11 +93,22 @@ class Graph(GraphLike):
 
     @property
     def num_edges(self) -> int:
-        """As given, without added loops."""
+        """The number of edges as given, without added loops."""
         return self._edges.shape[1]
 
     def to(self, device: torch.device | str | int) -> Self:
-        """The same graph on another device. Learnable weights are still read where they are."""
+        """Move the graph to another device.
+
+        Args:
+            device: Where to. Learnable weights are still read where they are.
+
+        Returns:
+            A new `Graph`. This one is unchanged.
+
+        Example:
+            >>> graph.to("cpu").device
+            device(type='cpu')
+        """
         device, changes = torch.device(device), {}
         with checks.reusable():
             for name in ("_edges", "_weights", "_mask", "batching", "_adjacency"):

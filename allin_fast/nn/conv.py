@@ -34,6 +34,14 @@ class FusedCovarianceConv(MessagePassing):
         backend: "auto", "triton", "cpu" or "torch".
         improved, add_self_loops, normalize, flow: As in `GCNConv`.
         cached: Accepted, and caches nothing. Hold a `Graph` instead.
+
+    Raises:
+        ValueError: A setting is out of range.
+        TypeError: `in_channels` is a pair, as for bipartite edges.
+
+    Example:
+        >>> FusedCovarianceConv(8, 16)(x, edge_index).shape
+        torch.Size([30, 16])
     """
 
     projection: Tensor | None
@@ -83,14 +91,24 @@ class FusedCovarianceConv(MessagePassing):
         self.redraw(seed)
 
     def reset_parameters(self) -> None:
-        """New weights, and the same C."""
+        """Draw new weights, and keep the same C."""
         super().reset_parameters()
         self.mixer.reset_parameters()
         if self.bias is not None:
             nn.init.zeros_(self.bias)
 
     def redraw(self, seed: int | None) -> None:
-        """Draw another C. Nothing else changes it."""
+        """Draw another C. Nothing else changes it.
+
+        Args:
+            seed: Determines C, [in_channels, projection_dim]. None takes one from torch.
+
+        Example:
+            >>> conv = FusedCovarianceConv(8, 16)
+            >>> conv.redraw(7)
+            >>> torch.equal(conv.projection, Operators(x, graph, seed=7).projection)
+            True
+        """
         seed, weight = resolve_seed(seed), self.mixer.weight
         self.projection_seed.fill_(seed)
         if self.projection_dim is None:
@@ -111,7 +129,28 @@ class FusedCovarianceConv(MessagePassing):
         ptr: Tensor | None = None,
         edge_attr: Tensor | None = None,
     ) -> Tensor:
-        """x is [nodes, in_channels], or [B, nodes, in_channels] for B signals on one graph."""
+        """Apply the layer.
+
+        Args:
+            x: [num_nodes, in_channels], or [B, num_nodes, in_channels] for B signals on one graph.
+            edge_index: [2, num_edges], a sparse matrix, a `Graph` or `Operators`. The last two
+                already hold the next three arguments, and `Operators` hold `edge_attr` too.
+            edge_weight: [num_edges].
+            batch: [num_nodes], each node's graph. Without it or `ptr`, all nodes are one graph.
+            ptr: [num_graphs + 1], where each graph's nodes start and stop.
+            edge_attr: Edge features, [num_edges, edge_dim].
+
+        Returns:
+            Shaped like `x`, with `out_channels` columns.
+
+        Raises:
+            ValueError: A shape or an id is wrong, or an argument conflicts with a prepared object.
+            TypeError: `x` is not floating point, or `batch` was passed as `edge_weight`.
+
+        Example:
+            >>> FusedCovarianceConv(8, 16)(torch.stack([x, -x]), graph).shape
+            torch.Size([2, 30, 16])
+        """
         if isinstance(x, Tensor) and x.dim() == 3:
             rest = edge_index, edge_weight, batch, ptr, edge_attr
             return torch.stack([self.forward(signal, *rest) for signal in x])

@@ -43,7 +43,19 @@ class Encoder(nn.Module):
         return self.config
 
     def redraw(self, seed: int | None) -> None:
-        """Use another C from now on. Operators prepared earlier need `redraw` with that seed."""
+        """Use another C from now on.
+
+        Args:
+            seed: Determines C. None takes one from torch. Operators that were prepared earlier
+                need `redraw` with that seed.
+
+        Example:
+            >>> model = AllIn(hidden_channels=20)
+            >>> operators = model.prepare(x, graph)
+            >>> model.redraw(7)
+            >>> model(x, operators.redraw(7)).shape
+            torch.Size([30, 20])
+        """
         self.seed = resolve_seed(seed)
         self.projection_seed.fill_(self.seed)
 
@@ -58,7 +70,30 @@ class Encoder(nn.Module):
         edge_attr: Tensor | None = None,
         projection: Tensor | None = None,
     ) -> Operators:
-        """All that depends only on the graph and its features, for `model(x, operators)`."""
+        """Compute, once, all that depends only on the graph and its features.
+
+        Args:
+            x: Features, [num_nodes, d].
+            edge_index: [2, num_edges], a sparse matrix, a `Graph` or `Operators`. The last two
+                already hold the next three arguments, and `Operators` hold `edge_attr` too.
+            edge_weight: [num_edges].
+            batch: [num_nodes], each node's graph. Without it or `ptr`, all nodes are one graph.
+            ptr: [num_graphs + 1], where each graph's nodes start and stop.
+            edge_attr: Edge features, [num_edges, e].
+            projection: Your own C, [d, projection_dim].
+
+        Returns:
+            The `Operators` for `model(x, operators)`.
+
+        Raises:
+            ValueError: A shape or an id is wrong, or `x` has NaN; or the given `Operators` are of
+                other features or settings.
+
+        Example:
+            >>> model = AllIn(hidden_channels=20)
+            >>> model(x, model.prepare(x, edge_index)).shape
+            torch.Size([30, 20])
+        """
         if isinstance(edge_index, Operators):
             checks.not_given(
                 "Operators",

@@ -45,6 +45,14 @@ class AllIn(Encoder):
         backend: "auto", "triton", "cpu" or "torch".
         operators: The operators to use, some of the letters "IAK".
         input_dropout: The probability of dropping an input feature in training.
+
+    Raises:
+        ValueError: A setting is out of range.
+
+    Example:
+        >>> model = AllIn(hidden_channels=20)
+        >>> model(x, edge_index).shape == model(x[:, :3], edge_index).shape
+        True
     """
 
     def __init__(
@@ -86,17 +94,28 @@ class AllIn(Encoder):
             self.affine.zero_()[:, 1] = 1
 
     def reset_parameters(self) -> None:
-        """New weights, and the same C."""
+        """Draw new weights, and keep the same C."""
         for mixer in self.mixers:
             mixer.reset_parameters()
         self._reset_affine()
 
     @staticmethod
     def from_pretrained(name: str | PathLike[str] = "v1") -> Encoder:
-        """The shipped encoder, or the one in a folder from `pretrain`, in eval mode.
+        """Load a pre-trained encoder.
 
-        It has `prepare`, `forward` and `out_channels`, and first brings each graph's features to a
-        common scale. A name's weights never change.
+        Args:
+            name: A shipped encoder, whose weights never change, or a folder from `pretrain`.
+
+        Returns:
+            A module in eval mode, with `prepare`, `forward` and `out_channels`. It first brings
+            each graph's features to a common scale.
+
+        Raises:
+            ValueError: There is no such encoder, or its file is damaged.
+
+        Example:
+            >>> AllIn.from_pretrained()(x, edge_index).shape
+            torch.Size([30, 256])
         """
         from .pretrained import load
 
@@ -111,7 +130,27 @@ class AllIn(Encoder):
         ptr: Tensor | None = None,
         edge_attr: Tensor | None = None,
     ) -> Tensor:
-        """[nodes, hidden_channels], from edges, a `Graph` or the result of `prepare`."""
+        """Encode the nodes.
+
+        Args:
+            x: Features, [num_nodes, d]. With `Operators`, the very tensor that was prepared.
+            edge_index: [2, num_edges], a sparse matrix, a `Graph` or `Operators`. The last two
+                already hold the next three arguments, and `Operators` hold `edge_attr` too.
+            edge_weight: [num_edges].
+            batch: [num_nodes], each node's graph. Without it or `ptr`, all nodes are one graph.
+            ptr: [num_graphs + 1], where each graph's nodes start and stop.
+            edge_attr: Edge features, [num_edges, e].
+
+        Returns:
+            Node states, [num_nodes, hidden_channels].
+
+        Raises:
+            ValueError: As for `prepare`.
+
+        Example:
+            >>> AllIn(hidden_channels=20)(x, graph).shape
+            torch.Size([30, 20])
+        """
         operators = self.prepare(
             x, edge_index, edge_weight=edge_weight, batch=batch, ptr=ptr, edge_attr=edge_attr
         )

@@ -1,5 +1,7 @@
 """From features to the factors F, with Kₚ = Fₚ Fₚᵀ on each graph. Differentiable throughout."""
 
+from functools import reduce
+
 import torch
 from torch import Tensor
 
@@ -15,6 +17,7 @@ from ..ops.products import gram
 from ..ops.project import project
 from ..ops.sparse import SparseMatrix
 
+_CACHED_FLOATS = 2**17
 SCALES = ("frobenius", "none")
 
 
@@ -22,7 +25,10 @@ def projected(x: Tensor, basis: Tensor | None, backend: str) -> tuple[Tensor, Te
     """X B and its column sums. A sparse X stays sparse in the product."""
     if basis is None:
         x = dense(x)
-        return x, x.sum(0, dtype=widest_float(x.device))
+        # torch widens what it sums, which on a CPU had better stay in the cache.
+        is_whole = not x.is_cpu or torch.compiler.is_compiling()
+        blocks = [x] if is_whole else x.split(max(1, _CACHED_FLOATS // x.shape[1]))
+        return x, reduce(torch.add, (b.sum(0, dtype=widest_float(x.device)) for b in blocks))
     if x.layout == torch.strided:
         return project(x, basis, backend)
     return SparseMatrix.from_tensor(x).times_with_sums(basis, backend)

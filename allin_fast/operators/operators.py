@@ -28,20 +28,30 @@ class Operators:
     """An immutable snapshot of features, graph and projection. It goes where `edge_index` goes.
 
     Args:
-        x: [n, d] features, dense or sparse. Gradients reach them.
+        x: [num_nodes, d] features, dense or sparse. Gradients reach them.
         graph: Their `Graph`.
         hops: Covariances are built for A⁰ … A^hops.
         projection_dim: The width h of C. None gives the expected operator, the mean over C.
         scale: "frobenius" gives each graph's Kₚ unit norm; "none" leaves it.
         seed: Determines C on every device, dtype and release. None takes one from torch.
         projection: Your own C, [d, h], instead. It sets `projection_dim`.
-        edge_attr: [E, e] edge features, for `edge_covariance`.
+        edge_attr: [num_edges, e] edge features, for `edge_covariance`.
         backend: "auto", "triton", "cpu" or "torch".
 
     Attributes:
-        projection: C, or None for the expected operator.
+        x: The features, which `AllIn` must be given beside these operators.
+        graph: Their graph.
+        projection: C, [d, h], or None for the expected operator.
         backend: The backend that was chosen.
-        backend_reason: Why.
+        backend_reason: Why. Members that are not named here or in the manual serve our layers.
+
+    Raises:
+        ValueError: A setting is out of range, or `x` has the wrong shape, or NaN.
+        TypeError: `x` is not floating point, or `graph` is no `Graph`.
+
+    Example:
+        >>> Operators(x, graph, projection_dim=16).projection.shape
+        torch.Size([8, 16])
     """
 
     def __init__(
@@ -146,21 +156,82 @@ class Operators:
             return build_factors(r, sums, *about)
 
     def adjacency(self, h: Tensor) -> Tensor:
-        """A h"""
+        """Multiply node features by the normalised adjacency A.
+
+        Args:
+            h: Features, [num_nodes, channels].
+
+        Returns:
+            The product, shaped like `h`.
+
+        Raises:
+            ValueError: `h` has the wrong shape or device.
+            TypeError: `h` is not floating point, or only one of `h` and `x` is float64.
+
+        Example:
+            >>> Operators(x, graph).adjacency(h).shape
+            torch.Size([30, 4])
+        """
         return self.apply(h, lambda rows: self.adjacency_matrix.times(rows, self.backend))
 
     def covariance(self, h: Tensor, hop: int = 1) -> Tensor:
-        """K_hop h"""
+        """Multiply node features by a covariance matrix, without forming it.
+
+        Args:
+            h: Features, [num_nodes, channels].
+            hop: Which covariance, from 0 to `self.hops`.
+
+        Returns:
+            The product, shaped like `h`. Graphs in a batch do not mix.
+
+        Raises:
+            ValueError: `hop` is out of range, or `h` has the wrong shape or device.
+            TypeError: `h` is not floating point, or only one of `h` and `x` is float64.
+
+        Example:
+            >>> Operators(x, graph).covariance(h, hop=1).shape
+            torch.Size([30, 4])
+        """
         return self._covariance(self.factors[0], h, hop)
 
     def edge_covariance(self, h: Tensor, hop: int = 1) -> Tensor:
-        """K_hop h, with K built from `edge_attr`."""
+        """Multiply node features by a covariance of the edges' features.
+
+        Args:
+            h: Features, [num_nodes, channels].
+            hop: Which covariance, from 0 to `self.hops`.
+
+        Returns:
+            The product, shaped like `h`. Graphs in a batch do not mix.
+
+        Raises:
+            ValueError: There is no `edge_attr`; or as for `covariance`.
+
+        Example:
+            >>> edge_attr = torch.randn(graph.num_edges, 3)
+            >>> Operators(x, graph, edge_attr=edge_attr).edge_covariance(h).shape
+            torch.Size([30, 4])
+        """
         if self.edge_attr is None:
             raise ValueError("these Operators were built without edge_attr")
         return self._covariance(self.factors[1], h, hop)
 
     def redraw(self, seed: int | None) -> "Operators":
-        """New Operators with another C, on the same prepared graph."""
+        """Build the operators for another C, on the same prepared graph.
+
+        Args:
+            seed: Determines the new C. None takes one from torch's generator.
+
+        Returns:
+            New `Operators`. These are unchanged.
+
+        Raises:
+            ValueError: `x` or `edge_attr` was modified since these were built.
+
+        Example:
+            >>> Operators(x, graph).redraw(7).seed
+            7
+        """
         self.require_unmodified()
         return type(self)(
             self.x,
@@ -174,7 +245,21 @@ class Operators:
         )
 
     def to(self, device: torch.device | str | int) -> "Operators":
-        """The same operators on another device. A model then takes the new `x`."""
+        """Move the operators to another device, without building them again.
+
+        Args:
+            device: Where to.
+
+        Returns:
+            New `Operators`. A model then takes their `x`.
+
+        Raises:
+            ValueError: The backend that was asked for cannot serve that device.
+
+        Example:
+            >>> Operators(x, graph).to("cpu").backend
+            'cpu'
+        """
         graph = self.graph.to(device)
         backend, reason = backends.choose(self._requested_backend, graph.device, self.x.dtype)
         moved: dict[str, Any] = {}

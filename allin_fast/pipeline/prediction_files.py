@@ -4,6 +4,7 @@ import logging
 from functools import partial
 
 import pandas as pd
+import pyarrow as pa
 
 from ..data.dataset import Dataset
 from ..tasks.predictions import with_names
@@ -21,6 +22,8 @@ def prediction_files(table: pd.DataFrame, dataset: Dataset) -> Files:
         cells = exact[name].astype("str")
         is_formula = cells.str.match(_FORMULA) & ~cells.str.fullmatch(_NUMBER)
         safe[name], escaped = cells.mask(is_formula, "'" + cells), escaped + is_formula.sum()
+    for name in exact.select_dtypes("floating"):  # pandas formats these many times more slowly
+        safe[name] = pd.array(pa.array(exact[name]).cast(pa.string()), "str")
     if escaped:
         log.warning(
             "A spreadsheet would run %d cells, so predictions.csv has ' before them. "

@@ -57,6 +57,12 @@ class Tables(TableOptions):
         edges: A row for each edge.
         nodes: A row for each node. Without it, the nodes are those that the edges name.
         pairs: For a link model to score, with the edges' two columns.
+
+    Example:
+        >>> nodes = pd.DataFrame({"id": range(30), "size": x[:, 0], "plan": ["a", "b"] * 15})
+        >>> edges = pd.DataFrame(edge_index.T, columns=["source", "target"])
+        >>> Transfer().fit(Tables(nodes=nodes, edges=edges, label="plan")).classes_.tolist()
+        ['a', 'b']
     """
 
     edges: "pd.DataFrame | str | PathLike[str]"
