@@ -18,6 +18,14 @@ needs_triton = pytest.mark.skipif(not backends._HAS_TRITON, reason="Triton is no
 interpreted = pytest.mark.skipif(HAS_GPU, reason="the kernels run on the GPU instead")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The interpreter is slow, so the quick tier keeps it for the kernels' own tests."""
+    for item in items:
+        if "[interpreter" in item.name and item.path.parent.name != "kernels":
+            item.add_marker(pytest.mark.slow)
+
+
 class Target(NamedTuple):
     backend: str
     device: str

@@ -114,7 +114,7 @@ def untrained_extractor(
 def embeddings(
     dataset: Dataset, preprocessor: Preprocessor, extractor: FeatureExtractor, ranks: Ranks = ALONE
 ) -> Tensor:
-    """On the first rank, and perhaps in a read-only file. Ranks share only one graph's nodes."""
+    """On the main rank, and perhaps in a read-only file. Ranks share only one graph's nodes."""
     if extractor.encoder is None:
         raise InputError("embeddings need an encoder, and this is the encoder 'none'")
     return ranks.gather(

@@ -32,7 +32,7 @@ class Ranks:
         return self.rank == 0
 
     def for_work(self, can_share: bool) -> "Ranks | None":
-        """Work that cannot be shared goes to the first rank alone. The others get None."""
+        """Work that cannot be shared goes to the main rank alone. The others get None."""
         if can_share or self.world_size == 1:
             return self
         log.warning("This task is not shared among processes, so only the first one works.")
@@ -78,7 +78,7 @@ class Ranks:
         return values
 
     def broadcast_result(self, compute: Callable[[], Value]) -> Value:
-        """Only the first rank computes it."""
+        """Only the main rank computes it."""
         values: list[Any] = [compute() if self.is_main else None]
         if self.world_size > 1:
             dist.broadcast_object_list(values, 0, self.group)

@@ -30,7 +30,7 @@ _FREE_TO_CHANGE = "out", "overwrite", "resume", "checkpoint_every"
 class Checkpoint:
     """Holds the latest whole state in memory, so that an interrupt can write it at once.
 
-    Only the first rank reads and writes it, and nothing in it depends on the number of ranks.
+    Only the main rank reads and writes it, and nothing in it depends on the number of ranks.
     """
 
     def __init__(

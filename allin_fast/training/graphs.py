@@ -85,7 +85,7 @@ class GraphTrainer:
         return self.task.score(outputs, self.dataset, self.split.valid)
 
     def outputs(self) -> Tensor:
-        """For every graph, on the first rank."""
+        """For every graph, on the main rank."""
         known = torch.cat([self.train, self.split.valid])
         graphs = torch.arange(len(self.dataset.y))
         others = self.ranks.share(graphs[~torch.isin(graphs, known)])

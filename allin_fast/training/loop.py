@@ -40,7 +40,7 @@ class Execution(NamedTuple):
 @dataclass(frozen=True)
 class Fit:
     trainer: NodeTrainer | GraphTrainer  # with its model at the best epoch
-    predictions: Predictions  # of no rows, except on the first rank
+    predictions: Predictions  # of no rows, except on the main rank
     curve: Curve
     best_epoch: int
     seconds: float

@@ -154,7 +154,7 @@ class NodeTrainer:
         return ranks.all_gather(torch.cat(parts))[ranks.all_gather(places).argsort()]
 
     def outputs(self) -> Tensor:
-        """For every node, on the first rank. No node's own label is among its inputs."""
+        """For every node, on the main rank. No node's own label is among its inputs."""
 
         def final(operators: Operators) -> Tensor:
             return smoothed(self._outputs(operators), (float(self.model.smoothing),), operators)[0]

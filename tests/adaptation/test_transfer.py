@@ -59,6 +59,7 @@ def test_regression_and_many_labels(command):
     assert command("transfer", "--task classes", y=GRAPH.y.double())[0]["metric"] == "acc"
 
 
+@pytest.mark.slow
 def test_rare_positives_are_found_and_calibrated(command):
     graph = planted_graph(12_000, 36_000, 6, 2)
     risk = graph.x[:, 0] + graph.x[:, 1] + torch.randn(12_000)

@@ -65,6 +65,7 @@ def test_arrays_stream_as_they_were_saved(tmp_path, save, dtype, order):
         npz.map_array(tmp_path / "data.npz", "far", np.int32, tmp_path / "cache")
 
 
+@pytest.mark.slow
 def test_the_generator_makes_a_skewed_graph_that_cannot_pass_for_the_real_one(tmp_path):
     script = Path(__file__).parents[2] / "bench/products.py"
     generate = [sys.executable, script, tmp_path, "--share", "0.004"]

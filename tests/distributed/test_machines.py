@@ -45,6 +45,7 @@ def agreement(folder, expected):
     return (actual.prediction == expected.prediction).mean()
 
 
+@pytest.mark.slow
 def test_a_run_across_two_network_namespaces(command, tmp_path):
     isolated = ["unshare", "--map-root-user", "--net"]
     if not all(map(shutil.which, ("unshare", "nsenter", "ip"))):
@@ -69,6 +70,7 @@ def test_a_run_across_two_network_namespaces(command, tmp_path):
     [(1, signal.SIGKILL, 1), (0, signal.SIGKILL, 3), (1, signal.SIGSTOP, 1)],
     ids=["killed", "first killed", "silent"],
 )
+@pytest.mark.slow
 def test_the_others_stop_when_a_rank_is_lost_and_the_run_resumes(
     command, tmp_path, victim, fate, resuming
 ):
@@ -98,6 +100,7 @@ def test_the_others_stop_when_a_rank_is_lost_and_the_run_resumes(
         ("", "missing.npz", "missing.npz"),
     ],
 )
+@pytest.mark.slow
 def test_every_rank_names_a_fault_on_one_machine(command, tmp_path, flags, graph, cause):
     command("train", "--epochs 1")
     arrays = dict(np.load(tmp_path / "graph.npz"))

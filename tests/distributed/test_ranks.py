@@ -22,6 +22,7 @@ alone = cache(one_step)
 @pytest.mark.parametrize(
     ("count", "device"), [(2, "cpu"), (3, "cpu"), pytest.param(2, "cuda", marks=two_gpus)]
 )
+@pytest.mark.slow
 def test_ranks_agree_with_one_process_on_loss_and_gradients(count, device, tmp_path):
     """With "labels on one side", only the first rank has training labels."""
     torchrun(count, processes.__file__, tmp_path / "steps.pt", device)
@@ -46,6 +47,7 @@ def assert_same_table(out, expected, within=1e-4):
     pd.testing.assert_frame_equal(*rest, rtol=0, atol=within)
 
 
+@pytest.mark.slow
 def test_train_and_predict_write_one_set_of_outputs_in_input_order(command):
     expected = command("train", "--epochs 5")[1]
     out, _ = shared(command, "train", "--graph @graph.npz --epochs 5")
@@ -54,6 +56,7 @@ def test_train_and_predict_write_one_set_of_outputs_in_input_order(command):
     assert_same_table(later, expected.drop(columns="split"))
 
 
+@pytest.mark.slow
 def test_transfer_predict_and_embed(command):
     graph = example("weights edge_attr")
     arrays = {name: getattr(graph, name) for name in ("edge_index", "edge_weight", "edge_attr")}
@@ -70,6 +73,7 @@ def test_transfer_predict_and_embed(command):
     np.testing.assert_allclose(actual["embedding"], expected["embedding"], rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_many_graphs(command, tmp_path):
     write_tu(tmp_path / "MUTAG/raw", "MUTAG")
     flags = "--dataset mutag --epochs 2 --batch-size 16 --num-layers 1"
@@ -81,6 +85,7 @@ def test_many_graphs(command, tmp_path):
     np.testing.assert_allclose(np.load(out / "embeddings.npz")["embedding"], expected, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_pretrain_learns_from_every_ranks_source(command, tmp_path):
     """In one step the first rank takes the first source, so only an exchange shows the second."""
     command("embed")  # writes graph.npz
@@ -95,6 +100,7 @@ def test_pretrain_learns_from_every_ranks_source(command, tmp_path):
     assert 0.005 < max(moves) < 0.021  # Adam's first step is 0.01, one way or the other
 
 
+@pytest.mark.slow
 def test_cora(data_root, command):
     flags = f"--dataset cora --root {data_root} --epochs 5 --dropout 0 --seed 0"
     assert_same_table(shared(command, "train", flags)[0], command("train", flags)[1])

@@ -105,6 +105,7 @@ def test_smaller_spare_buffers_make_way_and_a_loop_still_settles(monkeypatch):
     assert sorted(loop()) == sorted(block.ctypes.data for block in kept)
 
 
+@pytest.mark.slow
 def test_with_no_triton_no_writable_cache_and_narrow_vectors():
     """numba's zip locator finds no place for a cache, as when nothing is writable."""
     environment = {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_LOCATOR_CLASSES": "ZipCacheLocator"}

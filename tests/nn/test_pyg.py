@@ -154,6 +154,7 @@ def train_replica(rank, store):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
+@pytest.mark.slow
 def test_ddp(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     assert torch.multiprocessing.spawn(train_replica, [(tmp_path / "store").as_uri()], 2) is None
@@ -222,6 +223,7 @@ def test_bad_input_is_named(arguments, message):
 
 
 @pytest.mark.parametrize("script", ["node_classification.py", "graph_classification.py"])
+@pytest.mark.slow
 def test_examples_learn(script):
     path = Path(__file__).parents[2] / "examples" / script
     result = subprocess.run([sys.executable, path], capture_output=True, text=True, check=True)

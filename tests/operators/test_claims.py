@@ -105,6 +105,7 @@ class PeakMemory(TorchDispatchMode):
 
 @pytest.mark.parametrize("backend", ["cpu", "torch"])
 @pytest.mark.parametrize("small_graphs", [0, 5])
+@pytest.mark.slow
 def test_peak_memory_is_linear_in_the_nodes(backend, small_graphs):
     """Ops hide their insides from this count, but 200,000² floats would not fit in them either."""
     model = AllIn(hidden_channels=10, projection_dim=8, walk_length=2, backend=backend)

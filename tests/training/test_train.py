@@ -206,6 +206,7 @@ def test_gpu_capture_changes_no_result(run, tmp_path, flags):
     assert table.equals(expected) and captured["valid"] == plain["valid"]
 
 
+@pytest.mark.slow
 def test_commands_as_processes(tmp_path):
     def command(*arguments):
         options = {
