@@ -39,9 +39,9 @@ def ours(root: Path, epochs: int) -> dict:
         return backpropagate(*arguments)
 
     loop._validated, loop.backpropagate = noting_score, noting_start
-    flags = f"--dataset ogbn-arxiv --no-features --use-labels --epochs {epochs}".split()
+    flags = f"--dataset ogbn-arxiv --no-features --use-labels --no-baselines --epochs {epochs}"
     with TemporaryDirectory() as out:
-        train.main([*flags, "--root", str(root), "--out", out])
+        train.main([*flags.split(), "--root", str(root), "--out", out])
     return {"curve": curve, "first step": marks[0], "end": clock()}
 
 

@@ -17,7 +17,7 @@ MASKS = {"train_mask": PART < 3, "val_mask": PART == 3, "test_mask": PART == 4}
 class Commands:
     """Each writes to a folder of its own name. It reads GRAPH with changes, or its flags' data.
 
-    In flags, @ stands for the folder.
+    In flags, @ stands for the folder, and --baselines asks for the refit without the graph.
     """
 
     def __init__(self, folder):
@@ -29,8 +29,16 @@ class Commands:
         np.savez(graph, **{key: value for key, value in arrays.items() if value is not None})
         reads_root = "--dataset" in flags or name == "pretrain"
         source = ["--root", self.folder] if reads_root else ["--graph", graph]
-        common = [*source * ("--edges" not in flags), "--out", out, "--device", "cpu"]
+        common = [
+            *source * ("--edges" not in flags and "--nodes" not in flags),
+            "--out",
+            out,
+            "--device",
+            "cpu",
+        ]
         common += ["--overwrite"] * ("--resume" not in flags)
+        refits = name not in ("train", "transfer") or "--baselines" in flags
+        common, flags = common + ["--no-baselines"] * (not refits), flags.replace("--baselines", "")
         words = [
             word.replace("@", f"{self.folder}/", word[0] == "@") for word in shlex.split(flags)
         ]

@@ -1,6 +1,7 @@
 """Fitting heads, and perhaps the encoder, to one dataset with one seed."""
 
 import copy
+import logging
 from dataclasses import replace
 from os import PathLike
 
@@ -19,7 +20,7 @@ from ..nn.config import EncoderConfig
 from ..nn.encoder import Encoder
 from ..pipeline.hardware import Hardware
 from ..tasks.predictions import Predictions
-from ..tasks.task import Task, with_metric
+from ..tasks.task import Task
 from .episodes import train_encoder
 from .features.extractor import GRAPH_RANK, RANK, FeatureExtractor
 from .heads.heads import Heads
@@ -28,6 +29,7 @@ from .model import GROUPS, PLANS, TransferModel, labels_as_group
 
 _HIDDEN_SHARE, _MOST_HIDDEN = 0.15, 20_000  # of the links, hidden to be learned from
 _FINETUNE_STEPS, _FINETUNE_LR = 60, {"shared": 5e-3, "paper": 3e-4}
+log = logging.getLogger(__name__)
 
 
 def open_encoder(
@@ -45,12 +47,6 @@ def open_encoder(
     encoder.rescales, encoder.backend = False, hardware.backend
     encoder.redraw(seed)
     return encoder.to(hardware.device)
-
-
-def for_transfer(dataset: Dataset, metric: str | None, is_own: bool) -> Dataset:
-    """A user's own two classes are scored by ROC-AUC, since one of them is often rare."""
-    has_two = dataset.task == "classes" and len(dataset.y[dataset.y >= 0].unique()) == 2
-    return with_metric(dataset, "rocauc" if metric is None and is_own and has_two else metric)
 
 
 class Fitter:
@@ -87,6 +83,7 @@ class Fitter:
         if self.finetune:
             extractor = self._finetuned(learning, train)
         if self.finetune or not self.groups:
+            log.info("Computing the feature groups")
             self.groups = GROUPS[level](extractor, scaled)
         groups, how = self.groups, (task, extractor.seed, extractor.backend)
         if level == "link":  # the rows to learn from go after the dataset's own
@@ -105,7 +102,8 @@ class Fitter:
 
     def _hidden_links(self) -> Dataset:
         """A link that is in the graph gives itself away, so heads learn from hidden ones."""
-        share = min(_HIDDEN_SHARE, 2 * _MOST_HIDDEN / max(1, self.scaled.edge_index.shape[1]))
+        edges = self.scaled.num_edges or self.dataset.num_edges  # --no-graph leaves none
+        share = min(_HIDDEN_SHARE, 2 * _MOST_HIDDEN / max(1, edges))
         graph, pairs = hold_out(self.dataset, share, self.extractor.seed)
         return self.preprocessor(with_pairs(graph, pairs))
 

@@ -9,12 +9,12 @@ from typing import Any
 
 from ..data.dataset import Dataset, Split
 from ..data.links import split_links
-from ..data.preprocessing import Preprocessor
 from ..nn import pretrained
 from ..pipeline.hardware import Hardware
 from ..pipeline.method import FitResult, RunContext
 from ..pipeline.options import RunOptions
-from .fitting import Fitter, for_transfer, open_encoder
+from ..tasks.task import with_metric_to_choose_on
+from .fitting import Fitter, open_encoder
 from .settings import TransferSettings
 
 log = logging.getLogger(__name__)
@@ -24,7 +24,7 @@ class Adaptation:
     def __init__(self, settings: TransferSettings, options: RunOptions, is_own: bool) -> None:
         """`is_own` is for a user's data, which comes with no metric."""
         self.settings, self.options, self.is_own = settings, options, is_own
-        self.preprocessor = Preprocessor(options.directed, not options.no_features)
+        self.preprocessor = options.preprocessor()
         self.fitter: Fitter | None = None  # of the latest seed, for its other folds
 
     def check(self, hardware: Hardware) -> list[Path]:
@@ -44,7 +44,7 @@ class Adaptation:
         self.fitter = None  # its feature groups need not live beside the next run's
         if self.settings.task == "link" and dataset.level != "link":
             dataset = split_links(dataset, seed)
-        return for_transfer(dataset, self.options.metric, self.is_own)
+        return with_metric_to_choose_on(dataset, self.options.metric, self.is_own)
 
     def fit(self, dataset: Dataset, split: Split, seed: int, context: RunContext) -> FitResult:
         if (fitter := self.fitter) is None:
@@ -59,3 +59,7 @@ class Adaptation:
         model = replace(model, arguments=asdict(self.settings) | arguments)
         embeddings = partial(fitter.scaled.partition.picked, next(iter(fitter.groups.values())))
         return FitResult(model, predictions, fitter.scaled, embeddings)
+
+    def without_graph(self) -> "Adaptation":
+        self.fitter = None
+        return Adaptation(self.settings, replace(self.options, no_graph=True), self.is_own)

@@ -13,7 +13,6 @@ from ..data.dataset import Dataset
 from ..data.preprocessing import Preprocessor
 from ..data.splits import splits_of_run
 from ..data.synthetic import varied_graph
-from ..distributed.launch import launched
 from ..errors import InputError, as_input_error
 from ..nn import pretrained
 from ..nn.config import EncoderConfig
@@ -21,6 +20,7 @@ from ..pipeline import output
 from ..pipeline.checkpoint import Checkpoint, digests
 from ..pipeline.hardware import Hardware
 from ..pipeline.options import ResumableOptions
+from ..pipeline.start import started
 from .episodes import Labelled, train_encoder
 from .features.extractor import FeatureExtractor
 
@@ -36,13 +36,12 @@ def run_pretrain(
     files: list[Path],
 ) -> None:
     """`listed` names each source, which read `files`. `recipe` has steps, redraw_every and lr."""
-    with launched(options.device) as ranks:
+    with started(options) as ranks:
         hardware = Hardware.of(options.device, options.backend)
-        ranks.broadcast_result(lambda: output.refuse_earlier_run(options))
         with as_input_error():
             encoder = pretrained.build(config, options.seed).to(hardware.device)
         encoder.backend = hardware.backend
-        preprocessor = Preprocessor(options.directed, not options.no_features)
+        preprocessor = options.preprocessor()
         folder = ranks.broadcast_result(lambda: output.make_folder(options.out, "encoder"))
         with ranks.local_main_first():
             sources = [open_source(read, preprocessor, hardware.host_backend) for _, read in listed]

@@ -1,5 +1,6 @@
 """Using an encoder or a saved model on data without labels."""
 
+import logging
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -16,7 +17,6 @@ from ..core.storage import unpack
 from ..data.dataset import Dataset
 from ..data.preprocessing import Preprocessor
 from ..data.source import Source
-from ..distributed.launch import launched
 from ..distributed.ranks import ALONE, Ranks
 from ..errors import InputError
 from ..nn.encoder import Encoder
@@ -25,29 +25,36 @@ from ..pipeline.hardware import Hardware
 from ..pipeline.method import Model
 from ..pipeline.options import InputOptions, Options
 from ..pipeline.prediction_files import prediction_files
-from ..pipeline.start import read_together
+from ..pipeline.start import read_together, started
 from ..training.model import TrainedModel
+
+log = logging.getLogger(__name__)
 
 
 def run_predict(saved: Path, source: Source, allow_new_graph: bool, options: Options) -> None:
-    with launched(options.device) as launch:
+    with started(options) as launch:
         model = open_model(saved).to(Hardware.of(options.device, options.backend))
         dataset = _read(source, model.preprocessor, options, launch)
         dataset = for_level(dataset, model.level)
         if ranks := launch.for_work(model.level == "node"):
             folder = ranks.broadcast_result(lambda: output.make_folder(options.out, dataset.name))
-            predictions = model.predict(dataset, allow_new_graph, ranks)
+            log.info("Predicting")
+            predictions = model.predict(dataset, allow_new_graph, ranks).checked(dataset)
             if ranks.is_main:
                 output.write(
-                    folder, prediction_files(predictions.table(), dataset), _inputs(source, saved)
+                    folder,
+                    prediction_files(
+                        predictions.table(), dataset, model.preprocessor.labelled_kinds
+                    ),
+                    _inputs(source, saved),
                 )
 
 
 def run_embed(encoder: str, saved: Path | None, source: Source, options: InputOptions) -> None:
-    with launched(options.device) as launch:
+    with started(options) as launch:
         hardware, seed = Hardware.of(options.device, options.backend), options.seed
         if saved is None:
-            preprocessor, level = Preprocessor(options.directed, not options.no_features), None
+            preprocessor, level = options.preprocessor(), None
             extractor = untrained_extractor(encoder, seed, options.directed, hardware)
         else:
             stored = unpack(saved.expanduser() / output.MODEL, "transfer")
@@ -57,6 +64,7 @@ def run_embed(encoder: str, saved: Path | None, source: Source, options: InputOp
         dataset = for_embedding(dataset, level)
         if ranks := launch.for_work(dataset.level == "node"):
             folder = ranks.broadcast_result(lambda: output.make_folder(options.out, dataset.name))
+            log.info("Encoding")
             vectors = embeddings(dataset, preprocessor, extractor, ranks).numpy()
             if ranks.is_main:
                 ids = np.array(dataset.row_ids.tolist())

@@ -1,6 +1,7 @@
 """`transfer` from Python, on PyG's `Data` and datasets, and on tables."""
 
 from dataclasses import replace
+from functools import cached_property, partial
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
@@ -9,9 +10,10 @@ import numpy as np
 import pandas as pd
 import torch
 from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
-from ..adaptation.fitting import Fitter, for_transfer, open_encoder
+from ..adaptation.fitting import Fitter, open_encoder
 from ..adaptation.model import TransferModel
 from ..core import checks
 from ..core.storage import unpack
@@ -27,12 +29,14 @@ from ..nn.encoder import Encoder
 from ..pipeline import output
 from ..pipeline.hardware import Hardware
 from ..pipeline.options import Options
-from ..tasks.predictions import class_names, with_names
+from ..tasks.predictions import Predictions, class_names, with_names
+from ..tasks.task import with_metric_to_choose_on
+from .evaluation import evaluate
 from .inference import embeddings, for_embedding, for_level, untrained_extractor
 
 
 class Transfer(BaseEstimator):
-    """A frozen encoder, and heads fitted on a PyG `Data`, a dataset of graphs, or `Tables`.
+    """A frozen encoder, and heads fitted on PyG's `Data`, `HeteroData`, a dataset, or `Tables`.
 
     Args:
         encoder: The shipped "v1", a folder from `pretrain`, "random" or "none".
@@ -68,7 +72,7 @@ class Transfer(BaseEstimator):
         """Learn from `train_mask` and choose on `val_mask`; without masks, from every label.
 
         Args:
-            data: A `Data` with labels on nodes, a dataset or list of graphs, or `Tables`.
+            data: A `Data` or `HeteroData` with labels on nodes, a list of graphs, or `Tables`.
             y: [rows] or [rows, tasks], in place of `data.y`. Integers are classes, with −1 for
                 unlabelled; floats are values.
 
@@ -85,6 +89,8 @@ class Transfer(BaseEstimator):
         if self.task is not None:
             checks.one_of("task", self.task, ("classes", "multilabel", "regression", "link"))
         dataset = _read(data, y, self.task, None)
+        self.__dict__.pop("metrics_", None)
+        self._evaluate = partial(evaluate, dataset, **self.get_params())
         if self.task == "link":  # the held-out pairs are only there to choose on
             dataset = split_links(dataset, self.seed)
             split = dataset.splits[0]._replace(valid=torch.arange(dataset.rows))
@@ -93,7 +99,7 @@ class Transfer(BaseEstimator):
             dataset = replace(dataset, splits=dataset.splits or [Split(rows, rows[:0], rows[:0])])
             split = splits_of_run(dataset, 0, self.seed, self.split)[0]
         encoder = open_encoder(self.encoder, self.seed, Hardware.of(self.device))
-        dataset = for_transfer(dataset, self.metric, is_own=True)
+        dataset = with_metric_to_choose_on(dataset, self.metric, is_own=True)
         fitter = Fitter(dataset, Preprocessor(self.directed), encoder, self.seed, self.finetune)
         arguments = {name: getattr(self, name) for name in ("task", "metric")}
         arguments |= {"split": int(self.split), "finetune": bool(self.finetune)}
@@ -101,6 +107,21 @@ class Transfer(BaseEstimator):
             arguments["encoder"] = fspath(self.encoder)
         self.model_ = replace(fitter.fit(split)[0], arguments=arguments)
         return self
+
+    @cached_property
+    def metrics_(self) -> dict[str, Any]:
+        """What the command writes to metrics.json: held-out scores, their interval and baselines.
+
+        The first read fits twice more, with the graph and without it, on the data's own split or
+        else on a seeded one. A pickle keeps them only if they were read before.
+
+        Example:
+            >>> sorted(Transfer().fit(data).metrics_["baselines"])
+            ['majority', 'no_graph']
+        """
+        if not hasattr(self, "_evaluate"):
+            raise NotFittedError("metrics_ needs the data of a `fit` by this very estimator")
+        return self._evaluate()
 
     @property
     def classes_(self) -> np.ndarray:
@@ -115,7 +136,8 @@ class Transfer(BaseEstimator):
             allow_new_graph: Accept a graph that lacks most of the nodes that were fitted on.
 
         Returns:
-            Classes or values, [rows] or [rows, tasks].
+            Classes or values, [rows] or [rows, tasks]. If nodes have kinds, the rows are those
+            of the kinds that had labels.
 
         Raises:
             ValueError: The columns or the graph are not those of the fit.
@@ -124,10 +146,12 @@ class Transfer(BaseEstimator):
             >>> Transfer().fit(data).predict(data)[:4].tolist()
             [0, 1, 0, 1]
         """
-        dataset = self._unlabelled(data)
-        values = self.model_.predict(dataset, allow_new_graph).values
+        dataset, predictions = self._predicted(data, allow_new_graph)
+        values = predictions.values
         values = (values > 0.5).long() if self.model_.task.name == "binary" else values
-        return class_names(self.model_.preprocessor.schema, values.squeeze(1))
+        return self._of_kinds(
+            class_names(self.model_.preprocessor.schema, values.squeeze(1)), dataset
+        )
 
     def predict_table(self, data: Any, *, allow_new_graph: bool = False) -> pd.DataFrame:
         """Predict, as a table like predictions.parquet.
@@ -146,8 +170,8 @@ class Transfer(BaseEstimator):
             >>> list(Transfer().fit(data).predict_table(data))
             ['id', 'prediction', 'probability_0', 'probability_1']
         """
-        dataset = self._unlabelled(data)
-        return with_names(self.model_.predict(dataset, allow_new_graph).table(), dataset)
+        dataset, predictions = self._predicted(data, allow_new_graph)
+        return with_names(predictions.table(), dataset, self.model_.preprocessor.labelled_kinds)
 
     def predict_proba(self, data: Any, *, allow_new_graph: bool = False) -> np.ndarray:
         """Predict probabilities.
@@ -166,13 +190,12 @@ class Transfer(BaseEstimator):
             >>> Transfer().fit(data).predict_proba(data).shape
             (30, 2)
         """
-        dataset = self._unlabelled(data)
-        values, probabilities, _ = self.model_.predict(dataset, allow_new_graph)
+        dataset, (values, probabilities, _) = self._predicted(data, allow_new_graph)
         if self.model_.task.name == "regression":
             raise InputError("a regression has no probabilities. For classes, pass y as integers.")
         if probabilities is None:
             probabilities = torch.cat([1 - values, values], 1) if values.shape[1] == 1 else values
-        return probabilities.numpy()
+        return self._of_kinds(probabilities.numpy(), dataset)
 
     def transform(self, data: Any) -> np.ndarray:
         """Embed each node or graph. It needs no `fit`, but after one, all data share one space.
@@ -230,9 +253,9 @@ class Transfer(BaseEstimator):
             >>> Transfer().fit(data).save(folder)
         """
         check_is_fitted(self, "model_")
-        output.refuse_earlier_run(Options(out=Path(folder), overwrite=overwrite))
         spared = [] if isinstance(self.encoder, Encoder) else [Path(self.encoder, output.ENCODER)]
-        output.write(Path(folder), {output.MODEL: self.model_.serialise()}, spared)
+        with output.claimed(Options(out=Path(folder), overwrite=overwrite)):
+            output.write(Path(folder), {output.MODEL: self.model_.serialise()}, spared)
 
     @staticmethod
     def load(folder: str | PathLike[str], *, device: str | None = None) -> "Transfer":
@@ -258,6 +281,20 @@ class Transfer(BaseEstimator):
         loaded = Transfer(**arguments, device=device)
         loaded.model_ = model.to(Hardware.of(device))
         return loaded
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the model, and not the data that `metrics_` would need."""
+        return {
+            name: value for name, value in super().__getstate__().items() if name != "_evaluate"
+        }
+
+    def _predicted(self, data: Any, allow_new_graph: bool) -> tuple[Dataset, Predictions]:
+        dataset = self._unlabelled(data)
+        return dataset, self.model_.predict(dataset, allow_new_graph).checked(dataset)
+
+    def _of_kinds(self, values: np.ndarray, dataset: Dataset) -> np.ndarray:
+        is_predicted = dataset.is_of(self.model_.preprocessor.labelled_kinds)
+        return values if is_predicted.all() else values[is_predicted]
 
     def _unlabelled(self, data: Any) -> Dataset:
         check_is_fitted(self, "model_")

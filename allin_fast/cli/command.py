@@ -46,11 +46,21 @@ def running() -> Iterator[None]:
 
 def show(metrics: dict[str, Any] | None) -> None:
     """The mean scores. Only the main rank has them."""
+    if metrics is None:
+        return
     for part in "valid", "test":
-        if metrics is not None and metrics[part] is not None:
-            print(
-                f"{part} {metrics['metric']}: {metrics[part]:.4f} +- {metrics[f'{part}_std']:.4f}"
-            )
+        if metrics[part] is None:
+            continue
+        line = f"{part} {metrics['metric']}: {metrics[part]:.4f}"
+        if len(metrics["runs"]) > 1:
+            line += f" +- {metrics[f'{part}_std']:.4f} over {len(metrics['runs'])} runs"
+        if part == "test" and metrics["test_interval"]:
+            line += " (95% interval {:.4f} to {:.4f})".format(*metrics["test_interval"])
+        if (area := metrics.get("rocauc", {}).get(part)) is not None:
+            line += f"; rocauc: {area:.4f}"
+        print(line)
+    if metrics["verdict"]:
+        print(metrics["verdict"])
 
 
 @contextmanager

@@ -25,10 +25,10 @@ def main(arguments: list[str] | None = None) -> None:
     with running():
         flags = parse("embed", _Flags(), arguments)
         run = flags.run
-        given = flags.encoder, run.directed, run.no_features, run.seed
-        if flags.model is not None and given != ("v1", False, False, 0):
+        given = flags.encoder, run.directed, run.no_features, run.no_graph, run.seed
+        if flags.model is not None and given != ("v1", False, False, False, 0):
             raise InputError(
-                "--model brings its own --encoder, --directed, --no-features and --seed"
+                "--model brings its own --encoder, --directed, --no-features, --no-graph and --seed"
             )
         from ..api.inference import run_embed
 

@@ -55,6 +55,9 @@ def _read_line(line: str, path: Path, root: Path) -> tuple[str, LabelledSource |
     else:
         is_file = line.lower().endswith(".npz")
         given = LabelledSource(Source(graph=Path(line)) if is_file else Source(line, root))
-    files = {name: getattr(given.source, name) for name in ("graph", "nodes", "edges")}
-    located = {name: path.parent / file.expanduser() for name, file in files.items() if file}
-    return line, replace(given, source=replace(given.source, **located))
+    source = given.source
+    graph, edges = (
+        file and path.parent / file.expanduser() for file in (source.graph, source.edges)
+    )
+    nodes = tuple(path.parent / file.expanduser() for file in source.nodes)
+    return line, replace(given, source=replace(source, graph=graph, edges=edges, nodes=nodes))

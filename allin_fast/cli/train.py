@@ -1,6 +1,6 @@
 """The `train` command."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -37,7 +37,7 @@ def train(
     read: Callable[[], "Dataset"],
     options: TrainOptions,
     with_flags: Callable[[Settings], Settings],
-    sources: Iterable[Path] = (),
+    sources: Sequence[Path] = (),
 ) -> None:
     import torch
 
@@ -47,6 +47,6 @@ def train(
     before = torch.get_float32_matmul_precision()
     torch.set_float32_matmul_precision("highest" if options.precision == "fp32" else "high")
     try:
-        show(run(Training(options, with_flags), read, options, sources))
+        show(run(Training(options, with_flags, is_own=bool(sources)), read, options, sources))
     finally:
         torch.set_float32_matmul_precision(before)

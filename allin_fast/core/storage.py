@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ..errors import InputError
 
-FORMATS = {"train": 2, "transfer": 2, "pretrain": 1, "checkpoint": 2}
+FORMATS = {"train": 2, "transfer": 2, "pretrain": 2, "checkpoint": 2}
 Tensors = dict[str, Tensor]
 
 
@@ -54,5 +54,7 @@ def _digest(header: dict[str, Any], tensors: Tensors) -> str:
     digest = hashlib.sha256(json.dumps(header, sort_keys=True).encode())
     for name in sorted(tensors):
         digest.update(f"{name}{list(tensors[name].shape)}".encode())
-        digest.update(tensors[name].numpy().tobytes())
+        if header["format"] > 1:
+            digest.update(str(tensors[name].dtype).encode())
+        digest.update(tensors[name].reshape(-1).view(torch.uint8).numpy().data)
     return digest.hexdigest()

@@ -36,6 +36,7 @@ class GraphCollection:
             edge_weight=None if dataset.edge_weight is None else dataset.edge_weight[edges],
             ptr=ptr,
             splits=[],
+            kinds=None,
         )
 
     def chunks(self) -> Iterator[Dataset]:

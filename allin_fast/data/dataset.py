@@ -19,6 +19,7 @@ from ..graph.shard import Shard
 # "classes": y is [N] int64, with −1 for unlabelled.
 # "binary" (0 or 1) and "regression": y is [N, tasks] float, with NaN for unlabelled.
 TaskName = Literal["classes", "binary", "regression"]
+_MOST_LABEL = 1e100
 
 
 class Split(NamedTuple):
@@ -27,6 +28,13 @@ class Split(NamedTuple):
     train: Tensor
     valid: Tensor
     test: Tensor
+
+
+class Feature(NamedTuple):
+    """One column of x or of edge_attr."""
+
+    name: str  # of the table's column that it came from
+    is_scaled: bool = False
 
 
 @dataclass(frozen=True)
@@ -47,6 +55,9 @@ class Dataset:
     pairs: Tensor | None = None  # [2, P], if labels say which of them are links
     ids: np.ndarray | None = None  # of the nodes or graphs, from a table
     schema: dict[str, Any] | None = None  # how that table was read
+    features: dict[str, list[Feature]] = field(default_factory=dict)  # for "x" and "edge_attr"
+    kinds: np.ndarray | None = None  # of the nodes
+    relations: dict[str, int] = field(default_factory=dict)  # each kind of edge's 0/1 in edge_attr
     # If given, it replaces the edges, and x and edge_attr have a row for each of its nodes.
     shard: Shard | None = None
 
@@ -71,6 +82,10 @@ class Dataset:
             raise InputError(f"{self.name}: there are {len(self.y)} labels for {rows} {unit}")
         if self.y.isinf().any():
             raise InputError(f"{self.name}: y has infinite values; NaN means unlabelled")
+        if self.task == "regression" and (is_huge := self.y.double().abs() > _MOST_LABEL).any():
+            raise InputError(
+                f"{self.name}: the label {self.y[is_huge][0]:g} is too large to square"
+            )
         if self.task == "classes" and (self.y < -1).any():
             raise InputError(f"{self.name}: y has the class {self.y.min()}; -1 means unlabelled")
         for split in self.splits:
@@ -124,6 +139,19 @@ class Dataset:
     @property
     def is_labelled(self) -> Tensor:
         return self.y >= 0 if self.task == "classes" else ~self.y.isnan().all(1)
+
+    @property
+    def labelled_kinds(self) -> list[str] | None:
+        """The kinds of node that get predictions. None stands for all the rows."""
+        if self.kinds is None or self.level != "node" or not self.is_labelled.any():
+            return None
+        return sorted(set(self.kinds[self.is_labelled.numpy()]))
+
+    def is_of(self, kinds: list[str] | None) -> np.ndarray:
+        """For each row."""
+        if kinds is None or self.kinds is None or self.level != "node":
+            return np.ones(self.rows, bool)
+        return np.isin(self.kinds, kinds)
 
     def unlabelled(self, **changes: Any) -> "Dataset":
         """With these changes, which may alter the number of rows, and without labels or splits."""

@@ -1,13 +1,12 @@
-"""Bringing a dataset's features to a common scale, with statistics that a saved model keeps."""
+"""From a dataset as read to a model's input, with statistics that a saved model keeps."""
 
-from collections.abc import Callable
+import logging
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..core.memmap import blocks, spans
 from ..core.storage import Tensors, section
 from ..core.tensors import sum_by
 from ..distributed.ranks import ALONE, Ranks
@@ -15,52 +14,13 @@ from ..errors import InputError
 from ..graph.csr_builder import EdgeList
 from ..graph.shard import Shard
 from .dataset import Dataset
+from .leaks import notice_copies_of_the_label
+from .relations import with_relation_means
+from .scaling import Scaling, usual_range, widened
 
 _SPARSE_DENSITY, _SPARSE_WIDTH = 0.1, 200
-
-
-class Scaling(NamedTuple):
-    """Category codes become one-hot columns; then (x − shift) · gain."""
-
-    categories: Tensor  # [2, columns]: each one-hot column's source column and code; or [2, 0]
-    shift: Tensor
-    gain: Tensor
-
-    @staticmethod
-    def fit(x: Tensor) -> "Scaling":
-        """Dense columns get z-scores. 0/1 and mostly zero columns keep their zeros, which are
-        worth 3 points on CiteSeer, and get a largest magnitude of 1."""
-        if not x.is_floating_point():
-            pairs = [(i, int(code)) for i, column in enumerate(x.T) for code in column.unique()]
-            ones = torch.ones(len(pairs), dtype=torch.float64)
-            return Scaling(torch.tensor(pairs).T.contiguous(), ones * 0, ones)
-        peak = torch.stack([block.abs().amax(0) for block in blocks(x)]).amax(0).double()
-
-        def mean_of(function: Callable[[Tensor], Tensor]) -> Tensor:
-            """Over the rows, in units of the peak, so that no square overflows."""
-            units = (block / peak.where(peak > 0, 1) for block in blocks(x))
-            return torch.stack([function(unit) for unit in units]).sum(0) / len(x)
-
-        mean, zeros, others = mean_of(_sums_and_counts)
-        deviation = mean_of(lambda unit: unit.sub_(mean).square_().sum(0)).sqrt() * peak
-        keeps_zeros = (others == 0) | (zeros > 0.5) | (deviation == 0)
-        size = peak.where(keeps_zeros, deviation)
-        shift, gain = mean * peak * ~keeps_zeros, size.where(size > 0, 1).reciprocal()
-        return Scaling(torch.empty(2, 0, dtype=torch.int64), shift, gain)
-
-    def apply(self, x: Tensor) -> Tensor:
-        column, code = self.categories
-        out = torch.empty(len(x), len(self.gain))
-        for rows in spans(*out.shape):
-            block = x[rows][:, column] == code if len(code) else x[rows]
-            out[rows] = (block.double() - self.shift).mul_(self.gain)
-        return out
-
-
-def _sums_and_counts(unit: Tensor) -> Tensor:
-    """Each column's sum, its zeros, and its values other than 0 and 1."""
-    is_zero = unit == 0
-    return torch.stack([unit.sum(0), is_zero.sum(0), (~is_zero & (unit != 1)).sum(0)])
+_MOST_WEIGHT = 1e30  # sums of them must fit float32
+log = logging.getLogger(__name__)
 
 
 def is_bag_of_words(x: Tensor, ranks: Ranks = ALONE) -> bool:
@@ -79,36 +39,77 @@ class Preprocessor:
 
     directed: bool = False
     with_features: bool = True
+    with_edges: bool = True
     columns: dict[str, int] = field(default_factory=dict)  # as read; 0 if there were none
     is_sparse: bool | None = None
     scalings: dict[str, Scaling] = field(default_factory=dict)
     schema: dict[str, Any] | None = None  # if the first dataset came from tables
+    most_weight: float | None = None
+    relations: list[str] | None = None
+    labelled_kinds: list[str] | None = None  # of node, if there are kinds
 
     def __call__(self, dataset: Dataset, shard_for: Ranks | None = None) -> Dataset:
         """With `shard_for`, the result holds this rank's rows of one graph, as a `Shard`."""
-        self.schema = self.schema if self.columns else dataset.schema
-        if (self.schema is None) != (dataset.schema is None):
-            kind = "tables" if self.schema else "arrays"
-            raise InputError(
-                f"the model was fitted on {kind}, so {dataset.name} must be {kind} too"
+        if not self.with_edges:
+            no_edges = torch.empty(2, 0, dtype=torch.int64)
+            dataset = replace(
+                dataset, edge_index=no_edges, edge_attr=None, edge_weight=None, relations={}
             )
+        if not self.columns:
+            self.schema, self.labelled_kinds = dataset.schema, dataset.labelled_kinds
+            self.relations = list(dataset.relations)
+        self._require_alike(dataset)
         x, edge_attr = (self._checked(dataset, name) for name in ("x", "edge_attr"))
+        dataset = as_read = self._with_capped_weights(dataset)
         if shard_for is None:
             dataset = self._cleaned(dataset, edge_attr)
         else:
             dataset = self._sharded(dataset, edge_attr, shard_for)
-        ranks = shard_for or ALONE
+        ranks, own = (
+            shard_for or ALONE,
+            slice(None) if shard_for is None else dataset.partition.span,
+        )
         x = ranks.all_gather(_from_edges(dataset)) if x is None else x
-        x = self._scaling("x", x).apply(x if shard_for is None else x[dataset.partition.span])
+        scaling = self._scaling("x", x, as_read)
+        if as_read.relations:
+            x = with_relation_means(scaling.apply(x), as_read, self.directed)[own]
+        else:
+            x = scaling.apply(x[own])
         if self.is_sparse is None:
             self.is_sparse = is_bag_of_words(x, ranks)
         if self.is_sparse:  # a document's length says little about its subject
             x = torch.nn.functional.normalize(x, out=x).to_sparse()
         return replace(dataset, x=x)
 
+    def _require_alike(self, dataset: Dataset) -> None:
+        if (self.schema is None) != (dataset.schema is None):
+            kind = "tables" if self.schema else "arrays"
+            raise InputError(
+                f"the model was fitted on {kind}, so {dataset.name} must be {kind} too"
+            )
+        if (found := list(dataset.relations)) != (self.relations or []):
+            raise InputError(
+                f"{dataset.name} has the kinds of edge {found}, but the model was fitted on "
+                f"{self.relations}"
+            )
+
+    def _with_capped_weights(self, dataset: Dataset) -> Dataset:
+        if dataset.edge_weight is None or not dataset.edge_weight.numel():
+            return dataset
+        sizes = dataset.edge_weight.abs().reshape(-1, 1)
+        if "x" not in self.scalings:  # the first dataset
+            high = usual_range(sizes)[1]
+            if not float(high) < _MOST_WEIGHT:
+                raise InputError(f"{dataset.name}: the edge weight {float(high):g} is too large")
+            self.most_weight = float(widened(high * 0, high)[1])
+        if (most := self.most_weight) is None or not (count := int((sizes > most).sum())):
+            return dataset
+        log.warning("Edge weights far above the usual ones are capped: %d.", count)
+        return replace(dataset, edge_weight=dataset.edge_weight.clamp(-most, most))
+
     def _cleaned(self, dataset: Dataset, edge_attr: Tensor | None) -> Dataset:
         if edge_attr is not None:
-            edge_attr = self._scaling("edge_attr", edge_attr).apply(edge_attr)
+            edge_attr = self._scaling("edge_attr", edge_attr, dataset).apply(edge_attr)
         dataset = replace(
             dataset, x=None, edge_attr=edge_attr, edge_index=dataset.edge_index.long()
         )
@@ -117,7 +118,7 @@ class Preprocessor:
     def _sharded(self, dataset: Dataset, edge_attr: Tensor | None, ranks: Ranks) -> Dataset:
         edges = EdgeList(dataset.edge_index, dataset.num_nodes, dataset.edge_weight)
         if (values := edge_attr) is not None:
-            scaling = self._scaling("edge_attr", values)
+            scaling = self._scaling("edge_attr", values, dataset)
             edges = edges._replace(features=lambda numbers: scaling.apply(values[numbers]))
         return dataset.as_shard(Shard(edges, self.directed, ranks))
 
@@ -136,9 +137,17 @@ class Preprocessor:
             )
         return values if width else None
 
-    def _scaling(self, name: str, values: Tensor) -> Scaling:
+    def _scaling(self, name: str, values: Tensor, dataset: Dataset) -> Scaling:
+        is_given = bool(self.columns[name])  # else we made them from the edges
+        features = dataset.features.get(name, []) if is_given else []
+        names = [repr(each.name) for each in features]
+        names = names or [f"{name}[:, {i}]" for i in range(values.shape[1])]
         if name not in self.scalings:
-            self.scalings[name] = Scaling.fit(values)
+            self.scalings[name] = Scaling.fit(values, features)
+            if name == "x" and is_given and self.with_edges:
+                notice_copies_of_the_label(dataset, names)
+        if is_given:
+            self.scalings[name].notice(values, names)
         return self.scalings[name]
 
     def stored(self) -> tuple[dict[str, Any], Tensors]:
@@ -147,15 +156,20 @@ class Preprocessor:
             f"{name}.{part}": value
             for name, scaling in self.scalings.items()
             for part, value in scaling._asdict().items()
+            if value is not None
         }
+        if self.schema is not None:
+            header["schema"] = schema = dict(self.schema)
+            tensors |= {f"text.{name}": value for name, value in schema.pop("text", {}).items()}
         return header, tensors
 
     @staticmethod
     def restored(header: dict[str, Any], tensors: Tensors) -> "Preprocessor":
-        names = {key.split(".")[0] for key in tensors}
-        return Preprocessor(
-            **header, scalings={name: Scaling(**section(tensors, name)) for name in names}
-        )
+        names = {key.split(".")[0] for key in tensors} - {"text"}
+        found = Preprocessor(**header, scalings={n: Scaling(**section(tensors, n)) for n in names})
+        if found.schema is not None:
+            found.schema["text"] = section(tensors, "text")
+        return found
 
 
 def _from_edges(dataset: Dataset) -> Tensor:

@@ -4,8 +4,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import tyro
+
 from ..errors import InputError
-from .tables.options import TableOptions
+from .tables.options import GRAPH_FILES, TableOptions
 
 if TYPE_CHECKING:
     from .dataset import Dataset
@@ -21,33 +23,39 @@ class Source:
     """Where datasets are kept. A missing one is downloaded."""
     graph: Path | None = None
     """An .npz file with edge_index, and optionally x, y, train_mask, val_mask and test_mask."""
-    nodes: Path | None = None
-    """A table with a row for each node: CSV, TSV (also gzipped), Parquet or xlsx."""
+    nodes: tyro.conf.UseAppendAction[tuple[Path, ...]] = ()
+    """A table with a row for each node: CSV, TSV, Parquet or xlsx. Or one for each kind of node."""
     edges: Path | None = None
-    """A table with a row for each edge."""
+    """A table with a row for each edge, an edge list, or a .mtx, .graphml, .gml or .gexf file."""
     pairs: Path | None = None
     """A table of pairs of nodes, for `predict` with a link model."""
     tables: TableOptions = field(default_factory=TableOptions)
 
     @property
     def files(self) -> list[Path]:
-        return [path for path in (self.graph, self.nodes, self.edges, self.pairs) if path]
+        return [path for path in (self.graph, *self.nodes, self.edges, self.pairs) if path]
 
     def read(
         self, with_features: bool, task: str | None = None, schema: dict[str, Any] | None = None
     ) -> "Dataset":
         """`task` says how to read the user's labels, and a model's `schema` the tables."""
-        if [self.dataset, self.graph, self.edges].count(None) != 2:
-            raise InputError("pass one of --dataset NAME, --graph FILE.npz and --edges TABLE")
+        is_array = self.graph is not None and self.graph.suffix.lower() not in GRAPH_FILES
+        has_tables = bool(self.edges or (self.nodes and (is_array or not self.graph)))
+        if [bool(self.dataset), bool(self.graph), has_tables].count(True) != 1:
+            raise InputError("pass one of --dataset NAME, --graph FILE, and --nodes or --edges")
         if self.pairs is not None and task != "none":
             raise InputError("--pairs is for `predict`")
-        if self.edges is not None:
+        if self.dataset is None and not is_array:
             from .tables.reading import read_tables, tables_of
 
-            tables = tables_of(self.tables, nodes=self.nodes, edges=self.edges, pairs=self.pairs)
-            return read_tables(tables, with_features, task, schema)
-        if self.nodes or self.pairs or self.tables != TableOptions():
-            raise InputError("--nodes, --label and the other flags for tables need --edges")
+            files = {
+                "nodes": list(self.nodes),
+                "edges": self.edges or self.graph,
+                "pairs": self.pairs,
+            }
+            return read_tables(tables_of(self.tables, **files), with_features, task, schema)
+        if self.pairs or self.tables != TableOptions():
+            raise InputError("--label and the other flags for tables need --nodes or --edges")
         from .readers.catalogue import read_dataset
         from .readers.npz import read_npz
 

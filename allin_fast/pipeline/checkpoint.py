@@ -24,7 +24,7 @@ from .options import ResumableOptions
 
 log = logging.getLogger(__name__)
 State = dict[str, Any]  # JSON's types, tensors and bytes, nested
-_FREE_TO_CHANGE = "out", "overwrite", "resume", "checkpoint_every"
+_FREE_TO_CHANGE = "out", "overwrite", "resume", "checkpoint_every", "no_baselines"
 
 
 class Checkpoint:
@@ -93,8 +93,8 @@ class Checkpoint:
         old, new = header["identity"], self.identity
         changes = [
             f"{name} was {was}, and is {new.get(name)}" if name[0] == "-" else f"{name} changed"
-            for name in old | new  # a flag that an earlier release lacked must default to None
-            if (was := old.get(name)) != new.get(name)
+            for name in old | new  # a flag that an earlier release lacked is off by default
+            if (was := old.get(name)) != new.get(name) and (name in old or new[name])
         ]
         if changes:
             raise InputError(f"cannot resume {self.path.parent}: {'; '.join(changes)}")

@@ -66,3 +66,6 @@ class Method(Protocol):
         """The rows and the metric on which this run is scored."""
 
     def fit(self, dataset: Dataset, split: Split, seed: int, context: RunContext) -> FitResult: ...
+
+    def without_graph(self) -> "Method":
+        """The same method under --no-graph, yet to be started."""

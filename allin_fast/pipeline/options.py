@@ -2,11 +2,14 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import tyro
 
 from ..errors import InputError
+
+if TYPE_CHECKING:
+    from ..data.preprocessing import Preprocessor
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,8 @@ class InputOptions(Options):
 
     no_features: Annotated[bool, tyro.conf.FlagCreatePairsOff] = False
     """Ignore the features of nodes and edges."""
+    no_graph: Annotated[bool, tyro.conf.FlagCreatePairsOff] = False
+    """Ignore the edges."""
     directed: bool = False
     """Keep the edges as given. Otherwise: no loops, and one edge each way for each pair."""
     seed: int = 0
@@ -37,6 +42,11 @@ class InputOptions(Options):
     def __post_init__(self) -> None:
         if not 0 <= self.seed <= 2**32 - getattr(self, "runs", 1):
             raise InputError("--seed must be at least 0, and every run's seed below 2**32")
+
+    def preprocessor(self) -> "Preprocessor":
+        from ..data.preprocessing import Preprocessor
+
+        return Preprocessor(self.directed, not self.no_features, not self.no_graph)
 
 
 @dataclass(frozen=True)
@@ -64,6 +74,8 @@ class RunOptions(ResumableOptions):
     """The number of runs, with seeds from --seed onward."""
     metric: str | None = None
     """What to choose for, and to report: acc, f1, rocauc, ap, rmse, mae, mrr or hits@K."""
+    no_baselines: Annotated[bool, tyro.conf.FlagCreatePairsOff] = False
+    """Skip the second fit, without the edges, which tells whether the graph helped."""
 
     def __post_init__(self) -> None:
         if self.runs < 1:

@@ -3,26 +3,53 @@
 import logging
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any, BinaryIO
 
+from filelock import FileLock, Timeout
+
 from ..errors import InputError
 from ..nn.pretrained import FILE as ENCODER
 from .options import Options, ResumableOptions
 
-FORMAT = 1  # of metrics.json, the predictions and embeddings.npz
+FORMAT = 1  # of the predictions and embeddings.npz
 MODEL, METRICS, REPORT = "model.safetensors", "metrics.json", "report.html"
 EMBEDDINGS, CHECKPOINT, DRAFTS = "embeddings.npz", "checkpoint.safetensors", ".partial-"
 CSV, PARQUET = "predictions.csv", "predictions.parquet"
+_LOCK = ".lock"
 _FILES = MODEL, METRICS, REPORT, EMBEDDINGS, CHECKPOINT, ENCODER, CSV, PARQUET
 log = logging.getLogger(__name__)
 Files = dict[str, bytes | Callable[[BinaryIO], Any]]  # a large file comes as its writer
 
 
-def refuse_earlier_run(options: Options) -> None:
+@contextmanager
+def claimed(options: Options, is_main: bool = True) -> Iterator[None]:
+    """Refuses a folder that another run is using, or that holds an earlier one."""
+    if (out := options.out) is None or not is_main:
+        yield
+        return
+    is_new, lock = not out.exists(), FileLock(out / _LOCK, timeout=0)
+    make_folder(out, "")
+    try:
+        lock.acquire()
+    except Timeout as error:
+        raise InputError(f"another run is writing to {out}. Pass another --out.") from error
+    try:
+        _refuse_earlier_run(options)
+        yield
+    finally:
+        lock.release()
+        with suppress(OSError):
+            (out / _LOCK).unlink(missing_ok=True)
+            if is_new:
+                out.rmdir()  # if nothing came of it
+
+
+def _refuse_earlier_run(options: Options) -> None:
     out, can_resume = options.out, isinstance(options, ResumableOptions)
     if out is None or options.overwrite:
         return
@@ -63,9 +90,14 @@ def replace_files(folder: Path, files: Files) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=folder, prefix=DRAFTS) as drafts:
         for name, content in files.items():
-            with Path(drafts, name).open("wb") as file:
-                content(file) if callable(content) else file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
+            try:
+                with Path(drafts, name).open("wb") as file:
+                    content(file) if callable(content) else file.write(content)
+                    file.flush()
+                    os.fsync(file.fileno())
+            except OSError as error:
+                raise OSError(
+                    error.errno, error.strerror or str(error), str(folder / name)
+                ) from error
         for name in files:
             Path(drafts, name).replace(folder / name)

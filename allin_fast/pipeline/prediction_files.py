@@ -15,8 +15,8 @@ log = logging.getLogger(__name__)
 _FORMULA, _NUMBER = r"\s*[=+\-@]|[\t\r]", r"[-+]?\d+(\.\d+)?"
 
 
-def prediction_files(table: pd.DataFrame, dataset: Dataset) -> Files:
-    exact = with_names(table, dataset)
+def prediction_files(table: pd.DataFrame, dataset: Dataset, kinds: list[str] | None) -> Files:
+    exact = with_names(table, dataset, kinds)
     safe, escaped = exact.copy(deep=False), 0
     for name in exact.select_dtypes(exclude="number"):
         cells = exact[name].astype("str")

@@ -15,7 +15,7 @@ from ..data.dataset import Dataset, Split
 from ..tasks.metrics import signed_score
 from ..tasks.predictions import Predictions, class_names
 from ..tasks.task import Task
-from . import baselines
+from .baselines import majority
 
 _POINTS, _MATRIX_CLASSES = 2000, 15
 _COLOURS = "#0072b2 #e69f00 #009e73 #cc79a7 #d55e00 #56b4e9 #000 #b8a600 #7b3294".split()  # noqa: SIM905
@@ -35,23 +35,16 @@ def report(
     predictions: Predictions,
     embeddings: Tensor,
     curve: Curve,
-    has_features: bool,
 ) -> bytes:
-    """`dataset` has scaled features, and `embeddings` are those of `mapped_rows`.
-
-    Every rank calls it, since each holds some features. Those without predictions get no page.
-    """
-    part, rows = next((n, r) for n, r in reversed(split._asdict().items()) if len(r))
-    linear = baselines.features_only(dataset, split, rows, task) if has_features else None
+    """`embeddings` are those of `mapped_rows`. A rank without predictions gets no page."""
     if not len(predictions.values):
         return b""
+    part, rows = next((n, r) for n, r in reversed(split._asdict().items()) if len(r))
     guess = "the mean" if task.name == "regression" else "the majority"
     scores = {
         "this model": predictions.score(dataset, rows),
-        f"guessing {guess}": baselines.majority(dataset, split.train, rows, task),
+        f"guessing {guess}": majority(dataset, split.train, len(rows)).score_as(dataset, rows),
     }
-    if has_features:
-        scores["the features alone"] = linear
     charts = [
         _chart(title, "epoch", name, np.array([(p[0], p[i]) for p in curve if p[i] is not None]))
         for i, title, name in ((1, "Training", "loss"), (2, "Validation", dataset.metric))
@@ -81,6 +74,18 @@ def report(
         tasks=predictions.values.shape[1],
     )
     return page.encode(errors="replace")
+
+
+def with_verdict(page: bytes, done: dict[str, Any], metrics: dict[str, Any]) -> bytes:
+    """Fills in what was known only after the refit. None of it is the user's text."""
+    twin, row, text = done["no_graph"], "", ""
+    if twin and (score := twin["scores"][0]["test"]) is not None:
+        row = f'<tr><th scope="row">the same without the graph</th><td>{score:.4g}</td></tr>'
+    if metrics["test_interval"] is not None:
+        low, high = metrics["test_interval"]
+        text = f"<p>Over all runs: {metrics['test']:.4g}, with a 95% interval of {low:.4g} to "
+        text += f"{high:.4g}. <b>{metrics['verdict'] or ''}</b></p>"
+    return page.replace(b"<!--no graph-->", row.encode()).replace(b"<!--verdict-->", text.encode())
 
 
 def _confusion(truth: np.ndarray, guessed: np.ndarray) -> pd.DataFrame:

@@ -1,27 +1,24 @@
-"""The one run loop: seeds, folds, scores and resuming, from a dataset to the --out folder."""
+"""What `train` and `transfer` both do, from reading a dataset to writing the --out folder."""
 
 import json
 import logging
-import time
 from collections.abc import Callable, Iterable
 from dataclasses import asdict
-from itertools import count
 from pathlib import Path
 
-import torch
+import pandas as pd
 
-from ..data.dataset import Dataset, Split
-from ..data.splits import splits_of_run
-from ..distributed.launch import launched
+from ..data.dataset import Dataset
 from ..tasks.predictions import Predictions, table_of_folds
 from . import output
-from .checkpoint import Checkpoint, State, digests
+from .checkpoint import Checkpoint, digests
+from .fits import fit_with_baseline, needs_refit, runs_of
 from .hardware import Hardware
-from .method import FitResult, Method, RunContext
+from .method import Method, RunContext
 from .options import RunOptions
 from .prediction_files import prediction_files
-from .report import mapped_rows, report
-from .start import read_together
+from .report import with_verdict
+from .start import read_together, started
 from .summary import Scores, summary
 
 log = logging.getLogger(__name__)
@@ -31,85 +28,51 @@ def run(
     method: Method, read: Callable[[], Dataset], options: RunOptions, sources: Iterable[Path] = ()
 ) -> Scores | None:
     """Returns the contents of metrics.json, on the main rank. `sources` are what `read` reads."""
-    with launched(options.device) as launch:
+    with started(options) as launch:
         hardware = Hardware.of(options.device, options.backend)
         sources = [*sources, *method.check(hardware)]
-        dataset = read_together(read, options, launch)
-        if (ranks := launch.for_work(method.can_share(dataset))) is None:
+        as_read = read_together(read, options, launch)
+        if (ranks := launch.for_work(method.can_share(as_read))) is None:
             return None
-        log.info("%s: %d nodes, %d edges", dataset.name, dataset.num_nodes, dataset.num_edges)
+        log.info("%s: %d nodes, %d edges", as_read.name, as_read.num_nodes, as_read.num_edges)
         log.info("backend: %s on %s (%s)", hardware.backend, hardware.device, hardware.reason)
-        as_read, context = digests(dataset), RunContext(hardware, ranks)
-        dataset, settings = method.start(dataset, context)
+        context = RunContext(hardware, ranks)
+        dataset, settings = method.start(as_read, context)
         folder = ranks.broadcast_result(lambda: output.make_folder(options.out, dataset.name))
         settings = asdict(options) | settings
         settings |= {"device": hardware.device, "backend": hardware.backend, "out": folder}
-        checkpoint = Checkpoint(folder, options, settings, as_read, ranks)
+        checkpoint = Checkpoint(folder, options, settings, digests(as_read), ranks)
+        refitted, kinds = as_read if needs_refit(as_read, options) else None, as_read.labelled_kinds
+        has_edges = as_read.num_edges > 0
+        del as_read  # its unscaled features need not live beside the scaled ones
         with checkpoint.guarding():
-            fits, done = _fit_all(method, dataset, options, context, checkpoint)
+            done = fit_with_baseline(
+                method,
+                dataset,
+                refitted,
+                options,
+                context,
+                {"files": {}} | checkpoint.state,
+                checkpoint.keep,
+            )
         if not ranks.is_main:
             return None
 
-        first = method.for_seed(dataset, options.seed)
-        splits = splits_of_run(first, 0, options.seed, options.split)
+        runs = list(runs_of(method, dataset, options))
+        (first, splits), metrics = (
+            runs[0],
+            summary(runs, done, options, has_edges) | {"settings": settings},
+        )
         table = table_of_folds(splits, [Predictions(*each) for each in done["predictions"]])
-        metrics = summary(first, fits, settings)
-        files = done["files"] | prediction_files(table, first)
+        _notice_one_answer(table["prediction"][first.is_of(kinds)])
+        log.info("Writing the results")
+        files = done["files"] | prediction_files(table, first, kinds)
+        files[output.REPORT] = with_verdict(files[output.REPORT], done, metrics)
         files[output.METRICS] = json.dumps(metrics, indent=2, default=str).encode()
         output.write(folder, files, [*sources, checkpoint.path])
         return metrics
 
 
-def _fit_all(
-    method: Method,
-    dataset: Dataset,
-    options: RunOptions,
-    context: RunContext,
-    checkpoint: Checkpoint,
-) -> tuple[dict[int, list[Scores]], State]:
-    """Each seed's scores, and the last state. What the checkpoint holds is not fitted again."""
-    done: State = {"scores": [], "predictions": [], "files": {}} | checkpoint.state
-    fits: dict[int, list[Scores]] = {}
-    numbers = count()
-
-    def keep(state: State) -> None:
-        checkpoint.keep(done | {"current": state})
-
-    for index, seed in enumerate(range(options.seed, options.seed + options.runs)):
-        scored, fits[seed] = method.for_seed(dataset, seed), []
-        for split in splits_of_run(scored, index, seed, options.split):
-            if (number := next(numbers)) == len(done["scores"]):
-                resumed = context._replace(resumed=done.get("current"), keep=keep)
-                result, scores = _fit(method, scored, split, seed, resumed)
-                done = {
-                    "scores": [*done["scores"], scores],
-                    "predictions": done["predictions"] + [result.predictions] * (index == 0),
-                    "files": done["files"] or _files_of_first_fit(result, split),
-                }
-                del result  # its matrices need not live beside the next fit's
-                checkpoint.keep(done, now=True)
-            fits[seed].append(done["scores"][number])
-        log.info("seed %d: %.1f s", seed, sum(each["seconds"] for each in fits[seed]))
-    return fits, done
-
-
-def _fit(
-    method: Method, dataset: Dataset, split: Split, seed: int, context: RunContext
-) -> tuple[FitResult, Scores]:
-    started = time.perf_counter()
-    result = method.fit(dataset, split, seed, context)
-    scores = context.ranks.broadcast_result(lambda: result.predictions.scores(dataset, split))
-    return result, scores | {"seconds": time.perf_counter() - started} | result.details
-
-
-@torch.no_grad()
-def _files_of_first_fit(result: FitResult, split: Split) -> output.Files:
-    model, predictions, dataset, embeddings_of, curve, _ = result
-    embeddings = embeddings_of(mapped_rows(dataset.rows)).cpu()
-    has_features = bool(model.preprocessor.columns["x"])
-    return {
-        output.MODEL: model.serialise(),
-        output.REPORT: report(
-            dataset, split, model.task, predictions, embeddings, curve, has_features
-        ),
-    }
+def _notice_one_answer(predictions: pd.Series) -> None:
+    if len(predictions) > 1 and predictions.nunique() == 1:
+        log.warning("The model gives every row the same answer, whatever its score suggests.")

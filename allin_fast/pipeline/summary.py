@@ -1,21 +1,81 @@
-"""metrics.json: the scores of every fit, by run and overall."""
+"""metrics.json: the scores of every fit, their uncertainty, and whether the graph helped."""
 
 import statistics
+from itertools import islice
 from typing import Any
 
-from ..data.dataset import Dataset
-from .output import FORMAT
+from ..tasks.metrics import signed_score
+from ..tasks.predictions import Predictions
+from ..tasks.uncertainty import Tested, Z, interval, is_closer, resampled_scores
+from .baselines import majority
+from .checkpoint import State
+from .fits import Run
+from .options import RunOptions
 
+_FORMAT = 2
 Scores = dict[str, Any]
 
 
-def summary(dataset: Dataset, fits: dict[int, list[Scores]], settings: dict[str, Any]) -> Scores:
-    """`fits` holds each seed's scores, for one split or for every fold."""
-    runs = [_of_run(seed, scores) for seed, scores in fits.items()]
-    metrics: Scores = {"format": FORMAT, "dataset": dataset.name, "metric": dataset.metric}
+def summary(runs: list[Run], done: State, options: RunOptions, has_edges: bool) -> Scores:
+    """`done` is from `fit_with_baseline`."""
+    (first, splits), twin = runs[0], done["no_graph"]
+    by_run = _by_run(runs, done["scores"], options.seed)
+    metrics: Scores = {"format": _FORMAT, "dataset": first.name, "metric": first.metric}
     for part in "valid", "test":
-        metrics[part], metrics[f"{part}_std"] = _statistics(runs, part)
-    return metrics | {"runs": runs, "settings": settings}
+        metrics[part], metrics[f"{part}_std"] = _statistics(by_run, part)
+    if "rocauc" in done["scores"][0]:
+        found = [each["rocauc"] for each in done["scores"]]
+        metrics["rocauc"] = {part: _statistics(found, part)[0] for part in ("valid", "test")}
+    guesses = [
+        {"test": majority(dataset, s.train, len(s.test)).score_as(dataset, s.test)}
+        for dataset, of_run in runs
+        for s in of_run
+    ]
+    baselines = {"majority": _statistics(guesses, "test")[0], "no_graph": None}
+    is_compared = has_edges and not (options.no_graph or options.no_baselines)
+    if is_compared:
+        baselines["no_graph"] = _statistics(twin["scores"] if twin else guesses, "test")[0]
+    elif options.no_graph or not has_edges:
+        baselines["no_graph"] = metrics["test"]
+    metrics |= {
+        "test_interval": None,
+        "baselines": baselines,
+        "graph_helped": None,
+        "verdict": None,
+    }
+    if by_run[0]["test"] is None:
+        return metrics | {"runs": by_run}
+
+    folds = []
+    for i, split in enumerate(splits):
+        found = [
+            Predictions(*each["predictions"][i]).at(split.test) for each in (done, twin) if each
+        ]
+        if is_compared and not twin:
+            found.append(majority(first, split.train, len(split.test)))
+        folds += [Tested(split.test, found)] * bool(len(split.test))
+    spread, rows = resampled_scores(first, folds), sum(len(fold.rows) for fold in folds)
+    metrics["test_interval"] = interval(
+        first.metric, metrics["test"], rows, float(spread[:, 0].std())
+    )
+    if is_compared:
+        gain = signed_score(first.metric, metrics["test"] - baselines["no_graph"])
+        is_sure = gain > Z * float((spread[:, 0] - spread[:, 1]).std()) or is_closer(first, folds)
+        metrics["graph_helped"] = helped = gain > 0 and is_sure
+        finding, doubt = ("helped", "a") if helped else ("did not help", "no")
+        metrics["verdict"] = (
+            f"The graph {finding}: {first.metric} {metrics['test']:.4g} with it and "
+            f"{baselines['no_graph']:.4g} without, which is {doubt} clear gain in a paired test on "
+            f"{rows:,} rows."
+        )
+    return metrics | {"runs": by_run}
+
+
+def _by_run(runs: list[Run], scores: list[Scores], seed: int) -> list[Scores]:
+    fits = iter(scores)
+    return [
+        _of_run(seed + i, list(islice(fits, len(splits)))) for i, (_, splits) in enumerate(runs)
+    ]
 
 
 def _of_run(seed: int, scores: list[Scores]) -> Scores:

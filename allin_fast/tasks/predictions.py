@@ -7,6 +7,7 @@ import pandas as pd
 from torch import Tensor
 
 from ..data.dataset import Dataset, Split
+from ..errors import InputError
 from .metrics import RANKING, against_the_rest, measure, score
 
 
@@ -14,6 +15,14 @@ class Predictions(NamedTuple):
     values: Tensor  # [rows, tasks]: classes, probabilities of 1, or numbers
     probabilities: Tensor | None  # [rows, classes]
     classes: list[int]
+
+    def checked(self, dataset: Dataset) -> "Predictions":
+        """Models of format 1 cap no values, so an absurd one can overflow."""
+        if not (self.values if self.probabilities is None else self.probabilities).isfinite().all():
+            raise InputError(
+                f"the predictions for {dataset.name} overflow: a value is far too large"
+            )
+        return self
 
     def at(self, rows: Tensor) -> "Predictions":
         probabilities = None if self.probabilities is None else self.probabilities[rows]
@@ -64,8 +73,8 @@ def class_names(schema: dict[str, Any] | None, classes: Any) -> np.ndarray:
     return np.array(schema["classes"], object)[np.asarray(classes)]
 
 
-def with_names(table: pd.DataFrame, dataset: Dataset) -> pd.DataFrame:
-    """With the ids, and the classes as the user wrote them."""
+def with_names(table: pd.DataFrame, dataset: Dataset, kinds: list[str] | None) -> pd.DataFrame:
+    """With the ids, and the classes as the user wrote them. Other `kinds` of node get gaps."""
     ids = {"id": np.arange(len(table)) if dataset.pairs is not None else dataset.row_ids}
     if dataset.pairs is not None:
         names = np.arange(dataset.num_nodes) if dataset.ids is None else dataset.ids
@@ -73,4 +82,7 @@ def with_names(table: pd.DataFrame, dataset: Dataset) -> pd.DataFrame:
     classes = dataset.schema["classes"] if dataset.schema else []
     headers = {f"probability_{i}": f"probability_{name}" for i, name in enumerate(classes)}
     table = table.assign(prediction=class_names(dataset.schema, table.prediction))
+    if not (is_predicted := dataset.is_of(kinds)).all():
+        names = table.columns.drop("split", errors="ignore")
+        table[names] = table[names].where(pd.Series(is_predicted), axis=0)
     return pd.concat([pd.DataFrame(ids), table.rename(columns=headers)], axis=1)

@@ -224,6 +224,12 @@ def with_metric(dataset: Dataset, metric: str | None) -> Dataset:
     return replace(dataset, metric=metric, is_ogb=dataset.is_ogb and metric == dataset.metric)
 
 
+def with_metric_to_choose_on(dataset: Dataset, metric: str | None, is_own: bool) -> Dataset:
+    """A user's own two classes are scored by ROC-AUC, since one of them is often rare."""
+    has_two = dataset.task == "classes" and len(dataset.y[dataset.y >= 0].unique()) == 2
+    return with_metric(dataset, "rocauc" if metric is None and is_own and has_two else metric)
+
+
 def _require_two_classes(dataset: Dataset, y: Tensor) -> None:
     if len(y[~y.isnan()].unique()) < 2:
         raise InputError(f"{dataset.name}: the training labels are all of one class")

@@ -2,7 +2,8 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +11,14 @@ import torch
 
 from ..data.dataset import Dataset, Split
 from ..data.known import KnownNodes
-from ..data.preprocessing import Preprocessor
 from ..data.splits import splits_of_run
 from ..errors import InputError
 from ..ops.backends import cpu_has_bfloat16
 from ..pipeline.hardware import Hardware
 from ..pipeline.method import FitResult, RunContext
-from ..tasks.task import Task, with_metric
-from .loop import Execution, fit
+from ..tasks.task import Classes, Task, with_metric, with_metric_to_choose_on
+from ..tasks.thresholds import decision_offsets
+from .loop import Execution, Fit, fit
 from .memory import needs_chunks, require_room
 from .model import TrainedModel
 from .recipes import recipe
@@ -27,10 +28,12 @@ log = logging.getLogger(__name__)
 
 
 class Training:
-    def __init__(self, options: TrainOptions, with_flags: Callable[[Settings], Settings]) -> None:
+    def __init__(
+        self, options: TrainOptions, with_flags: Callable[[Settings], Settings], is_own: bool
+    ) -> None:
         """`with_flags` lays the user's flags over a recipe, which depends on the dataset."""
-        self.options, self.with_flags = options, with_flags
-        self.preprocessor = Preprocessor(options.directed, not options.no_features)
+        self.options, self.with_flags, self.is_own = options, with_flags, is_own
+        self.preprocessor = options.preprocessor()
 
     def check(self, hardware: Hardware) -> list[Path]:
         precision, is_triton = self.options.precision, hardware.backend == "triton"
@@ -61,6 +64,7 @@ class Training:
         first, *_ = [splits_of_run(dataset, i, s, options.split)[0] for i, s in enumerate(seeds)]
         # Only the first fit's model is saved, and its nodes are known by their features as read.
         self.known = KnownNodes.of(dataset, first.train) if dataset.level == "node" else None
+        log.info("Preparing the features and the graph")
         dataset = self.preprocessor(dataset, dataset.sharing(ranks))
         self.settings = self.with_flags(recipe(options.recipe, dataset, len(first.train)))
         outputs = Task.fit(dataset, first.train).width
@@ -76,7 +80,18 @@ class Training:
         return dataset
 
     def fit(self, dataset: Dataset, split: Split, seed: int, context: RunContext) -> FitResult:
-        found = fit(dataset, split, self.settings, seed, self.execution, context)
+        chosen_on = with_metric_to_choose_on(dataset, self.options.metric, self.is_own)
+        found = fit(chosen_on, split, self.settings, seed, self.execution, context)
+        predictions, offsets = found.predictions, None
+        details: dict[str, Any] = {"best_epoch": found.best_epoch, "seconds": found.seconds}
+        if isinstance(task := found.trainer.task, Classes) and task.metric != "acc":
+            offsets = context.ranks.broadcast_result(lambda: _offsets(task, found, dataset, split))
+            assert predictions.probabilities is not None
+            decided = task.decide(predictions.probabilities.log() + torch.tensor(offsets))
+            predictions = predictions._replace(values=decided)
+        if chosen_on.metric != dataset.metric:
+            score = partial(predictions.scores, chosen_on, split)
+            details[chosen_on.metric] = context.ranks.broadcast_result(score)
         trainer, operators = found.trainer, found.trainer.operators
         drawn = {"projection": operators.projection, "edge_projection": operators.edge_projection}
         model = TrainedModel(
@@ -86,11 +101,12 @@ class Training:
             self.preprocessor,
             self.known,
             {name: c for name, c in drawn.items() if c is not None},
+            offsets,
         )
-        details = {"best_epoch": found.best_epoch, "seconds": found.seconds}
-        return FitResult(
-            model, found.predictions, dataset, trainer.embeddings, found.curve, details
-        )
+        return FitResult(model, predictions, dataset, trainer.embeddings, found.curve, details)
+
+    def without_graph(self) -> "Training":
+        return Training(replace(self.options, no_graph=True), self.with_flags, self.is_own)
 
     def _plan(self, dataset: Dataset, outputs: int, device: torch.device) -> Execution:
         """Raises if the flags conflict, or if the run cannot fit in memory."""
@@ -113,3 +129,12 @@ class Training:
             )
         require_room(dataset, settings, outputs, device, is_chunked)
         return Execution(bfloat16, capture, is_chunked)
+
+
+def _offsets(task: Classes, found: Fit, dataset: Dataset, split: Split) -> list[float]:
+    """On the validation rows, or for want of those on the training rows."""
+    rows = split.valid if len(split.valid) else split.train
+    rows = rows[torch.isin(dataset.y[rows], torch.tensor(task.classes))]
+    assert found.predictions.probabilities is not None
+    logits = found.predictions.probabilities[rows].clamp(min=1e-30).log().float()
+    return decision_offsets(logits, task.encode(dataset.y[rows]), task.metric).tolist()

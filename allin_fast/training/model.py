@@ -30,6 +30,7 @@ class TrainedModel:
     preprocessor: Preprocessor
     known: KnownNodes | None  # for labels on nodes
     drawn: Tensors  # C, for other readers of the file. We derive it from the seed
+    offsets: list[float] | None = None  # move the decision towards rare classes
 
     @property
     def level(self) -> str:
@@ -58,11 +59,15 @@ class TrainedModel:
                 parts = self.model, scaled, split, self.task, settings
                 trainer = NodeTrainer(*parts, is_chunked, stays_on_host=is_chunked)
             outputs = trainer.outputs()
-        return self.task.predictions(outputs)
+        return self.task.predictions(outputs, torch.tensor(self.offsets or 0.0))
 
     def serialise(self) -> bytes:
         inputs, scalings = self.preprocessor.stored()
-        header = {"settings": asdict(self.settings), "targets": self.task.stored()}
+        header = {
+            "settings": asdict(self.settings),
+            "targets": self.task.stored(),
+            "offsets": self.offsets,
+        }
         sections = {
             "model": self.model.state_dict(),
             "scaling": scalings,
@@ -81,5 +86,11 @@ class TrainedModel:
         preprocessor = Preprocessor.restored(header["inputs"], section(tensors, "scaling"))
         known = None if pools else KnownNodes(**section(tensors, "known"))
         return TrainedModel(
-            model.eval(), settings, task, preprocessor, known, section(tensors, "drawn")
+            model.eval(),
+            settings,
+            task,
+            preprocessor,
+            known,
+            section(tensors, "drawn"),
+            header.get("offsets"),
         )

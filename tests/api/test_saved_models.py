@@ -119,6 +119,7 @@ def test_a_newer_or_damaged_model_is_refused(command, tmp_path, monkeypatch):
         whole[:-9],
         whole[:-1] + bytes([whole[-1] ^ 1]),
         whole.replace(b"hops", b"hips"),
+        whole.replace(b"F32", b"I32"),
         b"",
     ):
         path.write_bytes(damaged)

@@ -8,10 +8,10 @@ import pytest
 import torch
 from folders import files_under, write_molecules, write_ogb_links, write_ogb_nodes, write_tu
 
-from allin_fast.data.preprocessing import Scaling
 from allin_fast.data.readers import cache, numeric_csv
 from allin_fast.data.readers.catalogue import read_dataset
 from allin_fast.data.readers.npz import read_npz
+from allin_fast.data.scaling import Scaling
 from allin_fast.data.splits import splits_of_run
 from allin_fast.data.synthetic import planted_graph
 from allin_fast.errors import InputError
@@ -104,7 +104,10 @@ def test_the_cache_is_used_and_notices_changes(tmp_path, monkeypatch):
         assert read().tolist() == [[1, 2]]
     path.write_text("3,4\n")
     assert read().tolist() == [[3, 4]]
-    next(folder.iterdir()).write_bytes(b"damaged")
+    stored = next(folder.iterdir())
+    stored.write_bytes(stored.read_bytes()[:-16] + bytes(16))
+    assert read().tolist() == [[3, 4]]
+    stored.write_bytes(b"damaged")
     assert read().tolist() == [[3, 4]]
     assert numeric_csv.read_numbers(path, np.int64, None, path / "unwritable").tolist() == [[3, 4]]
 

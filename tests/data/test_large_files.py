@@ -33,15 +33,16 @@ def test_a_cached_set_lists_each_edge_both_ways(tmp_path, monkeypatch):
         assert torch.equal(*dataset.edge_attr.chunk(2))
 
 
-def test_a_cache_that_safetensors_wrote_is_mapped(tmp_path, monkeypatch):
-    """Format 1 allows a header of any length."""
+def test_a_cache_of_format_1_is_rebuilt_and_then_used(tmp_path, monkeypatch):
+    """It has no checksum, so its zeros cannot be told from data."""
     path, table = tmp_path / "table.csv", torch.tensor([[1.5, 2.0]])
     path.write_text("1.5,2\n")
     digest = hashlib.sha256(path.read_bytes()).hexdigest()
     stamp = {"format": "1", "sha256": digest, "dtype": "float32"}
-    save_file({"table": table}, tmp_path / f"{tmp_path.name}-table.csv.safetensors", stamp)
-    monkeypatch.setattr(numeric_csv, "_parse", None)
-    assert torch.equal(numeric_csv.read_numbers(path, np.float32, 1, tmp_path), table)
+    save_file({"table": table * 0}, tmp_path / f"{tmp_path.name}-table.csv.safetensors", stamp)
+    for _ in range(2):
+        assert torch.equal(numeric_csv.read_numbers(path, np.float32, 1, tmp_path), table)
+        monkeypatch.setattr(numeric_csv, "_parse", None)
 
 
 @pytest.mark.parametrize("late", ["1,4294967297", "1,2,3", "1"])

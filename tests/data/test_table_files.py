@@ -90,7 +90,7 @@ def column(cells, **options):
         (["1", "2", "3+"], {"categorical": "value"}, [1, 0, 0]),
         ([5, 5], {}, None),
         (range(30), {}, None),
-        ([f"note {i}" for i in range(30)], {}, None),
+        ([f"note{i}@example.org" for i in range(30)], {}, None),
     ],
 )
 def test_values(cells, options, expected):

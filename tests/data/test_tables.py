@@ -35,7 +35,7 @@ def save(folder, nodes, edges):
 @pytest.mark.parametrize(("name", "flags"), [("transfer", ""), ("train", "--epochs 20")])
 def test_fit_and_predict(command, tables, tmp_path, name, flags):
     nodes, edges = tables
-    metrics, table = command(name, f"{BOTH} --label plan --split-column part {flags}")
+    metrics, table = command(name, f"{BOTH} --label plan --split-column part --baselines {flags}")
     assert table.id.tolist() == list(IDS) and table.split.tolist() == nodes.part.tolist()
     assert (table.prediction == nodes.plan)[PART == 4].mean() == metrics["test"] > 0.8
     escaped = pd.read_csv(tmp_path / name / "predictions.csv", dtype=str, keep_default_na=False)

@@ -5,6 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from allin_fast.pipeline import output
+from allin_fast.pipeline.options import Options
+
 
 def names(folder):
     return {path.name for path in folder.iterdir()}
@@ -40,3 +43,12 @@ def test_the_encoder_that_transfer_reads_is_spared(command, tmp_path):
 def test_a_command_runs_outside_the_main_thread(command):
     with ThreadPoolExecutor(1) as pool:
         assert len(pool.submit(command, "train", "--epochs 1").result()[1]) == 300
+
+
+def test_a_second_run_into_one_folder_is_refused(command, tmp_path):
+    with (
+        output.claimed(Options(out=tmp_path / "train")),
+        pytest.raises(SystemExit, match="another run"),
+    ):
+        command("train", "--epochs 1")
+    assert not (tmp_path / "train").exists()

@@ -17,6 +17,7 @@ RUNS = {
     "labels": ("train", "--epochs 9 --use-labels"),
     "folds": ("train", "--dataset mutag --epochs 2 --batch-size 16 --num-layers 1"),
     "transfer": ("transfer", "--dataset mutag --encoder none"),
+    "baseline": ("train", "--epochs 4 --baselines"),
     "pretrain": ("pretrain", "--sources @list.txt --steps 9 --redraw-every 3 --projection-dim 8"),
 }
 
@@ -90,7 +91,10 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(command, monkeypatch):
             os.ftruncate(descriptor, 10)
             raise OSError(errno.ENOSPC, "No space left on device")
 
-    with monkeypatch.context() as patch, pytest.raises(SystemExit, match="No space"):
+    with (
+        monkeypatch.context() as patch,
+        pytest.raises(SystemExit, match=r"No space.*checkpoint\.safetensors"),
+    ):
         patch.setattr(os, "fsync", fsync)
         command("train", "--epochs 5 --checkpoint-every 0")
     rest = stop_at(monkeypatch, None)

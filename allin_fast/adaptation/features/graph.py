@@ -5,6 +5,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from ...core.progress import progress
 from ...core.storage import Tensors
 from ...core.tensors import sum_by
 from ...data.collection import GraphCollection
@@ -19,7 +20,7 @@ _DEGREE_BINS = torch.tensor([0, 1, 2, 3, 4, 5, 7, 10, 15, 22, 32, 64, 128]).add(
 
 def graph_groups(extractor: FeatureExtractor, dataset: Dataset) -> Tensors:
     chunks = GraphCollection(replace(dataset, x=extractor.features(dataset, GRAPH_RANK))).chunks()
-    pooled = [_pooled(chunk, extractor) for chunk in chunks]
+    pooled = [_pooled(chunk, extractor) for chunk in progress(chunks, "pooling", "chunk")]
     groups = {name: torch.cat([each[name] for each in pooled]) for name in pooled[0]}
     if extractor.encoder is not None:
         groups["encoder"] = extractor.encoded(dataset)

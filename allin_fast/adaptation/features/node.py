@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from ...core import memmap
+from ...core.progress import progress
 from ...core.storage import Tensors
 from ...data.dataset import Dataset
 from ...errors import as_input_error
@@ -75,7 +76,7 @@ def node_groups(extractor: FeatureExtractor, dataset: Dataset) -> Tensors:
 
     # A keeps a constant's trend with the degree, so the mean goes before diffusing.
     x, done = x - extractor.statistics["own.mean"], 0
-    for steps in _DIFFUSIONS:
+    for steps in progress(_DIFFUSIONS, "diffusing", "range"):
         x, done = add(f"diffused{steps}", around.diffused(x, steps - done)), steps
     return groups
 
@@ -103,7 +104,7 @@ def label_group(
 
     fold = torch.arange(len(rows)) % _LABEL_FOLDS
     group = spread(fold >= 0, slice(None))
-    for hidden in range(_LABEL_FOLDS):
+    for hidden in progress(range(_LABEL_FOLDS), "spreading labels", "fold"):
         own = partition.among(rows[fold == hidden])[1]
         group[own] = spread(fold != hidden, own)
     return group if dataset.shard is None else memmap.spilled(memmap.blocks(group))

@@ -7,13 +7,15 @@ import torch
 from torch import Tensor
 
 from ...core import memmap
+from ...core.progress import progress
 from ...core.storage import Tensors, section
 from ...data.dataset import Split
 from ...distributed.partition import RowPartition
 from ...tasks.metrics import signed_score
 from ...tasks.task import Task
+from ...tasks.thresholds import decision_offsets
 from .ridge import BLOCK_ROWS, Head, Problem, fit_head
-from .stack import beyond_chance, decision_offsets, fit_stack, held_out_score
+from .stack import beyond_chance, fit_stack, held_out_score
 
 LABELS = "labels"  # the group that only a graph with known labels has
 _LEFT_OUT_ROWS, _VALID_ROWS = 4096, 20_000  # at most so many are held out
@@ -55,7 +57,8 @@ class Heads:
             train, centred, held, held_centred, own, partition or RowPartition(0, len(y)), backend
         )
         fitted = [
-            fit_head([groups[v] for v in names], kind == "kernel", problem) for kind, names in plan
+            fit_head([groups[v] for v in names], kind == "kernel", problem)
+            for kind, names in progress(plan, "heads", "head")
         ]
         predictions = torch.stack([each[1] for each in fitted])
 
@@ -77,7 +80,7 @@ class Heads:
         """Logits or z-scores for every row, and the offsets to decide with."""
         stack, rows = int(LABELS not in groups), len(next(iter(groups.values())))
         outputs = self.biases[stack].repeat(rows, 1)
-        for block in memmap.spans(rows, 1, BLOCK_ROWS):
+        for block in progress(memmap.spans(rows, 1, BLOCK_ROWS), "predicting", "block"):
             for (_, names), head, weight in zip(
                 self.plan, self.heads, self.weights[stack], strict=True
             ):

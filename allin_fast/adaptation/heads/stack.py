@@ -1,7 +1,5 @@
 """Joining heads into calibrated outputs, and choosing among classes, on held-out labels."""
 
-from collections.abc import Callable
-
 import numpy as np
 import torch
 from scipy.optimize import minimize
@@ -67,26 +65,3 @@ def held_out_score(outputs: Tensor, encoded: Tensor, task: Task) -> float:
     elif task.name == "classes":
         outputs = outputs.argmax(1, keepdim=True)
     return measure(task.metric, y, outputs) or 0.0
-
-
-def decision_offsets(logits: Tensor, encoded: Tensor, metric: str) -> Tensor:
-    """What to add to the logits before taking the largest. Zero is best for accuracy."""
-    from sklearn.metrics import matthews_corrcoef
-
-    classes = logits.shape[1]
-    candidates, counts = [torch.zeros(classes)], encoded.bincount(minlength=classes)
-    if metric == "acc":
-        return candidates[0]
-    if classes == 2:  # thresholds among the rarer class's own scores
-        rare = int(counts.argmin())
-        margins = (logits[:, rare] - logits[:, 1 - rare])[encoded == rare]
-        cuts = margins.quantile(torch.linspace(0, 0.8, 17)) - 1e-3 if len(margins) else margins
-        candidates += [-cut * (torch.arange(2) == rare) for cut in cuts]
-    else:
-        candidates += [-power * (counts + 1).log() for power in (0.25, 0.5, 1)]
-    judge: Callable[[Tensor], float] = (
-        (lambda guess: measure("f1", encoded, guess) or 0.0)
-        if metric == "f1"
-        else (lambda guess: matthews_corrcoef(encoded, guess))
-    )
-    return max(candidates, key=lambda offsets: judge((logits + offsets).argmax(1)))

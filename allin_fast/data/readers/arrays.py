@@ -7,14 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...core.tensors import dense
 from ...errors import InputError
 from ...graph.batching import read_batch
 from ...graph.edges import edge_list
 from ..dataset import Dataset, Split, TaskName
 
-_MASKS = "train_mask", "val_mask", "test_mask"
+MASKS = "train_mask", "val_mask", "test_mask"
 _EDGES = "edge_index", "edge_weight", "edge_attr", "edge_label_index"
-KNOWN = "x", "y", "batch", "ptr", *_EDGES, *_MASKS
+KNOWN = "x", "y", "batch", "ptr", *_EDGES, *MASKS
 _METRICS = {"classes": "acc", "binary": "rocauc", "regression": "rmse"}
 
 
@@ -127,7 +128,7 @@ def features(values: Tensor | None) -> Tensor | None:
 def _splits(source: str, arrays: dict[str, Tensor], rows: int) -> list[Split]:
     """Masks of shape [n, k] are k splits. Without train_mask, training takes the rest."""
     masks = {}
-    for name in _MASKS:
+    for name in MASKS:
         if (mask := arrays.get(name)) is None:
             continue
         if mask.dim() not in (1, 2) or len(mask) != rows or ((mask != 0) & (mask != 1)).any():
@@ -137,7 +138,7 @@ def _splits(source: str, arrays: dict[str, Tensor], rows: int) -> list[Split]:
         return []
     if len({mask.shape[1] for mask in masks.values()} - {1}) > 1:
         raise InputError(f"{source}: the masks hold different numbers of splits")
-    valid, test = (masks.get(name, torch.zeros(rows, 1, dtype=torch.bool)) for name in _MASKS[1:])
+    valid, test = (masks.get(name, torch.zeros(rows, 1, dtype=torch.bool)) for name in MASKS[1:])
     return splits_from_masks(masks.get("train_mask", ~(valid | test)), valid, test)
 
 
@@ -147,3 +148,10 @@ def splits_from_masks(*masks: Tensor) -> list[Split]:
         Split._make(mask[:, i].nonzero()[:, 0] for mask in columns)
         for i in range(columns[0].shape[1])
     ]
+
+
+def as_array(values: Any) -> np.ndarray:
+    if not isinstance(values, Tensor):
+        return np.asarray(values)
+    values = dense(values.detach().cpu())
+    return (values.float() if values.dtype == torch.bfloat16 else values).numpy()

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from uuid import uuid4
+from zlib import crc32
 
 import numpy as np
 import torch
@@ -15,7 +16,7 @@ from torch import Tensor
 
 from ...core.memmap import mapped
 
-_FORMAT = "1"
+_FORMAT = "2"
 _HEADER_BYTES = 4096  # kept free for the shape, which is known last
 _WORTH_CACHING = 2**20  # bytes of the source
 log = logging.getLogger(__name__)
@@ -50,25 +51,31 @@ def cached(source: Path, part: str, dtype: np.dtype, parse: Parse, folder: Path)
 
 def _read(path: Path, stamp: dict[str, str], dtype: np.dtype) -> Tensor | None:
     with safe_open(path, "numpy") as checked, path.open("rb") as file:
-        if checked.metadata() != stamp:
+        offset, checksum = 8 + int.from_bytes(file.read(8), "little"), 0
+        file.seek(offset)
+        while content := file.read(2**22):
+            checksum = crc32(content, checksum)
+        if checked.metadata() != stamp | {"crc32": str(checksum)}:
             return None
-        offset = 8 + int.from_bytes(file.read(8), "little")
         return mapped(file, offset, dtype, checked.get_slice("table").get_shape())
 
 
 def _write(path: Path, stamp: dict[str, str], dtype: np.dtype, parts: Iterable[np.ndarray]) -> None:
     """By hand, since safetensors writes only what is in memory."""
     with path.open("wb") as file:
-        rows = 0
+        rows = checksum = 0
         file.seek(_HEADER_BYTES)
         for part in parts:
-            file.write(np.ascontiguousarray(part, dtype).data)
+            file.write(content := np.ascontiguousarray(part, dtype).data)
+            checksum = crc32(content, checksum)
             rows += len(part)
         table = {
             "dtype": f"{dtype.kind.upper()}{8 * dtype.itemsize}",
             "shape": [rows, *part.shape[1:]],
             "data_offsets": [0, file.tell() - _HEADER_BYTES],
         }
-        header = json.dumps({"__metadata__": stamp, "table": table}).ljust(_HEADER_BYTES - 8)
+        header = json.dumps(
+            {"__metadata__": stamp | {"crc32": str(checksum)}, "table": table}
+        ).ljust(_HEADER_BYTES - 8)
         file.seek(0)
         file.write(len(header).to_bytes(8, "little") + header.encode())

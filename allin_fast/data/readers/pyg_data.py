@@ -4,16 +4,17 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
-from torch_geometric.data import Batch, Data
+from torch_geometric.data import Batch, Data, HeteroData
 
-from ...core.tensors import dense
 from ..dataset import Dataset
-from .arrays import KNOWN, from_arrays
+from .arrays import KNOWN, as_array, from_arrays
+from .hetero import from_hetero
 
 
 def from_pyg(data: Any, y: Any, task: str | None) -> Dataset:
     """Several graphs have a label each; a collection of one graph has labels on its nodes."""
+    if isinstance(data, HeteroData):
+        return from_hetero(data, y, task)
     graphs = (
         data.to_data_list()
         if isinstance(data, Batch)
@@ -30,7 +31,7 @@ def from_pyg(data: Any, y: Any, task: str | None) -> Dataset:
         name: joined[name] for name in KNOWN if name in joined and name not in ("batch", "ptr")
     }
     stored |= ({} if is_one else {"ptr": joined.ptr}) | ({} if y is None else {"y": y})
-    arrays = {name: _array(values) for name, values in stored.items()}
+    arrays = {name: as_array(values) for name, values in stored.items()}
     if is_one and task in ("link", "none"):
         arrays["y"] = np.zeros(first.num_nodes or 0)  # counts the nodes
     if not is_one and task is None and "y" in arrays and arrays["y"].dtype.kind == "f":
@@ -45,10 +46,3 @@ def from_pyg(data: Any, y: Any, task: str | None) -> Dataset:
         ]
         dataset = replace(dataset, **{name: getattr(dataset, name).long() for name in codes})
     return dataset
-
-
-def _array(values: Any) -> np.ndarray:
-    if not isinstance(values, torch.Tensor):
-        return np.asarray(values)
-    values = dense(values.detach().cpu())
-    return (values.float() if values.dtype == torch.bfloat16 else values).numpy()

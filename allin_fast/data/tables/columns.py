@@ -9,13 +9,20 @@ import numpy as np
 import pandas as pd
 
 from ...core.memory import require_memory
+from ...core.progress import progress
+from ...core.storage import Tensors, section
+from ...errors import InputError
 from . import values
+from .node_tables import KIND
 from .options import TableOptions
-from .table import Table, key
+from .table import Table, is_filled, key, without_point
+from .text import encode_text, fit_text, form_of
 
 log = logging.getLogger(__name__)
 _CATEGORIES = 64  # the most frequent are kept
 _FEW = 20  # so many different values are never taken for ids
+_KEYWORD_SHARE = 0.2  # of the cells have a |
+_KEY = r"[!-~]*[\d@/_][!-~]*|[\d\s()+./-]+"  # a code, an e-mail address, a URL, a telephone number
 
 
 @dataclass
@@ -23,16 +30,18 @@ class Column:
     """Stored in a model's header."""
 
     name: str
-    kind: str  # number, date, boolean or category
-    form: str | None = None  # the decimal mark, or the order of day and month
+    kind: str  # number, date, boolean, category, vector, text or keywords
+    form: str | None = None  # the decimal mark, the order of day and month, or a text's terms
     median: float = 0.0  # fills gaps
     reach: float = 0.0  # values further than this from the median are drawn in
     has_gaps: bool = False  # which then get a column of their own
     categories: list[str] = field(default_factory=list)
+    size: int = 1  # of a vector or an encoded text
+    state: str | None = None  # the name of a text's tensors
 
     @property
     def width(self) -> int:
-        return len(self.categories) or 1 + self.has_gaps
+        return len(self.categories) or self.size + self.has_gaps
 
     def read(self, table: Table, options: TableOptions) -> tuple[np.ndarray, str | None]:
         if self.kind == "boolean":
@@ -40,32 +49,76 @@ class Column:
         parse = values.dates if self.kind == "date" else values.numbers
         return parse(table, self.name, options, self.form)
 
-    def encode(self, table: Table, options: TableOptions, out: np.ndarray) -> None:
-        """Rows of `out` beyond the table's are nodes of which nothing is known."""
+    def encode(self, table: Table, options: TableOptions, texts: Tensors, out: np.ndarray) -> bool:
+        """Rows of `out` beyond the table's are nodes of which nothing is known.
+
+        Returns whether any cell is filled.
+        """
         if self.categories:
-            codes = pd.Index(self.categories).get_indexer(table.text(self.name))
-            out[np.flatnonzero(codes >= 0), codes[codes >= 0]] = 1
-            return
-        found = np.full(len(out), np.nan)
-        found[: len(table)] = self.read(table, options)[0]
+            return self._encode_categories(table, out)
+        if self.state is not None:
+            cells = values.present(table, self.name, options)
+            encode_text(cells, str(self.form), section(texts, self.state), out)
+            return bool(len(cells))
+        found = np.full((len(out), self.size), np.nan)
+        found[: len(table)] = (
+            self._vectors(table) if self.kind == "vector" else self.read(table, options)[0][:, None]
+        )
         if self.reach:
-            found = self.median + self.reach * np.arcsinh((found - self.median) / self.reach)
-        out[:, 0] = np.nan_to_num(found, nan=self.median)
-        out[:, 1:] = np.isnan(found)[:, None]
+            with np.errstate(over="ignore"):
+                found = self.median + self.reach * np.arcsinh((found - self.median) / self.reach)
+        out[:, : self.size] = np.nan_to_num(found, nan=self.median)
+        out[:, self.size :] = np.isnan(found).any(1, keepdims=True)
+        return not np.isnan(found).all()
+
+    def _encode_categories(self, table: Table, out: np.ndarray) -> bool:
+        text = table.text(self.name)
+        codes = pd.Index(self.categories).get_indexer(text)
+        loose = {name: i for i, name in enumerate(without_point(pd.Series(self.categories)))}
+        is_unknown = codes < 0
+        codes[is_unknown] = without_point(text[is_unknown]).map(loose).fillna(-1)
+        out[np.flatnonzero(codes >= 0), codes[codes >= 0]] = 1
+        new, filled = text[(codes < 0) & (text != "")], (text != "").sum()
+        is_complete = len(self.categories) < _CATEGORIES  # else rare ones were never kept
+        if len(new) > filled * (0.2 if is_complete else 0.99):
+            log.warning(
+                "%s: %d cells of %r, such as %r, are in no category that the model knows.",
+                table.name,
+                len(new),
+                self.name,
+                new.iloc[0],
+            )
+        return bool(filled)
+
+    def _vectors(self, table: Table) -> np.ndarray:
+        if not is_filled(table.columns[self.name]).any():
+            return np.full((len(table), self.size), np.nan)
+        if (found := table.vectors.get(self.name)) is None or found.shape[1] != self.size:
+            raise InputError(f"{table.name}: {self.name!r} must hold lists of {self.size} numbers")
+        return found
 
 
-def choose_columns(table: Table, taken: set[str], options: TableOptions) -> list[Column]:
-    """Also logs what became of each."""
-    wanted, ignored, categorical = (
-        set(map(key, names)) for names in (options.features, options.ignore, options.categorical)
+def choose_columns(
+    table: Table, taken: set[str], options: TableOptions, texts: Tensors, text_width: int
+) -> list[Column]:
+    """Also logs what became of each, and adds the state of text columns to `texts`."""
+    wanted, ignored, categorical, textual = (
+        set(map(key, names))
+        for names in (options.features, options.ignore, options.categorical, options.text)
     )
+    kinds = {KIND, *(key(name) for name in (options.type, options.edge_type) if name)}
     columns, fates = [], defaultdict(list)
-    for name in table.columns:
+    for name in sorted(table.columns):  # whatever the file's order
         if name in taken:
             continue
         found: Column | str = "as asked"
-        if name not in ignored and (name in wanted or not wanted):
-            found = _choose(table, name, options, name in wanted, name in categorical)
+        if name in kinds or (name not in ignored and (name in wanted | textual or not wanted)):
+            forced = (
+                "category" if name in categorical | kinds else "text" if name in textual else None
+            )
+            found = _choose(table, name, options, name in wanted, forced)
+        if isinstance(found, Column) and found.kind in ("text", "keywords"):
+            found = _fitted_text(found, table, options, texts, text_width)
         if isinstance(found, Column):
             columns.append(found)
         fates[found.kind if isinstance(found, Column) else f"left out: {found}"].append(name)
@@ -73,11 +126,11 @@ def choose_columns(table: Table, taken: set[str], options: TableOptions) -> list
     for fate, names in fates.items():
         more = f" and {len(names) - 10} more" * (len(names) > 10)
         log.info("  %-20s %s%s", fate, ", ".join(map(repr, names[:10])), more)
-    return sorted(columns, key=lambda column: column.name)  # whatever the file's order
+    return columns
 
 
 def encode(
-    table: Table, columns: list[Column], options: TableOptions, rows: int
+    table: Table, columns: list[Column], options: TableOptions, texts: Tensors, rows: int
 ) -> np.ndarray | None:
     """[rows, features] in float64, which a timestamp needs."""
     if not columns:
@@ -85,27 +138,56 @@ def encode(
     width = sum(column.width for column in columns)
     require_memory(16 * rows * width, f"encoding {table.name}", "Use --features or --ignore.")
     out, start = np.zeros((rows, width)), 0
-    for column in columns:
+    for column in progress(columns, f"encoding {table.name}", "column"):
         table.find(column.name, "a feature of the model")
-        column.encode(table, options, out[:, start : (start := start + column.width)])
+        target = out[:, start : (start := start + column.width)]
+        if not column.encode(table, options, texts, target) and len(table):
+            log.warning("%s: %r is empty, but the model uses it.", table.name, column.name)
     return out
 
 
+def _fitted_text(
+    column: Column, table: Table, options: TableOptions, texts: Tensors, width: int
+) -> Column | str:
+    cells = values.present(table, column.name, options)
+    if not len(cells):
+        return "constant"
+    log.info("Learning the terms of %r", column.name)
+    model = options.text_model and f"model:{options.text_model}"
+    column.form = "keywords" if column.kind == "keywords" else model or form_of(cells)
+    if (state := fit_text(cells, column.form, width)) is None:
+        return "no shared terms"
+    column.state, column.size = str(len(texts)), len(state["mean"])
+    texts |= {f"{column.state}.{name}": value for name, value in state.items()}
+    return column
+
+
 def _choose(
-    table: Table, name: str, options: TableOptions, is_wanted: bool, is_category: bool
+    table: Table, name: str, options: TableOptions, is_wanted: bool, forced: str | None
 ) -> Column | str:
     """The column, or why it is left out."""
-    if name.startswith("unnamed: ") and not is_wanted:
+    is_free = not (is_wanted or forced)
+    if name.startswith("unnamed: ") and is_free:
         return "no header"
-    kind = "category" if is_category else _kind(table, name, options)
-    is_free = not (is_wanted or is_category)
+    if name in table.vectors:
+        matrix = table.vectors[name]
+        return Column(name, "vector", has_gaps=bool(np.isnan(matrix).any()), size=matrix.shape[1])
+    if name in table.binary and is_free:
+        return "binary"
+    kind = forced or ("keywords" if name in table.lists else _kind(table, name, options))
+    if kind in ("category", "text") and forced != "category":
+        is_joined = values.present(table, name, options).str.contains(r"\S\|\S| \| ")
+        kind = "keywords" if is_joined.mean() > _KEYWORD_SHARE else kind
+    if kind in ("text", "keywords"):
+        return Column(name, kind)
     is_called_id = re.search(r"(^|[ _.-])(id|key|zip|phone)$", name) is not None
     if kind == "category" or (is_called_id and is_free):
-        counts = table.text(name).value_counts().drop(["", *options.missing], errors="ignore")
-        if is_free and len(counts) > min(_FEW, len(table) - 1) and len(counts) > counts.sum() / 2:
-            return "ids or text"
-        if is_free and len(counts) > _FEW and pd.Series(counts.index[:100]).str.len().mean() > 40:
-            return "ids or text"
+        counts = table.codes(name).value_counts().drop(["", *options.missing], errors="ignore")
+        sample = pd.Series(counts.index[:1000], dtype="str")
+        is_varied = len(counts) > min(_FEW, len(table) - 1) and len(counts) > counts.sum() / 2
+        if not forced and (is_varied or (len(counts) > _FEW and sample.str.len().mean() > 40)):
+            is_key = is_called_id or sample.str.fullmatch(_KEY).mean() > 0.5
+            return "ids" if is_key and is_free else Column(name, "text")
         if len(counts) < 2 and counts.sum() in (0, len(table)):
             return "constant"
         kept = counts.sort_index().sort_values(ascending=False, kind="stable")[:_CATEGORIES]
@@ -130,8 +212,9 @@ def _kind(table: Table, name: str, options: TableOptions) -> str:
     if values.plain_numbers(table, name, options) is not None:
         return "number"
     cells = values.present(table, name, options)
-    if values.looks_like_number(cells).mean() > 0.5:
-        return "number"
+    if (is_number := values.looks_like_number(cells)).mean() > 0.5:
+        are_codes = cells[~is_number].nunique() > _FEW and is_number.mean() < 0.9  # as 320 and CR2
+        return "category" if are_codes else "number"
     if values.looks_like_date(cells).mean() > 0.5:
         return "date"
     return "boolean" if cells.str.lower().isin(values.TRUTHS).all() else "category"

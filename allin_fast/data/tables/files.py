@@ -3,6 +3,7 @@
 import codecs
 import csv
 import io
+import logging
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -18,13 +19,20 @@ import webencodings
 from pyarrow import csv as arrow_csv
 
 from ...errors import InputError
+from .edge_lists import as_table, is_number
 from .table import Table, is_filled, key
 
 _TOP_ROWS = 50  # the header is among these
+log = logging.getLogger(__name__)
 
 
-def open_table(source: Any, role: str, expected: set[str], encodings: list[str]) -> Table:
-    """`expected` are headers that mark the header row. The first encoding that fits is used."""
+def open_table(
+    source: Any, role: str, expected: set[str], encodings: list[str], has_header: bool = True
+) -> Table:
+    """`expected` are headers that mark the header row. The first encoding that fits is used.
+
+    Without a header, the columns of a text file are named 0, 1, …
+    """
     if isinstance(source, pd.DataFrame):
         return _from_frame(f"the {role} table", source)
     path = Path(source).expanduser()
@@ -32,10 +40,11 @@ def open_table(source: Any, role: str, expected: set[str], encodings: list[str])
         if path.suffix.lower() in (".parquet", ".pq"):
             return _from_frame(str(path), pd.read_parquet(path, dtype_backend="numpy_nullable"))
         if path.suffix.lower() == ".xlsx":
+            _notice_formulas(path)
             return _from_workbook(path, expected)
         with pa.input_stream(path) as stream:  # which unpacks .gz
-            content = _decoded(stream.read(), encodings).encode()
-        return _from_text(str(path), content, expected)
+            text, header = as_table(str(path), _decoded(stream.read(), encodings), role != "nodes")
+        return _from_text(str(path), text.encode(), expected, header if has_header else [])
     except UnicodeDecodeError as error:
         raise InputError(
             f"{path} is not {error.encoding} text: it has {error.object[error.start :][:8]!r}. "
@@ -82,7 +91,33 @@ def _from_workbook(path: Path, expected: set[str]) -> Table:
     return Table.of(str(path), frame, lambda row: f"row {rows[row]}")
 
 
-def _from_text(name: str, content: bytes, expected: set[str]) -> Table:
+def _notice_formulas(path: Path) -> None:
+    from openpyxl import load_workbook
+
+    books = [load_workbook(path, read_only=True, data_only=each) for each in (True, False)]
+    lost = [
+        f"{sheet.title}!{cell.coordinate}"
+        for sheet, formulas in zip(*books, strict=True)
+        for row, written in zip(sheet.iter_rows(), formulas.iter_rows(), strict=True)
+        for cell, formula in zip(row, written, strict=True)
+        if cell.data_type == "e"
+        or (formula.data_type == "f" and cell.value is None and cell.data_type != "str")
+    ]
+    for book in books:
+        book.close()
+    if lost:
+        log.warning(
+            "%s: %d cells, from %s on, hold an error such as #DIV/0! or a formula with no stored "
+            "value. They count as missing.",
+            path,
+            len(lost),
+            lost[0],
+        )
+
+
+def _from_text(name: str, content: bytes, expected: set[str], names: list[str] | None) -> Table:
+    """`names` are those of a file with no header. If it is empty, numbers are used."""
+
     def records(delimiter: str, strict: bool = False) -> Iterator[tuple[int, int, list[str]]]:
         """The first and last line, and the cells, of each row that has any."""
         lines = io.TextIOWrapper(io.BytesIO(content), "utf-8", newline="")
@@ -103,6 +138,14 @@ def _from_text(name: str, content: bytes, expected: set[str]) -> Table:
     delimiter = max(headers, key=lambda mark: headers[mark][0])
     at = headers[delimiter][1]
     _, last_line, header = tops[delimiter][at]
+    if names is not None:
+        delimiter = "\t" if names else delimiter
+        at, last_line, header = -1, 0, names or list(map(str, range(len(tops[delimiter][0][2]))))
+    elif len(expected) == 1 and _looks_like_data(header, expected):
+        raise InputError(
+            f"{name} seems to have no header. Add one, or give --id and --label as places: "
+            "0 is the first column, and -1 the last."
+        )
     if len(tops[delimiter]) == at + 1:
         return Table.of(name, pd.DataFrame(columns=header), str)
 
@@ -139,6 +182,11 @@ def _from_text(name: str, content: bytes, expected: set[str]) -> Table:
         return f"line {next(islice(records(delimiter), at + 1 + row, None))[0]}"
 
     return Table.of(name, _without_blank_rows(frame).set_axis(header, axis=1), place)
+
+
+def _looks_like_data(header: list[str], expected: set[str]) -> bool:
+    is_usable = expected <= set(map(key, header)) and len(set(header)) == len(header)
+    return not is_usable and sum(map(is_number, header)) > len(header) / 2 > 1
 
 
 def _header(rows: list[list[str]], expected: set[str]) -> tuple[tuple[bool, int], int]:

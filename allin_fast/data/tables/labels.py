@@ -8,7 +8,7 @@ import pandas as pd
 from ...errors import InputError
 from . import values
 from .options import TableOptions
-from .table import Table
+from .table import Table, without_point
 
 log = logging.getLogger(__name__)
 _MOST_NUMBERED_CLASSES = 20
@@ -22,7 +22,9 @@ def read_labels(
     names = [table.find(name, "--label") for name in options.label]
     cells = [_labelled(table, name, options) for name in names]
     if task is None and len(names) > 1:
-        are_flags = all(each.str.lower().isin([*values.TRUTHS, "0", "1"]).all() for each in cells)
+        are_flags = all(
+            without_point(each).str.lower().isin([*values.TRUTHS, "0", "1"]).all() for each in cells
+        )
         task = "multilabel" if are_flags else "regression"
     task = task or _guess(cells[0])
     log.info("label %s: %s (--task overrides this)", ", ".join(map(repr, names)), task)
@@ -32,10 +34,24 @@ def read_labels(
         return np.stack([values.numbers(table, name, options)[0] for name in names], 1), task, []
     if len(names) > 1:
         raise InputError("--task classes takes one --label")
-    y, (codes, classes) = np.full((len(table), 1), np.nan), pd.factorize(cells[0], sort=True)
+    y, (codes, classes) = (
+        np.full((len(table), 1), np.nan),
+        pd.factorize(without_point(cells[0]), sort=True),
+    )
     y[cells[0].index, 0] = codes
     firsts = cells[0].index[np.unique(codes, return_index=True)[1]]
     written = table.written(names[0])[firsts].str.strip()
+    is_merged = cells[0].groupby(codes).nunique().to_numpy() > 1  # as 2 and 2.0
+    written = written.mask(is_merged, without_point(written))
+    counts = [
+        f"{name!r} ({count})" for name, count in zip(written, np.bincount(codes), strict=True)
+    ]
+    more = f" and {len(counts) - _MOST_NUMBERED_CLASSES} more" * (
+        len(counts) > _MOST_NUMBERED_CLASSES
+    )
+    log.info("  classes: %s%s", ", ".join(counts[:_MOST_NUMBERED_CLASSES]), more)
+    if "-1" in classes and len(classes) > 2:
+        log.warning("The label -1 is a class here. If it means unlabelled, pass --missing=-1.")
     is_alike = classes.str.normalize("NFKC").str.casefold().str.rstrip(".").duplicated(keep=False)
     if is_alike.any():
         log.warning("These classes look alike, but are kept apart: %r", list(written[is_alike]))
@@ -60,7 +76,11 @@ def of_graphs(table: Table, column: str, cells: np.ndarray, graph: np.ndarray) -
 
 def _labelled(table: Table, name: str, options: TableOptions) -> pd.Series:
     text = table.text(name)
-    is_empty = text.str.lower().isin(["", *(word.lower() for word in options.missing)])
+    is_empty = (
+        without_point(text)
+        .str.lower()
+        .isin(without_point(pd.Series(["", *options.missing]).str.lower()))
+    )
     if "" not in options.missing:
         problem = 'may be a class or a gap. Name it in --missing, or pass --missing "" to keep it.'
         table.refuse(name, text.str.lower().isin(values.MISSING) & ~is_empty, problem)
@@ -71,7 +91,7 @@ def _labelled(table: Table, name: str, options: TableOptions) -> pd.Series:
 
 def _guess(cells: pd.Series) -> str:
     """Numbers are classes if they are few and whole, or if they are codes such as 007."""
-    distinct = cells.drop_duplicates()
+    distinct = without_point(cells).drop_duplicates()
     if values.looks_like_number(distinct).mean() <= 0.5 or distinct.str.match(r"0\d").any():
         return "classes"
     has_fractions = distinct.str.contains(r"[.,]\d*[1-9]").any()

@@ -9,8 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...errors import InputError
+from .edge_lists import is_number
+from .node_tables import KIND
 from .options import TableOptions
-from .table import Table, key
+from .table import Table, key, without_point
 
 log = logging.getLogger(__name__)
 _WITHIN = "\x1f"  # joins a graph's id to a node's
@@ -22,23 +24,37 @@ class Network:
     ids: pd.Series  # as written
     keys: pd.Series  # as matched
     edges: np.ndarray  # [2, E], with −1 for an id that the nodes lack
+    is_exact: bool  # whether 18.0 and 18 are two nodes
+
+    def rows_of(self, table: Table, column: str) -> np.ndarray:
+        return rows_of(_as_ids(table.text(column), self.is_exact), self.keys)
 
     @staticmethod
     def of(nodes: Table | None, edges: Table, ends: list[str], options: TableOptions) -> "Network":
         # If the edges name their graph, each graph may number its nodes from 0.
         within = options.graph_id if _has_graph_id(edges, options) or nodes is None else None
-        sides = [_keys(edges, column, within) for column in ends]
+        # 18.0 is the node 18, unless one column has both.
+        holders = (
+            [(edges, end) for end in ends]
+            if nodes is None
+            else [(nodes, nodes.find(options.id or "id", "--id"))]
+        )
+        is_exact = any(_has_both_forms(table.text(column)) for table, column in holders)
+        sides = [_keys(edges, column, within, is_exact) for column in ends]
         ids = keys = pd.Series([], dtype="str")
         if nodes is not None:
             column = nodes.find(options.id or "id", "--id")
-            ids, keys = nodes.written(column), _keys(nodes, column, within)
-            nodes.refuse(column, keys.duplicated(), "is the id of an earlier row too")
+            ids, keys = nodes.written(column), _keys(nodes, column, within, is_exact)
+            kinds = "" if KIND not in nodes.columns else ". Ids must differ across kinds of node."
+            nodes.refuse(column, keys.duplicated(), "is the id of an earlier row too" + kinds)
         rows = np.stack([rows_of(side, keys) for side in sides])
         is_total = len(keys) and key(keys.iloc[-1]).rstrip(":") in _TOTALS
         if nodes is not None and is_total and not (rows == len(keys) - 1).any():
             nodes.fail(column, len(keys) - 1, "has no edges and seems to be a total. Delete it.")
         if nodes is None or options.unknown_ids == "add":
-            new = _in_order_of_appearance(sides, [edges.written(end) for end in ends], rows < 0)
+            new = _in_order_of_appearance(
+                sides, [_as_ids(edges.written(end), is_exact) for end in ends], rows < 0
+            )
             keys = pd.concat([keys, new.key], ignore_index=True)
             ids = pd.concat([ids, new.id.str.strip()], ignore_index=True)
             rows = np.stack([rows_of(side, keys) for side in sides])
@@ -50,7 +66,7 @@ class Network:
             for column, side in zip(ends, rows, strict=True):
                 problem = f"is not an id in {nodes.name}. Pass --unknown-ids add or drop."
                 edges.refuse(column, side < 0, problem)
-        return Network(ids, keys, rows)
+        return Network(ids, keys, rows, is_exact)
 
 
 def end_columns(
@@ -72,7 +88,7 @@ def end_columns(
     ids = [edges.text(name) for name in names]
     ids += [] if nodes is None else [nodes.text(nodes.find(options.id or "id", "--id"))]
     is_edge = any(each.isin([cell.strip() for cell in first]).any() for each in ids)
-    if edges.header and (is_edge or "".join(first).isdigit()):
+    if edges.header and (is_edge or all(map(is_number, first))):
         log.info("%s has no header: its first row %r is an edge.", edges.name, first)
         columns = {
             name: pd.concat([pd.Series([cell]), edges.columns[old]], ignore_index=True)
@@ -96,8 +112,17 @@ def _has_graph_id(edges: Table, options: TableOptions) -> bool:
     return options.graph_id is not None and key(options.graph_id) in edges.columns
 
 
-def _keys(table: Table, column: str, within: str | None) -> pd.Series:
-    keys = filled_text(table, column)
+def _has_both_forms(text: pd.Series) -> bool:
+    whole = without_point(text)
+    return whole is not text and bool(whole[whole != text].isin(text).any())
+
+
+def _as_ids(text: pd.Series, is_exact: bool) -> pd.Series:
+    return text if is_exact else without_point(text)
+
+
+def _keys(table: Table, column: str, within: str | None, is_exact: bool) -> pd.Series:
+    keys = _as_ids(filled_text(table, column), is_exact)
     if within is None:
         return keys
     return filled_text(table, table.find(within, "--graph-id")) + _WITHIN + keys

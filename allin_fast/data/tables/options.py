@@ -2,10 +2,14 @@
 
 from dataclasses import dataclass
 from os import PathLike
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    TableSource: TypeAlias = pd.DataFrame | str | PathLike[str]
+
+GRAPH_FILES = ".mtx", ".graphml", ".gml", ".gexf"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -13,7 +17,7 @@ class TableOptions:
     """How to read the tables. A saved model remembers these."""
 
     id: str | None = None
-    """The nodes' column of ids, if it is not called id."""
+    """The nodes' column of ids, if it is not called id. With no header, its place from 0."""
     label: tuple[str, ...] = ()
     """The column to predict, or several of numbers or of 0 and 1. Empty cells are unlabelled."""
     source: str | None = None
@@ -32,6 +36,14 @@ class TableOptions:
     """Leave these columns out."""
     categorical: tuple[str, ...] = ()
     """Read these columns as categories, even if they hold numbers."""
+    text: tuple[str, ...] = ()
+    """Read these columns as text, even if they look like ids or categories."""
+    text_model: str | None = None
+    """A sentence-transformers model to encode text with, in place of its words' frequencies."""
+    type: str | None = None
+    """The column that names each node's kind. Only kinds that have labels get predictions."""
+    edge_type: str | None = None
+    """The column that names each edge's kind. Neighbours are also averaged by kind."""
     missing: tuple[str, ...] = ()
     """More words for a missing feature or label. With "", a label such as NA is a class."""
     unknown_ids: Literal["add", "drop"] | None = None
@@ -44,7 +56,7 @@ class TableOptions:
     """Which comes first, where 01/02/2024 could be read both ways."""
 
     def __post_init__(self) -> None:
-        for name in "label", "features", "ignore", "categorical", "missing":
+        for name in "label", "features", "ignore", "categorical", "text", "missing":
             value = getattr(self, name)
             object.__setattr__(self, name, (value,) if isinstance(value, str) else tuple(value))
 
@@ -54,8 +66,9 @@ class Tables(TableOptions):
     """DataFrames or files for `Transfer`. The other arguments are those of the commands' flags.
 
     Args:
-        edges: A row for each edge.
-        nodes: A row for each node. Without it, the nodes are those that the edges name.
+        edges: A row for each edge. Without it, the nodes' features alone are used.
+        nodes: A row for each node, or a list with a table for each kind of node. Without it, the
+            nodes are those that the edges name.
         pairs: For a link model to score, with the edges' two columns.
 
     Example:
@@ -65,6 +78,6 @@ class Tables(TableOptions):
         ['a', 'b']
     """
 
-    edges: "pd.DataFrame | str | PathLike[str]"
-    nodes: "pd.DataFrame | str | PathLike[str] | None" = None
-    pairs: "pd.DataFrame | str | PathLike[str] | None" = None
+    edges: "TableSource | None" = None
+    nodes: "TableSource | list[TableSource] | None" = None
+    pairs: "TableSource | None" = None

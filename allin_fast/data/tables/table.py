@@ -1,7 +1,7 @@
 """A table's cells, which can say where in their file they are."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import Any, NoReturn
 from unicodedata import normalize
@@ -24,18 +24,29 @@ class Table:
     columns: dict[str, pd.Series]  # by `key`; text with "" for empty, or numbers with NaN
     place: Callable[[int], str]  # of a row, such as "line 7"
     header: tuple[str, ...]  # as written in a file, where it might be a first row instead
+    # Of a frame's columns: those of lists of numbers, as matrices; and what others held.
+    vectors: dict[str, np.ndarray] = field(default_factory=dict)
+    lists: frozenset[str] = frozenset()  # of words, now joined by |
+    binary: frozenset[str] = frozenset()
 
     @staticmethod
     def of(name: str, frame: pd.DataFrame, place: Callable[[int], str]) -> "Table":
-        columns = {}
+        columns, vectors, held = {}, {}, {"lists": set[str](), "binary": set[str]()}
         for number, (header, cells) in enumerate(frame.items()):
-            cells = _plain(cells.reset_index(drop=True))
+            cells, kind = _unnested(name, header, cells.reset_index(drop=True))
+            if isinstance(kind, np.ndarray):
+                vectors[key(header)] = kind
+            elif kind is not None:
+                held[kind].add(key(header))
+            cells = _plain(cells)
             if not key(header) and not is_filled(cells).any():
                 continue
             if (found := key(header) or f"unnamed: {number}") in columns:
                 raise InputError(f"{name} has two columns called {header!r}")
             columns[found] = cells
-        return Table(name, columns, place, tuple(map(str, frame)))
+        return Table(
+            name, columns, place, tuple(map(str, frame)), vectors, *map(frozenset, held.values())
+        )
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values()), ()))
@@ -61,6 +72,10 @@ class Table:
         text = self.written(column).str.strip()
         return text if text.str.isascii().all() else text.str.normalize("NFC")
 
+    def codes(self, column: str) -> pd.Series:
+        """`text`, in which 18.0 is 18: one gap makes pandas write a column of integers so."""
+        return without_point(self.text(column))
+
     def refuse(self, column: str, is_wrong: Any, problem: str) -> None:
         if np.any(is_wrong):
             self.fail(column, int(np.argmax(is_wrong)), problem)
@@ -74,7 +89,43 @@ def is_filled(cells: pd.Series) -> pd.Series:
     return cells.notna() if cells.dtype.kind in "iuf" else cells.str.strip() != ""
 
 
+def without_point(text: pd.Series) -> pd.Series:
+    if not text.str.endswith("0").any() or not text.str.contains(".", regex=False).any():
+        return text
+    return text.str.replace(r"^(-?(?:0|[1-9]\d*))\.0+$", r"\1", regex=True)
+
+
+def _unnested(
+    name: str, header: Any, cells: pd.Series
+) -> tuple[pd.Series, np.ndarray | str | None]:
+    """Lists and bytes as text; and what they were, or the matrix that lists of numbers make."""
+    if cells.dtype.kind != "O" or isinstance(cells.dtype, pd.StringDtype):
+        return cells, None
+    present = cells.dropna()
+    first = next(iter(present), None)
+    if isinstance(first, bytes):
+        text = present.map(lambda cell: cell.decode(errors="backslashreplace"))
+        return text.reindex(cells.index), "binary"
+    if not isinstance(first, list | tuple | np.ndarray):
+        return cells, None
+    present = present.map(np.atleast_1d)
+    present = present[present.map(len) > 0]
+    kinds = {cell.dtype.kind for cell in present}
+    if kinds <= set("iufb") and present.map(np.shape).nunique() == 1:
+        matrix = np.full((len(cells), present.iloc[0].size), np.nan)
+        matrix[present.index] = np.stack(present.tolist()).reshape(len(present), -1)
+        if np.isinf(matrix).any():
+            raise InputError(f"{name}, column {header!r}: a list holds an infinite number")
+        return present.map(lambda _: "[…]").reindex(cells.index), matrix
+    if "f" in kinds:
+        raise InputError(f"{name}, column {header!r}: its lists of numbers differ in length")
+    joined = present.map(lambda cell: "|".join(str(each).replace("|", " ") for each in cell))
+    return joined.reindex(cells.index), "lists"
+
+
 def _plain(cells: pd.Series) -> pd.Series:
+    if cells.dtype.kind == "m":
+        cells = cells.dt.total_seconds()
     if cells.dtype.kind == "f":
         return cells.astype("float64")
     if cells.dtype.kind in "iu":  # perhaps with gaps, which must not turn them into floats

@@ -1,0 +1,75 @@
+"""PyG's `HeteroData` as one graph, with a block of columns for each kind of node and edge."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from ...errors import InputError
+from ..dataset import Dataset
+from .arrays import MASKS, as_array, from_arrays
+
+
+def from_hetero(data: Any, y: Any, task: str | None) -> Dataset:
+    """Kinds are taken in alphabetical order, so that the order of their making does not matter."""
+    if y is not None:
+        raise InputError("with HeteroData, set data[kind].y instead of passing y")
+    kinds, relations = sorted(data.node_types), sorted(data.edge_types)
+    sizes = [data[kind].num_nodes or 0 for kind in kinds]
+    starts = dict(zip(kinds, np.cumsum([0, *sizes]), strict=False))
+    if unknown := {end for relation in relations for end in relation[::2]} - set(kinds):
+        raise InputError(
+            f"data has edges of {unknown.pop()!r} nodes, but no x or num_nodes for them"
+        )
+    edges = [_edges(data, relation, starts) for relation in relations]
+    counts = [each.shape[1] for each in edges]
+    arrays = {
+        "edge_index": np.concatenate([np.empty((2, 0), np.int64), *edges], 1),
+        "x": _blocks([data[kind].get("x") for kind in kinds], sizes),
+    }
+    if relations:
+        arrays["edge_attr"] = _blocks([data[r].get("edge_attr") for r in relations], counts)
+    if any("edge_weight" in data[relation] for relation in relations):
+        weights = (
+            data[r].get("edge_weight", np.ones(n)) for r, n in zip(relations, counts, strict=True)
+        )
+        arrays["edge_weight"] = np.concatenate([as_array(each).ravel() for each in weights])
+    if labelled := [kind for kind in kinds if "y" in data[kind]]:
+        if len(labelled) > 1:
+            raise InputError(f"data has labels on {labelled}: keep y on one kind of node")
+        store, start = data[labelled[0]], starts[labelled[0]]
+        for name in "y", *MASKS:
+            if name in store:
+                values = as_array(store[name])
+                is_value = values.dtype.kind == "f" and name == "y"
+                values, gap = (
+                    (values, np.nan) if is_value else (values.astype(np.int64), -int(name == "y"))
+                )
+                around = [(start, sum(sizes) - start - len(values))] + [(0, 0)] * (values.ndim - 1)
+                arrays[name] = np.pad(values, around, constant_values=gap)
+    names = np.repeat(np.array(kinds, object), sizes)
+    ids = [f"{kind}:{i}" for kind, size in zip(kinds, sizes, strict=True) for i in range(size)]
+    return replace(
+        from_arrays("data", arrays, True, task),
+        ids=np.array(ids, object),
+        kinds=names,
+        relations={"/".join(relation): i for i, relation in enumerate(relations)},
+    )
+
+
+def _edges(data: Any, relation: tuple[str, str, str], starts: dict[str, int]) -> np.ndarray:
+    edges, ends = as_array(data[relation].edge_index), relation[::2]
+    for ids, kind in zip(edges, ends, strict=True):
+        if len(wrong := ids[(ids < 0) | (ids >= data[kind].num_nodes)]):
+            raise InputError(f"the edges {relation} have the id {wrong[0]}, which no {kind} has")
+    return edges + np.array([[starts[kind]] for kind in ends])
+
+
+def _blocks(matrices: list[Any], sizes: list[int]) -> np.ndarray:
+    """A 0/1 column for each kind, and then each kind's own columns."""
+    own = [
+        np.empty((size, 0)) if each is None else np.column_stack([as_array(each)])
+        for each, size in zip(matrices, sizes, strict=True)
+    ]
+    return np.hstack([np.repeat(np.eye(len(sizes)), sizes, 0), block_diag(*own)])

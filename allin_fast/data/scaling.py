@@ -1,0 +1,115 @@
+"""Bringing columns to a common scale, such that no one absurd value can reach other rows."""
+
+import logging
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..core.memmap import blocks, spans
+from .dataset import Feature
+
+# A few extreme values are outliers if the gap to the rest is so many times the rest's range.
+_GAP, _MOST_OUTLIERS, _LEAST_ROWS = 3, 32, 20
+_MARGIN = 0.25  # of that range, by which any value may exceed it
+log = logging.getLogger(__name__)
+
+
+class Scaling(NamedTuple):
+    """Category codes become one-hot columns; then (x − shift) · gain, with x within `bounds`."""
+
+    categories: Tensor  # [2, columns]: each one-hot column's source column and code; or [2, 0]
+    shift: Tensor
+    gain: Tensor
+    bounds: Tensor | None = None  # [2, columns]. Models of format 1 have none
+
+    @staticmethod
+    def fit(x: Tensor, features: Sequence[Feature] = ()) -> "Scaling":
+        """Dense columns get z-scores. 0/1 and mostly zero columns keep their zeros, which are
+        worth 3 points on CiteSeer, and get a largest magnitude of 1."""
+        if not x.is_floating_point():
+            pairs = [(i, int(code)) for i, column in enumerate(x.T) for code in column.unique()]
+            ones = torch.ones(len(pairs), dtype=torch.float64)
+            return Scaling(torch.tensor(pairs).T.contiguous(), ones * 0, ones)
+        low, high = usual_range(x)
+        peak = torch.maximum(low.abs(), high.abs())
+
+        def mean_of(function: Callable[[Tensor], Tensor]) -> Tensor:
+            """Over the rows, in units of the peak, so that no square overflows."""
+            units = (b.double().clamp(low, high).div_(peak.where(peak > 0, 1)) for b in blocks(x))
+            return torch.stack([function(unit) for unit in units]).sum(0) / len(x)
+
+        mean, zeros, others = mean_of(_sums_and_counts)
+        deviation = mean_of(lambda unit: unit.sub_(mean).square_().sum(0)).sqrt() * peak
+        keeps_zeros = (others == 0) | (zeros > 0.5) | (deviation == 0)
+        size = peak.where(keeps_zeros, deviation)
+        shift, gain = mean * peak * ~keeps_zeros, size.where(size > 0, 1).reciprocal()
+        bounds = widened(low, high)
+        ready = [i for i, feature in enumerate(features) if feature.is_scaled]
+        shift[ready], gain[ready], bounds[0, ready], bounds[1, ready] = 0, 1, -torch.inf, torch.inf
+        return Scaling(torch.empty(2, 0, dtype=torch.int64), shift, gain, bounds)
+
+    def apply(self, x: Tensor) -> Tensor:
+        column, code = self.categories
+        out = torch.empty(len(x), len(self.gain))
+        for rows in spans(*out.shape):
+            block = (x[rows][:, column] == code if len(code) else x[rows]).double()
+            block = block if self.bounds is None else block.clamp(*self.bounds)
+            out[rows] = (block - self.shift).mul_(self.gain)
+        return out
+
+    def notice(self, x: Tensor, names: Sequence[str]) -> None:
+        """Warns of columns that are unlike those that were fitted."""
+        if self.bounds is None or not len(x):
+            return
+        (low, high), far, least, most = self.bounds, 0, [], []
+        for block in blocks(x):
+            far = far + ((block < low) | (block > high)).sum(0)
+            least.append(block.amin(0))
+            most.append(block.amax(0))
+        counts, fitted = torch.as_tensor(far), high - low
+        if (columns := counts.nonzero()[:, 0]).numel():
+            log.warning(
+                "Values far outside the usual range are capped: %d in %s.",
+                counts.sum(),
+                _listed(names, columns),
+            )
+        spread = torch.stack(most).amax(0).double() - torch.stack(least).amin(0)
+        is_narrow = (spread > 0) & (spread < 0.02 * fitted) & fitted.isfinite()
+        if len(x) >= _LEAST_ROWS and is_narrow.any():
+            names_of = _listed(names, is_narrow.nonzero()[:, 0])
+            log.warning("Values vary far less than in the fit, in %s. Another unit?", names_of)
+
+
+def usual_range(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Each column's least and greatest value, outliers aside. At most 1% of the rows are those."""
+    count = min(1 + len(x) // 100, _MOST_OUTLIERS) if len(x) >= _LEAST_ROWS else 0
+
+    def extremes(sign: int) -> Tensor:  # [count + 1, columns], the most extreme first
+        found = (b.topk(min(len(b), count + 1), 0, largest=sign > 0).values for b in blocks(x))
+        return (sign * torch.cat(list(found)).double()).topk(count + 1, 0).values
+
+    def edge(own: Tensor, opposite: Tensor) -> Tensor:
+        is_gap = own[:-1] - own[1:] > _GAP * (own[1:] + opposite[-1])
+        is_gap &= own[-1] + opposite[-1] > 0  # else the column has little but these values
+        return torch.cat([own[:1], own[1:].where(is_gap, torch.inf)]).amin(0)
+
+    top, bottom = extremes(1), extremes(-1)
+    return -edge(bottom, top), edge(top, bottom)
+
+
+def widened(low: Tensor, high: Tensor) -> Tensor:
+    margin = _MARGIN * high - _MARGIN * low
+    return torch.stack([low - margin, high + margin])
+
+
+def _listed(names: Sequence[str], columns: Tensor) -> str:
+    found = list(dict.fromkeys(names[i] for i in columns.tolist()))
+    return ", ".join(found[:5]) + f" and {len(found) - 5} more" * (len(found) > 5)
+
+
+def _sums_and_counts(unit: Tensor) -> Tensor:
+    """Each column's sum, its zeros, and its values other than 0 and 1."""
+    is_zero = unit == 0
+    return torch.stack([unit.sum(0), is_zero.sum(0), (~is_zero & (unit != 1)).sum(0)])
