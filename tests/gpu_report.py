@@ -51,7 +51,7 @@ def step_operations(nodes, edges):
     split, settings = splits_of_run(dataset, 0, 0, 0)[0], Settings(walk_length=0)
     task = Task.fit(dataset, split.train)
     torch.set_float32_matmul_precision("high")
-    with StandInGpu().active() as gpu:
+    with StandInGpu(computes=False).active() as gpu:
         model = Predictor(settings, task.width, False, 0).to("cuda")
         trainer = NodeTrainer(model, dataset, split, task, settings)
         optimiser = torch.optim.Adam(model.parameters(), fused=True)

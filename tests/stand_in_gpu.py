@@ -51,7 +51,9 @@ def _placed(tree, on_gpu):
 class StandInGpu:
     """`operations` lists each launch's name and bytes. `phase` names where no waiting may be."""
 
-    def __init__(self):
+    def __init__(self, computes=True):
+        """Unless it `computes`, the kernels leave their outputs unwritten."""
+        self.computes = computes
         self.operations, self.phase, self.creates_on_gpu = [], None, False
 
     @contextmanager
@@ -126,6 +128,8 @@ class StandInGpu:
         self.record(kernel.fn.__name__, _tensors(arguments))
 
     def _kernel(self, name, launcher, *arguments):
+        if not self.computes:
+            return launcher(*arguments)
         with torch._C.DisableTorchFunction(), _disable_current_modes():
             copies = tree_map_only(Tensor, _widened, arguments)
             with mock.patch.object(Tensor, "device", property(_REAL.device.__get__)):
