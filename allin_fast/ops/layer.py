@@ -32,20 +32,21 @@ def residual_layers(
 ) -> Tensor:
     """h, the output of `first`, through each layer's weight, affine and seed. h is used up.
 
-    On a CPU, a large input is not kept where replaying an epilogue or two gives it again. That
-    takes a thirtieth of a step's time, and saves a fifth of its memory.
+    On a CPU, a large input is not kept where replaying an epilogue or two gives it again, which
+    costs far less than a product and saves a matrix for each such layer.
     """
+    run = kernels(stack.backend)
     earlier, is_large = [first], h.is_cpu and h.numel() >= _REPLAYED_FLOATS
     for number, (weight, affine, seed) in enumerate(layers, 1):
-        y = kernels(stack.backend).empty(*h.shape, h)
+        own = Epilogue(run.empty(*h.shape, h), affine, seed)
         if torch.is_grad_enabled():
             replayed = earlier if is_large and number <= _REPLAYED_EPILOGUES else []
             is_last = number == len(layers)
-            h = _Layer.apply(h, weight, affine, Epilogue(y, affine, seed), replayed, stack, is_last)
-            earlier = [*earlier, Epilogue(y, affine, seed)]
+            h = _Layer.apply(h, weight, affine, own, replayed, stack, is_last)
+            earlier = [*earlier, own]
         else:
-            kernels(stack.backend).layer(h, weight, stack.mixing, affine, seed, stack.dropout, y, h)
-        del y
+            run.layer(h, weight, stack.mixing, affine, seed, stack.dropout, own.y, h)
+        del own
     return h
 
 

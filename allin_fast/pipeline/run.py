@@ -42,8 +42,8 @@ def run(
         settings = asdict(options) | settings
         settings |= {"device": hardware.device, "backend": hardware.backend, "out": folder}
         checkpoint = Checkpoint(folder, options, settings, digests(as_read), ranks)
-        refitted, kinds = as_read if needs_refit(as_read, options) else None, as_read.labelled_kinds
-        has_edges = as_read.num_edges > 0
+        refitted = as_read if needs_refit(as_read, options) else None
+        kinds, has_edges = as_read.labelled_kinds, as_read.num_edges > 0
         del as_read  # its unscaled features need not live beside the scaled ones
         with checkpoint.guarding():
             done = fit_with_baseline(
@@ -59,10 +59,8 @@ def run(
             return None
 
         runs = list(runs_of(method, dataset, options))
-        (first, splits), metrics = (
-            runs[0],
-            summary(runs, done, options, has_edges) | {"settings": settings},
-        )
+        first, splits = runs[0]
+        metrics = summary(runs, done, options, has_edges) | {"settings": settings}
         table = table_of_folds(splits, [Predictions(*each) for each in done["predictions"]])
         _notice_one_answer(table["prediction"][first.is_of(kinds)])
         log.info("Writing the results")
