@@ -104,7 +104,7 @@ class NodeTrainer:
         return loss + self.ramp * (misfit * pseudo_labels[1]).sum() / self.dataset.num_nodes
 
     def validate(self) -> float | None:
-        """Also chooses the smoothing, and renews the pseudo_labels for self-training."""
+        """Also chooses the smoothing, and renews the pseudo-labels for self-training."""
         rows = self.split.valid
         strengths = SMOOTHING_STRENGTHS if self.settings.smoothing else (0.0,)
         candidates = smoothed(self._outputs(self.operators), strengths, self.operators)
@@ -117,7 +117,7 @@ class NodeTrainer:
         )
         self.model.smoothing.fill_(strengths[best])
         if self.settings.self_training and isinstance(self.task, Classes):
-            # The less accurate the model, the less its pseudo_labels count.
+            # The less accurate the model, the less its pseudo-labels count.
             probabilities = candidates[best].softmax(1)
             accuracy = measure("acc", self.dataset.y[rows, None], self.task.decide(picked[best]))
             weight = self.settings.self_training * (accuracy or 0) ** 2

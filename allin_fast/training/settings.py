@@ -52,7 +52,7 @@ class Settings:
     smoothing: Annotated[bool, _RECIPE] = False
     """Smooth the outputs over the graph, as far as validation favours."""
     self_training: Annotated[float, _RECIPE] = 0.0
-    """The weight of confident predictions as extra task, for classes of nodes."""
+    """The weight of confident predictions as extra targets, for classes of nodes."""
     use_labels: bool = False
     """Give each node the training labels of other nodes as features."""
 
