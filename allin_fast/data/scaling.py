@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ..core.memmap import blocks, spans
+from ..core.messages import abridged
 from .dataset import Feature
 
 # A few extreme values are outliers if the gap to the rest is so many times the rest's range.
@@ -105,8 +106,7 @@ def widened(low: Tensor, high: Tensor) -> Tensor:
 
 
 def _listed(names: Sequence[str], columns: Tensor) -> str:
-    found = list(dict.fromkeys(names[i] for i in columns.tolist()))
-    return ", ".join(found[:5]) + f" and {len(found) - 5} more" * (len(found) > 5)
+    return abridged(list(dict.fromkeys(names[i] for i in columns.tolist())), 5)
 
 
 def _sums_and_counts(unit: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ...core.memory import require_memory
+from ...core.messages import abridged
 from ...core.progress import progress
 from ...core.storage import Tensors, section
 from ...errors import InputError
@@ -124,8 +125,7 @@ def choose_columns(
         fates[found.kind if isinstance(found, Column) else f"left out: {found}"].append(name)
     log.info("%s: %d rows", table.name, len(table))
     for fate, names in fates.items():
-        more = f" and {len(names) - 10} more" * (len(names) > 10)
-        log.info("  %-20s %s%s", fate, ", ".join(map(repr, names[:10])), more)
+        log.info("  %-20s %s", fate, abridged(list(map(repr, names)), 10))
     return columns
 
 

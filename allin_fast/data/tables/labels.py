@@ -5,6 +5,7 @@ import logging
 import numpy as np
 import pandas as pd
 
+from ...core.messages import abridged
 from ...errors import InputError
 from . import values
 from .options import TableOptions
@@ -46,10 +47,7 @@ def read_labels(
     counts = [
         f"{name!r} ({count})" for name, count in zip(written, np.bincount(codes), strict=True)
     ]
-    more = f" and {len(counts) - _MOST_NUMBERED_CLASSES} more" * (
-        len(counts) > _MOST_NUMBERED_CLASSES
-    )
-    log.info("  classes: %s%s", ", ".join(counts[:_MOST_NUMBERED_CLASSES]), more)
+    log.info("  classes: %s", abridged(counts, _MOST_NUMBERED_CLASSES))
     if "-1" in classes and len(classes) > 2:
         log.warning("The label -1 is a class here. If it means unlabelled, pass --missing=-1.")
     is_alike = classes.str.normalize("NFKC").str.casefold().str.rstrip(".").duplicated(keep=False)
