@@ -90,6 +90,18 @@ class Heads:
                     )
         return outputs, self.offsets[stack]
 
+    def slopes(self, groups: Tensors, directions: Tensor, backend: str) -> Tensors:
+        """For a few rows, the gradient of (outputs · directions) for each group."""
+        slopes = {name: torch.zeros_like(group) for name, group in groups.items()}
+        weights = self.weights[int(LABELS not in groups)]
+        for (_, names), head, weight in zip(self.plan, self.heads, weights, strict=True):
+            if weight:
+                joined = head.slopes(torch.cat([groups[v] for v in names], 1), directions, backend)
+                widths = [groups[name].shape[1] for name in names]
+                for name, part in zip(names, joined.split(widths, 1), strict=True):
+                    slopes[name] += weight * part
+        return slopes
+
     def stored(self) -> Tensors:
         tensors = {"weights": self.weights, "biases": self.biases, "offsets": self.offsets}
         for i, head in enumerate(self.heads):

@@ -41,6 +41,16 @@ class Head(NamedTuple):
             linear(self.features(torch.cat(groups, 1), backend), self.weight, backend) + self.bias
         )
 
+    def slopes(self, joined: Tensor, directions: Tensor, backend: str) -> Tensor:
+        """The gradient of (outputs · directions), shaped like `joined`."""
+        pulls = directions @ self.weight.T
+        if not len(self.landmarks):
+            return pulls
+        rows = joined / self.bandwidth
+        distances = _distances(rows, self.landmarks, backend)
+        pulls *= (-distances).exp() / distances
+        return (pulls @ self.landmarks - pulls.sum(1, keepdim=True) * rows) / self.bandwidth
+
     def features(self, joined: Tensor, backend: str) -> Tensor:
         if not len(self.landmarks):
             return joined
