@@ -11,6 +11,7 @@ from torch import Tensor
 from ..core import memmap
 from ..errors import InputError
 from .dataset import Dataset
+from .tables.table import as_text
 
 
 class KnownNodes(NamedTuple):
@@ -71,7 +72,8 @@ def _both_ways(dataset: Dataset) -> Iterator[tuple[Tensor, Tensor]]:
 
 def _fingerprints(dataset: Dataset) -> Tensor:
     if dataset.ids is not None:
-        hashes = (blake2b(name.strip().encode(), digest_size=8).digest() for name in dataset.ids)
+        names = as_text(dataset.ids).tolist()
+        hashes = (blake2b(name.strip().encode(), digest_size=8).digest() for name in names)
         return torch.from_numpy(np.frombuffer(b"".join(hashes), "<i8").astype(np.int64))
     if dataset.x is None or not dataset.x.numel():
         return torch.zeros(dataset.num_nodes, dtype=torch.int64)

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
+from os import PathLike
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -33,8 +34,12 @@ def open_table(
 
     Without a header, the columns of a text file are named 0, 1, …
     """
-    if isinstance(source, pd.DataFrame):
-        return _from_frame(f"the {role} table", source)
+    if isinstance(source, Table):
+        return source
+    if is_frame(source):
+        return _from_frame(f"the {role} table", as_pandas(source))
+    if not isinstance(source, str | PathLike):
+        raise InputError(f"the {role} must be a data frame or a path, not {type(source).__name__}")
     path = Path(source).expanduser()
     try:
         if path.suffix.lower() in (".parquet", ".pq"):
@@ -54,6 +59,20 @@ def open_table(
         raise InputError(f"{path} cannot be read: {error}") from error
 
 
+def is_frame(source: Any) -> bool:
+    """Of pandas, polars or Arrow."""
+    return hasattr(source, "__arrow_c_stream__") and hasattr(source, "columns")
+
+
+def as_pandas(frame: Any) -> pd.DataFrame:
+    if isinstance(frame, pd.DataFrame):
+        return frame
+    # Integers with gaps would otherwise become floats.
+    return pa.table(frame).to_pandas(
+        types_mapper=lambda kind: pd.ArrowDtype(kind) if pa.types.is_integer(kind) else None
+    )
+
+
 def _decoded(content: bytes, encodings: list[str]) -> str:
     def decode(encoding: str) -> str:
         codec = webencodings.Encoding(encoding, codecs.lookup(encoding))
@@ -69,7 +88,8 @@ def _decoded(content: bytes, encodings: list[str]) -> str:
 def _from_frame(name: str, frame: pd.DataFrame) -> Table:
     if named := [level for level in frame.index.names if level and level not in frame]:
         frame = frame.reset_index(named)
-    return replace(Table.of(name, frame, lambda row: f"row {row + 1}"), header=())
+    typed = {key(header): cells for header, cells in frame.items()}
+    return replace(Table.of(name, frame, lambda row: f"row {row + 1}"), header=(), typed=typed)
 
 
 def _from_workbook(path: Path, expected: set[str]) -> Table:

@@ -1,20 +1,29 @@
-"""Matrix Market, GraphML, GML and GEXF files, as frames of nodes and of edges."""
+"""networkx graphs, and Matrix Market, GraphML, GML and GEXF files, as nodes and edges."""
 
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from ...errors import InputError
+from .files import open_table
+from .table import Table, as_text
 
 _MOST_ISOLATED = 10**7  # a matrix's header may claim any number of nodes
 
 
-def read_graph_file(path: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The edges of an undirected graph come both ways."""
+def read_graph_file(path: Path) -> tuple[Table, Table]:
+    """Ids and classes are text, as those of any text file are."""
     try:
-        return _read_matrix(path) if path.suffix.lower() == ".mtx" else _read_networkx(path)
+        frames = _read_matrix(path) if path.suffix.lower() == ".mtx" else _read_networkx(path)
     except Exception as error:  # each parser fails in its own way
         raise InputError(f"{path} cannot be read: {error}") from error
+    nodes, edges = (
+        replace(open_table(frame, role, set(), []), typed={})
+        for frame, role in zip(frames, ("nodes", "edges"), strict=True)
+    )
+    return nodes, edges
 
 
 def _read_matrix(path: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -40,16 +49,26 @@ def _read_networkx(path: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
             graph = nx.read_gml(path)
     else:
         graph = nx.read_graphml(path) if suffix == ".graphml" else nx.read_gexf(path)
+    nodes, edges = networkx_frames(graph)
+    if "label" in nodes and nodes["label"].astype(str).equals(nodes["id"]):
+        del nodes["label"]
+    return nodes, edges
+
+
+def networkx_frames(graph: Any) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """With the nodes in order, and ids as text. The edges of an undirected graph come both ways."""
+    names = dict(zip(graph, as_text(list(graph)).tolist(), strict=True))
 
     def simple(attributes: dict[str, object]) -> dict[str, object]:
         return {name: value for name, value in attributes.items() if not isinstance(value, dict)}
 
-    nodes = pd.DataFrame([simple(data) | {"id": str(node)} for node, data in graph.nodes.items()])
-    if "label" in nodes and nodes["label"].astype(str).equals(nodes["id"]):
-        del nodes["label"]
+    rows = [simple(data) | {"id": names[node]} for node, data in graph.nodes.items()]
+    nodes = pd.DataFrame(rows, dtype=object)  # or a gap would turn integers into floats
+    whole = [name for name in nodes if pd.api.types.infer_dtype(nodes[name]) == "integer"]
+    nodes = nodes.astype(dict.fromkeys(whole, "Int64")).infer_objects()
     rows = [
-        simple(d) | {"source": str(u), "target": str(v)}
-        for u, v, d in graph.to_directed().edges(data=True)
+        simple(d) | {"source": names[u], "target": names[v]}
+        for u, v, d in graph.to_directed(as_view=True).edges(data=True)
     ]
     edges = pd.DataFrame(rows, columns=None if rows else ["source", "target"])
     return nodes, edges.drop(columns="id", errors="ignore")

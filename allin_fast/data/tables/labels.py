@@ -1,12 +1,15 @@
 """Labels and splits from their columns."""
 
 import logging
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ...core.messages import abridged
 from ...errors import InputError
+from ..dataset import Dataset
 from . import values
 from .options import TableOptions
 from .table import Table, without_point
@@ -18,8 +21,9 @@ _PARTS = {"train": 0, "training": 0, "valid": 1, "val": 1, "validation": 1, "tes
 
 def read_labels(
     table: Table, options: TableOptions, task: str | None
-) -> tuple[np.ndarray, str, list[str]]:
-    """[rows, tasks] with NaN for unlabelled, the task, and the names of the classes."""
+) -> tuple[np.ndarray, str, list[Any]]:
+    """[rows, tasks] with NaN for unlabelled, the task, and the classes: text, or a frame's own
+    numbers or booleans."""
     names = [table.find(name, "--label") for name in options.label]
     cells = [_labelled(table, name, options) for name in names]
     if task is None and len(names) > 1:
@@ -53,7 +57,18 @@ def read_labels(
     is_alike = classes.str.normalize("NFKC").str.casefold().str.rstrip(".").duplicated(keep=False)
     if is_alike.any():
         log.warning("These classes look alike, but are kept apart: %r", list(written[is_alike]))
-    return y, task, list(written)
+    given = table.given(names[0], firsts)
+    return y, task, (written if given is None or given.dtype.kind not in "biuf" else given).tolist()
+
+
+def has_only_classes(schema: dict[str, Any] | None) -> bool:
+    """Whether a model was fitted on arrays, with classes that are not numbers."""
+    return schema is not None and "options" not in schema
+
+
+def with_classes_of(dataset: Dataset, schema: dict[str, Any] | None) -> Dataset:
+    """Arrays, for a model with this schema."""
+    return replace(dataset, schema=schema) if has_only_classes(schema) else dataset
 
 
 def read_parts(table: Table, header: str) -> np.ndarray:

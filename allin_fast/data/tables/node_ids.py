@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,10 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...errors import InputError
+from ..dataset import Dataset
 from .edge_lists import is_number
 from .node_tables import KIND
 from .options import TableOptions
-from .table import Table, key, without_point
+from .table import Table, as_text, key, without_point
 
 log = logging.getLogger(__name__)
 _WITHIN = "\x1f"  # joins a graph's id to a node's
@@ -98,6 +100,32 @@ def end_columns(
         edges = replace(edges, columns=columns, place=lambda r: below(r - 1) if r else "first row")
         return edges, list(columns)
     return edges, names
+
+
+def ids_as_given(ids: Any, holders: list[tuple[Table, str]]) -> np.ndarray:
+    """These written ids in the type that their columns have. Text, unless all of them have one."""
+    ids = pd.Series(ids, dtype="str")
+    found, is_open = [], np.ones(len(ids), bool)
+    for table, column in holders:
+        if not is_open.any() or column not in table.typed:
+            continue
+        rows = rows_of(ids, table.written(column))
+        places = np.flatnonzero(is_open & (rows >= 0))
+        if len(places) and (given := table.given(column, rows[places])) is not None:
+            found.append(given.set_axis(places))
+            is_open[places] = False
+    if is_open.any() or not found:
+        return np.asarray(ids, object)
+    return pd.concat(found).sort_index().to_numpy()
+
+
+def rows_named(dataset: Dataset, ids: Any) -> np.ndarray:
+    """The rows of these nodes. Without a table, a node's id is its row."""
+    wanted = as_text(ids).str.strip()
+    rows = rows_of(wanted, as_text(dataset.row_ids).str.strip())
+    if (rows < 0).any():
+        raise InputError(f"{dataset.name} has no {dataset.level} {wanted[rows < 0].iloc[0]!r}")
+    return rows
 
 
 def rows_of(wanted: pd.Series, keys: pd.Series) -> np.ndarray:

@@ -5,6 +5,7 @@ import re
 from bisect import bisect_right
 from dataclasses import replace
 from itertools import accumulate
+from os import PathLike
 from pathlib import PurePath
 from typing import Any
 
@@ -23,7 +24,7 @@ KIND = "(kind)"  # the column that tells several tables apart
 def lacks_header(source: Any, tables: Tables, encodings: list[str]) -> bool:
     """Whether --id and --label are places, and not names that the first row has."""
     names = [tables.id or "", *tables.label]
-    if isinstance(source, pd.DataFrame) or not all(re.fullmatch(r"-?\d+", n) for n in names):
+    if not isinstance(source, str | PathLike) or not all(re.fullmatch(r"-?\d+", n) for n in names):
         return False
     table = open_table(source, "nodes", set(), encodings, has_header=False)
     first = [table.text(column).iloc[0] for column in table.columns] if len(table) else []
@@ -77,4 +78,15 @@ def joined(parts: list[Table], tables: Tables, known: list[str] | None) -> tuple
     lists, binary = (
         frozenset().union(*(getattr(p, n) for p in parts)) for n in ("lists", "binary")
     )
-    return Table("the nodes", columns, place, (), vectors, lists, binary), kinds
+    headers = {name: header for part in parts for name, header in part.headers.items()}
+    typed = {
+        name: pd.concat([_typed(part, name) for part in parts], ignore_index=True)
+        for name in (key(each) for each in (tables.id or "id", *tables.label, tables.graph_id))
+        if name in columns and all(name in part.typed for part in parts if name in part.columns)
+    }
+    return Table("the nodes", columns, place, (), vectors, lists, binary, headers, typed), kinds
+
+
+def _typed(table: Table, column: str) -> pd.Series:
+    """As objects, so that the other tables' gaps turn no integer into a float."""
+    return table.typed.get(column, pd.Series([None] * len(table))).astype(object)

@@ -18,6 +18,12 @@ def key(header: Any) -> str:
     return " ".join(normalize("NFC", str(header)).split()).casefold()
 
 
+def as_text(values: Any) -> pd.Series:
+    """Ids or classes of any type, as they are matched and hashed: 7, 7.0 and "7" are one."""
+    cells = pd.Series(values).infer_objects().reset_index(drop=True)
+    return Table("the ids", {"id": _plain(cells)}, lambda row: f"row {row + 1}", ()).written("id")
+
+
 @dataclass(frozen=True)
 class Table:
     name: str
@@ -28,10 +34,13 @@ class Table:
     vectors: dict[str, np.ndarray] = field(default_factory=dict)
     lists: frozenset[str] = frozenset()  # of words, now joined by |
     binary: frozenset[str] = frozenset()
+    headers: dict[str, str] = field(default_factory=dict)  # as written, by `key`
+    typed: dict[str, pd.Series] = field(default_factory=dict)  # a frame's own columns, by `key`
 
     @staticmethod
     def of(name: str, frame: pd.DataFrame, place: Callable[[int], str]) -> "Table":
         columns, vectors, held = {}, {}, {"lists": set[str](), "binary": set[str]()}
+        headers = {key(header): str(header).strip() for header in frame}
         for number, (header, cells) in enumerate(frame.items()):
             cells, kind = _unnested(name, header, cells.reset_index(drop=True))
             if isinstance(kind, np.ndarray):
@@ -44,9 +53,8 @@ class Table:
             if (found := key(header) or f"unnamed: {number}") in columns:
                 raise InputError(f"{name} has two columns called {header!r}")
             columns[found] = cells
-        return Table(
-            name, columns, place, tuple(map(str, frame)), vectors, *map(frozenset, held.values())
-        )
+        lists, binary = map(frozenset, held.values())
+        return Table(name, columns, place, tuple(map(str, frame)), vectors, lists, binary, headers)
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values()), ()))
@@ -66,6 +74,14 @@ class Table:
         self.refuse(column, is_whole & (cells.abs() >= 2**53), "has lost digits; store it as text")
         whole = cells.where(is_whole, 0).astype("int64").astype("str")
         return whole.where(is_whole, cells[~is_whole].astype("str")).fillna("")
+
+    def given(self, column: str, rows: Any) -> pd.Series | None:
+        """These filled cells in their own type. None if they are text, or are from a text file."""
+        if column not in self.typed or column in {*self.vectors, *self.lists, *self.binary}:
+            return None
+        cells = self.typed[column].iloc[rows]
+        cells = pd.Series(np.asarray(cells)).infer_objects()  # no categories, and no room for gaps
+        return None if pd.api.types.is_string_dtype(cells) else cells
 
     def text(self, column: str) -> pd.Series:
         """For matching. An accent is one character on Windows, and may be two on macOS."""
