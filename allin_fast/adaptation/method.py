@@ -1,7 +1,7 @@
 """Heads on a frozen encoder, as a `Method` for the run loop."""
 
 import logging
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import gettempdir
@@ -9,6 +9,7 @@ from typing import Any
 
 from ..data.dataset import Dataset, Split
 from ..data.links import split_links
+from ..errors import InputError
 from ..nn import pretrained
 from ..pipeline.hardware import Hardware
 from ..pipeline.method import FitResult, RunContext
@@ -29,6 +30,8 @@ class Adaptation:
 
     def check(self, hardware: Hardware) -> list[Path]:
         open_encoder(self.settings.encoder, 0, hardware)
+        if not isinstance(self.settings.encoder, str):  # a module, from Python
+            return []
         log.info("encoder: %s", self.settings.encoder)
         return [Path(self.settings.encoder, pretrained.FILE)]
 
@@ -38,12 +41,19 @@ class Adaptation:
         )
 
     def start(self, dataset: Dataset, context: RunContext) -> tuple[Dataset, dict[str, Any]]:
-        return dataset, asdict(self.settings)
+        if self.settings.task == "link" or dataset.level == "link":
+            log.warning(
+                "With --encoder or --finetune, links get heads on the encoder. Their predictions "
+                "are scores, not probabilities, and they cannot serve --top-k."
+            )
+        return dataset, self.settings.stored()
 
     def for_seed(self, dataset: Dataset, seed: int) -> Dataset:
         self.fitter = None  # its feature groups need not live beside the next run's
         if self.settings.task == "link" and dataset.level != "link":
-            dataset = split_links(dataset, seed)
+            if dataset.edge_time is not None:
+                raise InputError("--time on links cannot be used with --encoder or --finetune")
+            dataset = split_links(dataset, seed, self.options.directed)
         return with_metric_to_choose_on(dataset, self.options.metric, self.is_own)
 
     def fit(self, dataset: Dataset, split: Split, seed: int, context: RunContext) -> FitResult:
@@ -56,7 +66,7 @@ class Adaptation:
                 log.info("processes: %d; streaming through %s", ranks.world_size, gettempdir())
         model, predictions = fitter.fit(split)
         arguments = {"metric": self.options.metric, "split": self.options.split or 0}
-        model = replace(model, arguments=asdict(self.settings) | arguments)
+        model = replace(model, arguments=self.settings.stored() | arguments)
         embeddings = partial(fitter.scaled.partition.picked, next(iter(fitter.groups.values())))
         return FitResult(model, predictions, fitter.scaled, embeddings)
 

@@ -1,7 +1,7 @@
 """The flags of `transfer`. Imports no torch, so that --help is quick."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 
 @dataclass(frozen=True)
@@ -9,8 +9,12 @@ class TransferSettings:
     """Encoder and heads."""
 
     encoder: str = "v1"
-    """The shipped encoder, a folder from `pretrain`, random, or none."""
+    """The shipped encoder, a folder from `pretrain`, random, or none. Links need none."""
     finetune: bool = False
     """Train the encoder on the training labels before the heads."""
     task: Literal["classes", "multilabel", "regression", "link"] | None = None
     """Otherwise the dataset's own, or guessed from y. With link, 15% of the links are held out."""
+
+    def stored(self) -> dict[str, Any]:
+        """Without an encoder that Python passed as a module."""
+        return {n: v for n, v in vars(self).items() if n != "encoder" or isinstance(v, str)}

@@ -17,37 +17,55 @@ from ..core.storage import unpack
 from ..data.dataset import Dataset
 from ..data.preprocessing import Preprocessor
 from ..data.source import Source
+from ..data.tables.table import as_text
 from ..distributed.ranks import ALONE, Ranks
+from ..edges.labels import LabelModel
+from ..edges.links import LinkModel
 from ..errors import InputError
 from ..nn.encoder import Encoder
 from ..pipeline import output
 from ..pipeline.hardware import Hardware
 from ..pipeline.method import Model
 from ..pipeline.options import InputOptions, Options
-from ..pipeline.prediction_files import prediction_files
+from ..pipeline.prediction_files import prediction_files, table_files
 from ..pipeline.start import read_together, started
 from ..training.model import TrainedModel
+from .recommendation import check_recommender, recommend
 
 log = logging.getLogger(__name__)
 
 
-def run_predict(saved: Path, source: Source, allow_new_graph: bool, options: Options) -> None:
+def run_predict(
+    saved: Path,
+    source: Source,
+    allow_new_graph: bool,
+    options: Options,
+    top_k: int | None = None,
+    sources: Path | None = None,
+) -> None:
     with started(options) as launch:
         model = open_model(saved).to(Hardware.of(options.device, options.backend))
+        if top_k is not None:
+            check_recommender(model, top_k)
+        if source.pairs is not None and model.level not in ("link", "edge"):
+            raise InputError(f"--pairs needs a model of links or edges, not of {model.level}s")
+        if allow_new_graph and model.level != "node":
+            log.warning("No effect on a model of %ss: --allow-new-graph.", model.level)
         dataset = _read(source, model.preprocessor, options, launch)
-        dataset = for_level(dataset, model.level)
-        if ranks := launch.for_work(model.level == "node"):
-            folder = ranks.broadcast_result(lambda: output.make_folder(options.out, dataset.name))
-            log.info("Predicting")
+        dataset = for_level(dataset, model.level) if top_k is None else dataset
+        if (ranks := launch.for_work(model.level == "node")) is None:
+            return
+        folder = ranks.broadcast_result(lambda: output.make_folder(options.out, dataset.name))
+        log.info("Predicting")
+        if top_k is not None:
+            files = table_files(recommend(model, dataset, top_k, sources))
+        else:
             predictions = model.predict(dataset, allow_new_graph, ranks).checked(dataset)
-            if ranks.is_main:
-                output.write(
-                    folder,
-                    prediction_files(
-                        predictions.table(), dataset, model.preprocessor.labelled_kinds
-                    ),
-                    _inputs(source, saved),
-                )
+            if not ranks.is_main:
+                return
+            kinds = model.preprocessor.labelled_kinds
+            files = prediction_files(predictions.table(), dataset, kinds)
+        output.write(folder, files, [*_inputs(source, saved), sources])
 
 
 def run_embed(encoder: str, saved: Path | None, source: Source, options: InputOptions) -> None:
@@ -57,9 +75,9 @@ def run_embed(encoder: str, saved: Path | None, source: Source, options: InputOp
             preprocessor, level = options.preprocessor(), None
             extractor = untrained_extractor(encoder, seed, options.directed, hardware)
         else:
-            stored = unpack(saved.expanduser() / output.MODEL, "transfer")
-            model = TransferModel.restore(*stored).to(hardware)
-            preprocessor, extractor, level = model.preprocessor, model.extractor, model.level
+            model = open_model(saved, "transfer", "edges").to(hardware)
+            preprocessor, level = model.preprocessor, model.level
+            extractor = extractor_of(model, hardware)
         dataset = _read(source, preprocessor, options, launch)
         dataset = for_embedding(dataset, level)
         if ranks := launch.for_work(dataset.level == "node"):
@@ -67,7 +85,8 @@ def run_embed(encoder: str, saved: Path | None, source: Source, options: InputOp
             log.info("Encoding")
             vectors = embeddings(dataset, preprocessor, extractor, ranks).numpy()
             if ranks.is_main:
-                ids = np.array(dataset.row_ids.tolist())
+                ids = dataset.row_ids  # as objects they would need a pickle
+                ids = np.array(as_text(ids).tolist()) if ids.dtype == object else ids
                 write = partial(np.savez, format=output.FORMAT, id=ids, embedding=vectors)
                 output.write(
                     folder, {output.EMBEDDINGS: write}, _inputs(source, saved or Path(encoder))
@@ -85,11 +104,28 @@ def _read(source: Source, preprocessor: Preprocessor, options: Options, ranks: R
     return read_together(read, options, ranks)
 
 
-def open_model(folder: Path) -> Model:
-    header, tensors = unpack(folder.expanduser() / output.MODEL, "transfer", "train")
+def open_model(folder: Path, *kinds: str) -> Model:
+    """Of any kind, or of one of these."""
+    path = folder.expanduser() / output.MODEL
+    header, tensors = unpack(path, *kinds or ("transfer", "train", "edges"))
+    if header["kind"] == "edges":
+        return (LinkModel if header["level"] == "link" else LabelModel).restore(header, tensors)
     return (TransferModel if header["kind"] == "transfer" else TrainedModel).restore(
         header, tensors
     )
+
+
+def extractor_of(model: Model, hardware: Hardware) -> FeatureExtractor:
+    """For embeddings in the space of a model from `transfer`."""
+    if isinstance(model, TransferModel):
+        return model.extractor
+    if not isinstance(model, LinkModel):
+        raise InputError("a model of edge labels has no embeddings. Leave out --model.")
+    encoder, directed = (model.arguments or {}).get("encoder", "v1"), model.preprocessor.directed
+    extractor = untrained_extractor(encoder, model.seed, directed, hardware)
+    if model.nodes.components is not None:
+        extractor.statistics["components"] = model.nodes.components
+    return extractor
 
 
 def for_level(dataset: Dataset, level: str) -> Dataset:
@@ -100,8 +136,10 @@ def for_level(dataset: Dataset, level: str) -> Dataset:
     if dataset.ptr is not None:
         raise InputError(f"{dataset.name} has many graphs, but the model is for {level}s of one")
     if level == "link" and dataset.pairs is None:
-        raise InputError(f"{dataset.name} needs the pairs to score: edge_label_index, or --pairs")
-    return dataset.unlabelled(pairs=dataset.pairs if level == "link" else None)
+        raise InputError(
+            f"{dataset.name} needs the pairs to score, in edge_label_index or --pairs; or --top-k"
+        )
+    return dataset.unlabelled(pairs=None if level == "node" else dataset.pairs)
 
 
 def for_embedding(dataset: Dataset, level: str | None) -> Dataset:

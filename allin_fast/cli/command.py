@@ -56,9 +56,17 @@ def show(metrics: dict[str, Any] | None) -> None:
             line += f" +- {metrics[f'{part}_std']:.4f} over {len(metrics['runs'])} runs"
         if part == "test" and metrics["test_interval"]:
             line += " (95% interval {:.4f} to {:.4f})".format(*metrics["test_interval"])
-        if (area := metrics.get("rocauc", {}).get(part)) is not None:
-            line += f"; rocauc: {area:.4f}"
+        for name in "rocauc", "ap":
+            if (area := metrics.get(name, {}).get(part)) is not None:
+                line += f"; {name}: {area:.4f}"
         print(line)
+    if ranking := metrics.get("ranking"):
+        rows = {metrics["metric"] + " on pairs": metrics["baselines"] | {"model": metrics["test"]}}
+        rows |= {f"{name} on all candidates": scores for name, scores in ranking.items()}
+        print(f"{'test':28}{'model':>8}{'popularity':>12}{'resource allocation':>21}")
+        for name, scores in rows.items():
+            line = "{:28}{model:8.4f}{popularity:12.4f}{resource_allocation:21.4f}"
+            print(line.format(name, **scores))
     if metrics["verdict"]:
         print(metrics["verdict"])
 

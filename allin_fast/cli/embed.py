@@ -30,6 +30,8 @@ def main(arguments: list[str] | None = None) -> None:
             raise InputError(
                 "--model brings its own --encoder, --directed, --no-features, --no-graph and --seed"
             )
+        if flags.source.pairs is not None:
+            raise InputError("--pairs is for `predict`")
         from ..api.inference import run_embed
 
         run_embed(flags.encoder, flags.model, flags.source, run)

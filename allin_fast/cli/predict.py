@@ -17,6 +17,10 @@ class _Flags:
     """The --out folder of `transfer` or `train`."""
     allow_new_graph: bool = False
     """Let a model of nodes predict on a graph that lacks most of the nodes it was fitted on."""
+    top_k: int | None = None
+    """With a model of links: write each node's so many most likely new links."""
+    sources: Path | None = None
+    """A file with a column of ids: the only nodes that --top-k is for."""
     source: Source = field(default_factory=Source)
     run: Options = field(default_factory=Options)
 
@@ -26,6 +30,11 @@ def main(arguments: list[str] | None = None) -> None:
         flags = parse("predict", _Flags(), arguments)
         if flags.model is None:
             raise InputError("pass --model DIR, the --out folder of `transfer` or `train`")
+        if flags.top_k is None and flags.sources is not None:
+            raise InputError("--sources needs --top-k")
+        if flags.top_k is not None and flags.source.pairs is not None:
+            raise InputError("pass --top-k to find pairs, or --pairs to score your own, not both")
         from ..api.inference import run_predict
 
-        run_predict(flags.model, flags.source, flags.allow_new_graph, flags.run)
+        how = flags.allow_new_graph, flags.run, flags.top_k, flags.sources
+        run_predict(flags.model, flags.source, *how)

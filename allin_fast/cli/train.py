@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ..errors import InputError
 from ..training.settings import Settings, TrainOptions
 from .command import parse, running, show
 from .source_list import LabelledSource
@@ -25,6 +26,8 @@ class _Flags:
 def main(arguments: list[str] | None = None) -> None:
     with running():
         flags = parse("train", _Flags(), arguments)
+        if flags.data.source.level == "edge":
+            raise InputError("--edge-label is for `allin-fast transfer`")
         train(
             flags.data.reader(not flags.run.no_features),
             flags.run,

@@ -11,7 +11,7 @@ from .command import parse, running, show
 
 @dataclass(frozen=True)
 class _Flags:
-    """Fit heads on a frozen, pre-trained encoder, for labels on nodes, graphs or links."""
+    """Fit heads on a frozen encoder, for nodes or graphs; or trees, for links and edge labels."""
 
     source: Source = field(default_factory=Source)
     settings: TransferSettings = field(default_factory=TransferSettings)
@@ -21,10 +21,10 @@ class _Flags:
 def main(arguments: list[str] | None = None) -> None:
     with running():
         flags = parse("transfer", _Flags(), arguments)
-        from ..adaptation.method import Adaptation
+        from ..api.methods import transfer_method
         from ..pipeline.run import run
 
         source, settings, options = flags.source, flags.settings, flags.run
-        method = Adaptation(settings, options, is_own=source.dataset is None)
+        method = transfer_method(settings, options, source.dataset is None, source.level)
         read = partial(source.read, not options.no_features, settings.task)
         show(run(method, read, options, source.files))

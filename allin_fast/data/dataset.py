@@ -37,6 +37,15 @@ class Feature(NamedTuple):
     is_scaled: bool = False
 
 
+class History(NamedTuple):
+    """What labelled edges tell of other edges, and never of themselves."""
+
+    labels: Tensor  # [E] float64: a class's number or a value, with NaN for unlabelled
+    columns: Tensor  # [E, h], which are known only once the label is
+    num_edges: int  # any edges after so many are only asked about, and are no one's history
+    row_numbers: Tensor  # of the dataset's rows, in their table
+
+
 @dataclass(frozen=True)
 class Dataset:
     name: str
@@ -52,12 +61,17 @@ class Dataset:
     splits: list[Split] = field(default_factory=list)
     folds: int = 0  # cross-validate instead
     is_ogb: bool = False  # and scored by its evaluator
-    pairs: Tensor | None = None  # [2, P], if labels say which of them are links
+    pairs: Tensor | None = None  # [2, P], if labels belong to these: links or not, or edges
     ids: np.ndarray | None = None  # of the nodes or graphs, from a table
     schema: dict[str, Any] | None = None  # how that table was read
     features: dict[str, list[Feature]] = field(default_factory=dict)  # for "x" and "edge_attr"
     kinds: np.ndarray | None = None  # of the nodes
     relations: dict[str, int] = field(default_factory=dict)  # each kind of edge's 0/1 in edge_attr
+    texts: dict[str, Any] = field(default_factory=dict)  # the nodes' filled cells of text, by row
+    edge_time: Tensor | None = None  # [E] float64
+    edge_part: Tensor | None = None  # [E]: 0, 1 and 2 to train, validate and test; −1 for none
+    sides: Tensor | None = None  # [n]: links are sought only between sides that have some
+    history: History | None = None  # if labels belong to edges, the last of which are `pairs`
     # If given, it replaces the edges, and x and edge_attr have a row for each of its nodes.
     shard: Shard | None = None
 
@@ -97,7 +111,9 @@ class Dataset:
 
     @property
     def level(self) -> str:
-        return "link" if self.pairs is not None else "node" if self.ptr is None else "graph"
+        if self.pairs is not None:
+            return "link" if self.history is None else "edge"
+        return "node" if self.ptr is None else "graph"
 
     @property
     def rows(self) -> int:
@@ -159,6 +175,12 @@ class Dataset:
         vars(draft).update(changes)
         y = torch.full((draft.rows,), -1)
         return replace(draft, y=y, task="classes", splits=[], folds=0, is_ogb=False)
+
+    def with_edges(self, is_kept: Tensor) -> "Dataset":
+        """Only those edges, and what belongs to them."""
+        names = "edge_weight", "edge_attr", "edge_time", "edge_part"
+        kept = {name: v[is_kept] for name in names if (v := getattr(self, name)) is not None}
+        return replace(self, edge_index=self.edge_index[:, is_kept], **kept)
 
     def undirected(self) -> "Dataset":
         """Edge features must be numbers by now, since they are averaged."""

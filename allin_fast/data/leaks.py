@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 
 import torch
+from torch import Tensor
 
 from ..core.memmap import taken
 from .dataset import Dataset
@@ -14,11 +15,20 @@ log = logging.getLogger(__name__)
 
 def notice_copies_of_the_label(dataset: Dataset, names: Sequence[str]) -> None:
     """A copy has one value for each class, or rises or falls with the label's values."""
-    if dataset.level != "node" or dataset.x is None:
-        return
-    rows = dataset.is_labelled.nonzero()[:, 0]
-    rows = rows[:: 1 + len(rows) * dataset.x.shape[1] // _CELLS]
-    x, is_copy = taken(dataset.x, rows), torch.zeros(len(names), dtype=torch.bool)
+    if dataset.level == "node" and dataset.x is not None:
+        _notice(dataset, dataset.x, dataset.is_labelled.nonzero()[:, 0], names, "--ignore")
+
+
+def notice_edge_copies(dataset: Dataset, rows: Tensor) -> None:
+    """Among these labelled edges' own columns."""
+    if dataset.edge_attr is not None:
+        names = [repr(each.name) for each in dataset.features["edge_attr"]]
+        _notice(dataset, dataset.edge_attr, rows, names, "--ignore, or --history")
+
+
+def _notice(dataset: Dataset, x: Tensor, rows: Tensor, names: Sequence[str], flags: str) -> None:
+    rows = rows[:: 1 + len(rows) * x.shape[1] // _CELLS]
+    x, is_copy = taken(x, rows), torch.zeros(len(names), dtype=torch.bool)
     for y in dataset.y[rows].reshape(len(rows), -1).T[:8] if len(rows) else ():
         y, order = y.sort()
         y, order = y[~y.isnan()], order[~y.isnan()]
@@ -31,10 +41,15 @@ def notice_copies_of_the_label(dataset: Dataset, names: Sequence[str]) -> None:
         else:  # a class of one row would be told by any column that is 0 elsewhere
             is_function &= (x != x.median(0).values).sum(0) > 5
         is_copy |= is_function
+        if dataset.level == "edge" and int((~is_tie).sum()) == 1:  # two classes, cut from a column
+            low, high = x[order[y == y[0]]], x[order[y != y[0]]]
+            is_apart = (low.amax(0) < high.amin(0)) | (low.amin(0) > high.amax(0))
+            is_copy |= is_apart & (min(len(low), len(high)) > 5)
     if is_copy.any():
         found = dict.fromkeys(names[i] for i in is_copy.nonzero()[:, 0].tolist())
         log.warning(
             "%s seems to be a copy of the label, which would make the scores too good. If it is "
-            "not known before the label is, leave it out (--ignore).",
+            "not known before the label is, leave it out (%s).",
             ", ".join(list(found)[:5]),
+            flags,
         )

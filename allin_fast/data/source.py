@@ -1,6 +1,6 @@
 """The flags that name a dataset. Imports no torch, so that --help is quick."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,8 +28,15 @@ class Source:
     edges: Path | None = None
     """A table with a row for each edge, an edge list, or a .mtx, .graphml, .gml or .gexf file."""
     pairs: Path | None = None
-    """A table of pairs of nodes, for `predict` with a link model."""
+    """A table of pairs of nodes, for `predict` with a model of links or of edge labels."""
     tables: TableOptions = field(default_factory=TableOptions)
+
+    @property
+    def level(self) -> str:
+        """What the flags alone tell: "edge", "link", or else "node", also for graphs."""
+        if self.tables.edge_label is not None:
+            return "edge"
+        return "link" if (self.dataset or "").lower().startswith("ogbl") else "node"
 
     @property
     def files(self) -> list[Path]:
@@ -48,19 +55,38 @@ class Source:
         if self.dataset is None and not is_array:
             from .tables.reading import read_tables, tables_of
 
+            if schema is not None:
+                of_fit = "label", "split_column", "history", "features", "ignore", "categorical"
+                self.tables.notice("on a saved model", *of_fit, "text", "text_model")
             files = {
                 "nodes": list(self.nodes),
                 "edges": self.edges or self.graph,
                 "pairs": self.pairs,
             }
             return read_tables(tables_of(self.tables, **files), with_features, task, schema)
-        if self.pairs or self.tables != TableOptions():
-            raise InputError("--label and the other flags for tables need --nodes or --edges")
+        if self.pairs is None:
+            return self._read_arrays(with_features, task, schema, self.tables)
+        from .tables.node_lists import read_pairs
+
+        of_pairs = {name: getattr(TableOptions, name) for name in ("source", "target", "encoding")}
+        dataset = self._read_arrays(with_features, task, schema, replace(self.tables, **of_pairs))
+        return dataset.unlabelled(pairs=read_pairs(self.pairs, dataset, self.tables))
+
+    def _read_arrays(
+        self,
+        with_features: bool,
+        task: str | None,
+        schema: dict[str, Any] | None,
+        unused: TableOptions,
+    ) -> "Dataset":
+        if flags := unused.given():
+            raise InputError(f"{', '.join(flags)}: the flags for tables need --nodes or --edges")
         from .readers.catalogue import read_dataset
         from .readers.npz import read_npz
+        from .tables.labels import with_classes_of
 
         if self.graph is not None:
-            return read_npz(self.graph.expanduser(), with_features, task)
+            return with_classes_of(read_npz(self.graph.expanduser(), with_features, task), schema)
         if task not in (None, "link", "none"):
             raise InputError(
                 f"--task {task} is for your own data: a public dataset has its own task"

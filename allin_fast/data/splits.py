@@ -6,11 +6,12 @@ from torch import Tensor
 
 from ..errors import InputError
 from .dataset import Dataset, Split
+from .links import keys_of
 
 
 def splits_of_run(dataset: Dataset, run: int, seed: int, chosen: int | None) -> list[Split]:
     """One split, or every fold. They hold labelled rows only."""
-    if dataset.pairs is not None and chosen in (None, 0):
+    if dataset.level == "link" and chosen in (None, 0):
         return dataset.splits  # links are learned from the graph's own edges
     if dataset.folds:
         folds = _deal(dataset, dataset.folds, seed)
@@ -28,9 +29,43 @@ def splits_of_run(dataset: Dataset, run: int, seed: int, chosen: int | None) -> 
     return splits
 
 
+def parts_by_time(
+    times: np.ndarray, is_counted: np.ndarray, held: tuple[float, float] = (0.2, 0.2)
+) -> np.ndarray:
+    """0, 1 and 2 for training, validation and testing, which take the `held` shares of the counted
+    rows as nearly as they can: rows of one time stay together."""
+    moments, counts = np.unique(times[is_counted], return_counts=True)
+    if len(moments) < 3:
+        raise InputError(
+            f"--time needs 3 different times to split by, and there are {len(moments)}"
+        )
+    later = counts[::-1].cumsum()[::-1] / counts.sum()  # the share from each moment on
+    test = 2 + np.abs(later[2:] - held[1]).argmin()
+    valid = 1 + np.abs(later[1:test] - sum(held)).argmin()
+    return np.searchsorted(moments[[valid, test]], times, side="right")
+
+
+def carved(dataset: Dataset, train: Tensor, seed: int) -> Tensor:
+    """A fifth of these edges, to validate on: the latest, if they have times."""
+    if dataset.edge_time is None:
+        return train[torch.isin(train, _deal(dataset, 5, seed)[0])]
+    times = dataset.edge_time[train]
+    return train[times > times.kthvalue(1 + 4 * len(times) // 5).values]
+
+
 def _deal(dataset: Dataset, count: int, seed: int) -> list[Tensor]:
-    """The labelled rows in `count` folds, each with its share of every class."""
+    """The labelled rows in `count` folds. Edges between the same two nodes stay together."""
     rows = dataset.is_labelled.nonzero()[:, 0]
+    if dataset.pairs is None:
+        return _stratified(dataset, rows, count, seed)
+    keys = keys_of(dataset.pairs, dataset.num_nodes)
+    firsts = rows[np.unique(keys[rows], return_index=True)[1]]
+    folds = _stratified(dataset, firsts, count, seed)
+    return [rows[torch.isin(keys[rows], keys[fold])] for fold in folds]
+
+
+def _stratified(dataset: Dataset, rows: Tensor, count: int, seed: int) -> list[Tensor]:
+    """Each fold gets its share of every class."""
     rows = rows[torch.from_numpy(np.random.RandomState(seed).permutation(len(rows)))]
     if dataset.task == "classes":
         rows = rows[dataset.y[rows].argsort(stable=True)]

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from ..core import memmap, storage
 from ..core.tensors import dense
 from ..data.dataset import Dataset
+from ..data.tables.table import as_text
 from ..distributed.launch import before_stopping
 from ..distributed.ranks import ALONE, Ranks
 from ..errors import InputError
@@ -105,10 +106,16 @@ def digests(dataset: Dataset) -> dict[str, str]:
     parts: dict[str, list[Any]] = {
         "edges": [dataset.edge_index, dataset.edge_weight, dataset.ptr],
         "features": [dataset.x, dataset.edge_attr],
-        "labels": [dataset.y, dataset.schema and dataset.schema["classes"]],
+        "labels": [dataset.y, dataset.schema and as_text(dataset.schema["classes"]).tolist()],
         "splits": [rows for split in dataset.splits for rows in split],
-        "ids": [None if dataset.ids is None else dataset.ids.tolist()],
+        "ids": [None if dataset.ids is None else as_text(dataset.ids).tolist()],
     }
+    if dataset.edge_time is not None or dataset.edge_part is not None or dataset.history:
+        parts["edges' times, split and history"] = [
+            dataset.edge_time,
+            dataset.edge_part,
+            dataset.history and dataset.history.columns,
+        ]
     found = {}
     for name, values in parts.items():
         digest = hashlib.sha256()

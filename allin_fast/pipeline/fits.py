@@ -28,7 +28,9 @@ def runs_of(method: Method, dataset: Dataset, options: RunOptions) -> Iterator[R
 
 def needs_refit(dataset: Dataset, options: RunOptions) -> bool:
     """Without edges, nodes that have no features are all alike, and a fit could only guess."""
-    differ = (dataset.x is not None and not options.no_features) or dataset.level == "graph"
+    own = [dataset.x, dataset.edge_attr, dataset.edge_weight][: 3 if dataset.level == "edge" else 1]
+    has_features = any(each is not None for each in own) and not options.no_features
+    differ = has_features or dataset.level == "graph"
     return differ and dataset.num_edges > 0 and not (options.no_baselines or options.no_graph)
 
 
@@ -98,7 +100,7 @@ def _fit(
 
 @torch.no_grad()
 def _files(result: FitResult, split: Split) -> output.Files:
-    model, predictions, dataset, embeddings_of, curve, _ = result
+    model, predictions, dataset, embeddings_of, curve, *_ = result
     embeddings = embeddings_of(mapped_rows(dataset.rows)).cpu()
     page = report(dataset, split, model.task, predictions, embeddings, curve)
     return {output.MODEL: model.serialise(), output.REPORT: page}

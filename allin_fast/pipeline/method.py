@@ -48,6 +48,7 @@ class FitResult(NamedTuple):
     embeddings: Callable[[Tensor], Tensor]  # of these rows, for the report
     curve: Curve = ()
     details: State = {}  # noqa: RUF012  # for metrics.json; never changed
+    explanation: Callable[[], str] = str  # HTML, for the report
 
 
 class Method(Protocol):

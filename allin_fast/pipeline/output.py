@@ -20,8 +20,8 @@ FORMAT = 1  # of the predictions and embeddings.npz
 MODEL, METRICS, REPORT = "model.safetensors", "metrics.json", "report.html"
 EMBEDDINGS, CHECKPOINT, DRAFTS = "embeddings.npz", "checkpoint.safetensors", ".partial-"
 CSV, PARQUET = "predictions.csv", "predictions.parquet"
-_LOCK = ".lock"
-_FILES = MODEL, METRICS, REPORT, EMBEDDINGS, CHECKPOINT, ENCODER, CSV, PARQUET
+EXPLANATION, _LOCK = "explanation.json", ".lock"
+_FILES = MODEL, METRICS, REPORT, EMBEDDINGS, CHECKPOINT, ENCODER, CSV, PARQUET, EXPLANATION
 log = logging.getLogger(__name__)
 Files = dict[str, bytes | Callable[[BinaryIO], Any]]  # a large file comes as its writer
 

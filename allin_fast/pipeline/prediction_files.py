@@ -16,7 +16,10 @@ _FORMULA, _NUMBER = r"\s*[=+\-@]|[\t\r]", r"[-+]?\d+(\.\d+)?"
 
 
 def prediction_files(table: pd.DataFrame, dataset: Dataset, kinds: list[str] | None) -> Files:
-    exact = with_names(table, dataset, kinds)
+    return table_files(with_names(table, dataset, kinds))
+
+
+def table_files(exact: pd.DataFrame) -> Files:
     safe, escaped = exact.copy(deep=False), 0
     for name in exact.select_dtypes(exclude="number"):
         cells = exact[name].astype("str")

@@ -4,7 +4,7 @@ import statistics
 from itertools import islice
 from typing import Any
 
-from ..tasks.metrics import signed_score
+from ..tasks.metrics import RANKING, signed_score
 from ..tasks.predictions import Predictions
 from ..tasks.uncertainty import Tested, Z, interval, is_closer, resampled_scores
 from .baselines import majority
@@ -12,7 +12,7 @@ from .checkpoint import State
 from .fits import Run
 from .options import RunOptions
 
-_FORMAT = 2
+_FORMAT = 3
 Scores = dict[str, Any]
 
 
@@ -23,15 +23,18 @@ def summary(runs: list[Run], done: State, options: RunOptions, has_edges: bool) 
     metrics: Scores = {"format": _FORMAT, "dataset": first.name, "metric": first.metric}
     for part in "valid", "test":
         metrics[part], metrics[f"{part}_std"] = _statistics(by_run, part)
-    if "rocauc" in done["scores"][0]:
-        found = [each["rocauc"] for each in done["scores"]]
-        metrics["rocauc"] = {part: _statistics(found, part)[0] for part in ("valid", "test")}
+    for name in RANKING:
+        if name in done["scores"][0]:
+            metrics[name] = _means([each[name] for each in done["scores"]])
     guesses = [
         {"test": majority(dataset, s.train, len(s.test)).score_as(dataset, s.test)}
         for dataset, of_run in runs
         for s in of_run
     ]
     baselines = {"majority": _statistics(guesses, "test")[0], "no_graph": None}
+    if rankings := [each["ranking"] for each in done["scores"] if each.get("ranking")]:
+        metrics["ranking"] = {name: _means([r[name] for r in rankings]) for name in rankings[0]}
+        baselines |= metrics["ranking"].pop("pairs")
     is_compared = has_edges and not (options.no_graph or options.no_baselines)
     if is_compared:
         baselines["no_graph"] = _statistics(twin["scores"] if twin else guesses, "test")[0]
@@ -60,7 +63,9 @@ def summary(runs: list[Run], done: State, options: RunOptions, has_edges: bool) 
     )
     if is_compared:
         gain = signed_score(first.metric, metrics["test"] - baselines["no_graph"])
-        is_sure = gain > Z * float((spread[:, 0] - spread[:, 1]).std()) or is_closer(first, folds)
+        is_sure = gain > Z * float((spread[:, 0] - spread[:, 1]).std())
+        # Half of the held-out pairs are links, so errors there say nothing of true probabilities.
+        is_sure = is_sure or (first.level != "link" and is_closer(first, folds))
         metrics["graph_helped"] = helped = gain > 0 and is_sure
         finding, doubt = ("helped", "a") if helped else ("did not help", "no")
         metrics["verdict"] = (
@@ -84,6 +89,10 @@ def _of_run(seed: int, scores: list[Scores]) -> Scores:
         return {"seed": seed, **scores[0]}
     means = {part: _statistics(scores, part)[0] for part in ("valid", "test")}
     return {"seed": seed, **means, "seconds": sum(s["seconds"] for s in scores), "folds": scores}
+
+
+def _means(scores: list[Scores]) -> Scores:
+    return {name: _statistics(scores, name)[0] for name in scores[0]}
 
 
 def _statistics(scores: list[Scores], part: str) -> tuple[float | None, float | None]:

@@ -70,12 +70,14 @@ def table_of_folds(splits: list[Split], predictions: list[Predictions]) -> pd.Da
 def class_names(schema: dict[str, Any] | None, classes: Any) -> np.ndarray:
     if schema is None or not schema["classes"]:
         return np.asarray(classes)
-    return np.array(schema["classes"], object)[np.asarray(classes)]
+    return pd.Index(schema["classes"]).to_numpy()[np.asarray(classes)]
 
 
 def with_names(table: pd.DataFrame, dataset: Dataset, kinds: list[str] | None) -> pd.DataFrame:
     """With the ids, and the classes as the user wrote them. Other `kinds` of node get gaps."""
     ids = {"id": np.arange(len(table)) if dataset.pairs is not None else dataset.row_ids}
+    if dataset.history is not None:
+        ids["id"] = dataset.history.row_numbers.numpy()
     if dataset.pairs is not None:
         names = np.arange(dataset.num_nodes) if dataset.ids is None else dataset.ids
         ids["source"], ids["target"] = names[dataset.pairs.numpy()]
@@ -83,6 +85,8 @@ def with_names(table: pd.DataFrame, dataset: Dataset, kinds: list[str] | None) -
     headers = {f"probability_{i}": f"probability_{name}" for i, name in enumerate(classes)}
     table = table.assign(prediction=class_names(dataset.schema, table.prediction))
     if not (is_predicted := dataset.is_of(kinds)).all():
+        if classes:  # or a gap would turn integers into floats
+            table["prediction"] = table["prediction"].convert_dtypes()
         names = table.columns.drop("split", errors="ignore")
         table[names] = table[names].where(pd.Series(is_predicted), axis=0)
     return pd.concat([pd.DataFrame(ids), table.rename(columns=headers)], axis=1)

@@ -34,6 +34,7 @@ class Task(ABC):
     classes: list[int] = field(default_factory=list)  # the class of each output
     mean: list[float] = field(default_factory=list)  # of each column of y, which becomes z-scores
     deviation: list[float] = field(default_factory=list)
+    threshold: float = 0.5  # a binary label with a higher probability is decided to be 1
 
     @staticmethod
     def fit(dataset: Dataset, train: Tensor) -> "Task":

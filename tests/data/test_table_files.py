@@ -163,7 +163,7 @@ def test_two_columns_need_no_names(read, header):
 def test_long_integer_ids_keep_their_digits():
     ids = np.array([2**63 - 1, 2**63 - 2])
     edges = pd.DataFrame({"source": ids, "target": ids[::-1]})
-    assert read_tables(Tables(edges=edges), True, "none").ids.tolist() == list(map(str, ids))
+    assert read_tables(Tables(edges=edges), True, "none").ids.tolist() == list(ids)
     with pytest.raises(InputError, match="lost digits"):
         read_tables(Tables(edges=edges.astype(float)), True, "none")
 

@@ -1,4 +1,4 @@
-"""What heads see of each pair of nodes: how alike, and how close, they are. It is symmetric."""
+"""What heads see of each pair of nodes: how alike, and how close, they are."""
 
 import numpy as np
 import torch
@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ...core.storage import Tensors
 from ...data.dataset import Dataset
+from ...data.links import keys_of
 from ...graph.edges import undirected
 from ...operators.projection import PROBE_STREAM, draw
 from ..heads.heads import Plan
@@ -40,10 +41,21 @@ def link_groups(extractor: FeatureExtractor, dataset: Dataset) -> Tensors:
         return torch.cat([torch.stack(columns, 1), common], 1), ends
 
     blocks = [describe(*block) for block in dataset.pairs.split(_BLOCK_PAIRS, 1)]
-    return {
-        name: extractor.normalised(name, torch.cat(parts), "columns")
-        for name, parts in zip(("closeness", "ends"), zip(*blocks, strict=True), strict=True)
-    }
+    groups = dict(
+        zip(("closeness", "ends"), map(torch.cat, zip(*blocks, strict=True)), strict=True)
+    )
+    known = extractor.statistics  # a model of format 2 or less gives both directions one score
+    if extractor.is_directed and ("direction.mean" in known or "ends.mean" not in known):
+        groups["direction"] = _direction(dataset, dataset.pairs)
+    return {name: extractor.normalised(name, group, "columns") for name, group in groups.items()}
+
+
+def _direction(dataset: Dataset, pairs: Tensor) -> Tensor:
+    """Each end's edges out and in, and whether the reverse is a link."""
+    edges, count = dataset.edge_index, dataset.num_nodes
+    degrees = torch.stack([end.bincount(minlength=count) for end in edges], 1).log1p()
+    is_answer = torch.isin(keys_of(pairs.flip(0), count, True), keys_of(edges, count, True))
+    return torch.cat([*degrees[pairs], is_answer[:, None]], 1)
 
 
 def link_plan(groups: Tensors) -> Plan:

@@ -100,9 +100,18 @@ class Column:
 
 
 def choose_columns(
-    table: Table, taken: set[str], options: TableOptions, texts: Tensors, text_width: int
+    table: Table,
+    taken: set[str],
+    options: TableOptions,
+    texts: Tensors,
+    text_width: int,
+    is_fitted: np.ndarray | None = None,
 ) -> list[Column]:
-    """Also logs what became of each, and adds the state of text columns to `texts`."""
+    """Also logs what became of each, and adds the state of text columns to `texts`.
+
+    Categories, terms and medians come from the rows `is_fitted`, or else from all.
+    """
+    is_fitted = np.ones(len(table), bool) if is_fitted is None else is_fitted
     wanted, ignored, categorical, textual = (
         set(map(key, names))
         for names in (options.features, options.ignore, options.categorical, options.text)
@@ -117,9 +126,9 @@ def choose_columns(
             forced = (
                 "category" if name in categorical | kinds else "text" if name in textual else None
             )
-            found = _choose(table, name, options, name in wanted, forced)
+            found = _choose(table, name, options, name in wanted, forced, is_fitted)
         if isinstance(found, Column) and found.kind in ("text", "keywords"):
-            found = _fitted_text(found, table, options, texts, text_width)
+            found = _fitted_text(found, table, options, texts, text_width, is_fitted)
         if isinstance(found, Column):
             columns.append(found)
         fates[found.kind if isinstance(found, Column) else f"left out: {found}"].append(name)
@@ -131,10 +140,8 @@ def choose_columns(
 
 def encode(
     table: Table, columns: list[Column], options: TableOptions, texts: Tensors, rows: int
-) -> np.ndarray | None:
+) -> np.ndarray:
     """[rows, features] in float64, which a timestamp needs."""
-    if not columns:
-        return None
     width = sum(column.width for column in columns)
     require_memory(16 * rows * width, f"encoding {table.name}", "Use --features or --ignore.")
     out, start = np.zeros((rows, width)), 0
@@ -147,10 +154,15 @@ def encode(
 
 
 def _fitted_text(
-    column: Column, table: Table, options: TableOptions, texts: Tensors, width: int
+    column: Column,
+    table: Table,
+    options: TableOptions,
+    texts: Tensors,
+    width: int,
+    is_fitted: np.ndarray,
 ) -> Column | str:
     cells = values.present(table, column.name, options)
-    if not len(cells):
+    if not len(cells := cells[is_fitted[cells.index]]):
         return "constant"
     log.info("Learning the terms of %r", column.name)
     model = options.text_model and f"model:{options.text_model}"
@@ -163,7 +175,12 @@ def _fitted_text(
 
 
 def _choose(
-    table: Table, name: str, options: TableOptions, is_wanted: bool, forced: str | None
+    table: Table,
+    name: str,
+    options: TableOptions,
+    is_wanted: bool,
+    forced: str | None,
+    is_fitted: np.ndarray,
 ) -> Column | str:
     """The column, or why it is left out."""
     is_free = not (is_wanted or forced)
@@ -174,7 +191,7 @@ def _choose(
         return Column(name, "vector", has_gaps=bool(np.isnan(matrix).any()), size=matrix.shape[1])
     if name in table.binary and is_free:
         return "binary"
-    kind = forced or ("keywords" if name in table.lists else _kind(table, name, options))
+    kind = forced or ("keywords" if name in table.lists else kind_of(table, name, options))
     if kind in ("category", "text") and forced != "category":
         is_joined = values.present(table, name, options).str.contains(r"\S\|\S| \| ")
         kind = "keywords" if is_joined.mean() > _KEYWORD_SHARE else kind
@@ -182,21 +199,22 @@ def _choose(
         return Column(name, kind)
     is_called_id = re.search(r"(^|[ _.-])(id|key|zip|phone)$", name) is not None
     if kind == "category" or (is_called_id and is_free):
-        counts = table.codes(name).value_counts().drop(["", *options.missing], errors="ignore")
+        codes = table.codes(name)[is_fitted]
+        counts = codes.value_counts().drop(["", *options.missing], errors="ignore")
         sample = pd.Series(counts.index[:1000], dtype="str")
-        is_varied = len(counts) > min(_FEW, len(table) - 1) and len(counts) > counts.sum() / 2
+        is_varied = len(counts) > min(_FEW, len(codes) - 1) and len(counts) > counts.sum() / 2
         if not forced and (is_varied or (len(counts) > _FEW and sample.str.len().mean() > 40)):
             is_key = is_called_id or sample.str.fullmatch(_KEY).mean() > 0.5
             return "ids" if is_key and is_free else Column(name, "text")
-        if len(counts) < 2 and counts.sum() in (0, len(table)):
+        if len(counts) < 2 and counts.sum() in (0, len(codes)):
             return "constant"
         kept = counts.sort_index().sort_values(ascending=False, kind="stable")[:_CATEGORIES]
         return Column(name, "category", categories=sorted(kept.index))
 
     column = Column(name, kind)
     found, column.form = column.read(table, options)
-    known = np.sort(found[~np.isnan(found)])
-    column.has_gaps = len(known) < len(found)
+    known = np.sort(found[is_fitted & ~np.isnan(found)])
+    column.has_gaps = len(known) < int(is_fitted.sum())
     if not len(known) or (known[0] == known[-1] and not column.has_gaps):
         return "constant"
     if is_free and kind == "number" and len(known) > _FEW and (np.diff(known) == 1).all():
@@ -207,7 +225,7 @@ def _choose(
     return column
 
 
-def _kind(table: Table, name: str, options: TableOptions) -> str:
+def kind_of(table: Table, name: str, options: TableOptions) -> str:
     """By most of its cells, so that one stray word is an error and not a new kind."""
     if values.plain_numbers(table, name, options) is not None:
         return "number"

@@ -1,15 +1,17 @@
 """How to read tables, as flags and from Python. Imports no torch, so that --help is quick."""
 
-from dataclasses import dataclass
+import logging
+from dataclasses import dataclass, fields
 from os import PathLike
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    TableSource: TypeAlias = pd.DataFrame | str | PathLike[str]
+    TableSource: TypeAlias = pd.DataFrame | str | PathLike[str] | Any  # any frame with Arrow data
 
 GRAPH_FILES = ".mtx", ".graphml", ".gml", ".gexf"
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +22,14 @@ class TableOptions:
     """The nodes' column of ids, if it is not called id. With no header, its place from 0."""
     label: tuple[str, ...] = ()
     """The column to predict, or several of numbers or of 0 and 1. Empty cells are unlabelled."""
+    edge_label: str | None = None
+    """A column of the edges to predict, for `transfer`. Empty cells are unlabelled."""
+    time: str | None = None
+    """A column of dates or numbers. The split is by it, and an edge sees only earlier ones."""
+    history: tuple[str, ...] = ()
+    """Columns that come with an --edge-label, and so may tell only of other edges."""
+    bipartite: bool = False
+    """Sources and targets are numbered apart, as user 1 and item 1 are."""
     source: str | None = None
     """The column where edges begin. Otherwise source, or the first of only two."""
     target: str | None = None
@@ -56,20 +66,32 @@ class TableOptions:
     """Which comes first, where 01/02/2024 could be read both ways."""
 
     def __post_init__(self) -> None:
-        for name in "label", "features", "ignore", "categorical", "text", "missing":
+        for name in "label", "features", "ignore", "categorical", "text", "missing", "history":
             value = getattr(self, name)
             object.__setattr__(self, name, (value,) if isinstance(value, str) else tuple(value))
+
+    def given(self, *names: str) -> list[str]:
+        """The flags that are set, among these or among all."""
+        names = names or tuple(each.name for each in fields(TableOptions))
+        changed = (name for name in names if getattr(self, name) != getattr(TableOptions, name))
+        return [f"--{name.replace('_', '-')}" for name in changed]
+
+    def notice(self, reason: str, *names: str) -> None:
+        """Warns of those that are set, where they change nothing."""
+        if flags := self.given(*names):
+            log.warning("No effect %s: %s.", reason, ", ".join(flags))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Tables(TableOptions):
-    """DataFrames or files for `Transfer`. The other arguments are those of the commands' flags.
+    """Frames of pandas or polars, or files. The other arguments are those of the commands' flags.
 
     Args:
-        edges: A row for each edge. Without it, the nodes' features alone are used.
+        edges: A row for each edge, or a networkx graph, which brings its nodes. Without it, the
+            nodes' features alone are used.
         nodes: A row for each node, or a list with a table for each kind of node. Without it, the
             nodes are those that the edges name.
-        pairs: For a link model to score, with the edges' two columns.
+        pairs: For a model of links or of edge labels to score, with the edges' columns.
 
     Example:
         >>> nodes = pd.DataFrame({"id": range(30), "size": x[:, 0], "plan": ["a", "b"] * 15})

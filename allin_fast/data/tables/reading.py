@@ -1,6 +1,7 @@
 """From the tables of nodes and edges to a `Dataset`, and the schema that a model keeps."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import asdict, fields, replace
 from os import PathLike
 from pathlib import Path, PurePath
@@ -14,9 +15,12 @@ from ..dataset import Dataset, Feature
 from ..readers.arrays import from_arrays
 from . import labels, values
 from .columns import Column, choose_columns, encode
+from .conflicts import check_flags
+from .edge_rows import EdgeRows, numbered, with_new_ends
 from .files import open_table
 from .graph_files import read_graph_file
-from .node_ids import Network, end_columns, filled_text, graph_of_key, rows_of
+from .node_ids import Network, end_columns, ids_as_given
+from .node_rows import Graphs, read_node_labels
 from .node_tables import KIND, by_place, joined, lacks_header
 from .options import GRAPH_FILES, TableOptions, Tables
 from .table import Table, key
@@ -32,7 +36,7 @@ _REMEMBERED: tuple[str, ...] = (
     "unknown_ids",
     "decimal",
 )
-_REMEMBERED += "encoding", "type", "edge_type"
+_REMEMBERED += "encoding", "type", "edge_type", "edge_label", "time", "bipartite"
 _TEXT_WIDTHS = {"node_columns": 256, "edge_columns": 16}
 _MOST_RELATIONS = 16
 log = logging.getLogger(__name__)
@@ -46,69 +50,99 @@ def read_tables(
     tables: Tables, with_features: bool, task: str | None, saved: Schema | None = None
 ) -> Dataset:
     """`task` is as for `from_arrays`. With a model's `saved` schema, nothing is decided anew."""
+    if labels.has_only_classes(saved):
+        raise InputError("the model was fitted on arrays, so it cannot read tables")
+    check_flags(tables, with_features, task, saved)
     encodings = [tables.encoding]
     if saved is not None:
+        tables = replace(tables, edge_label=None, time=None, bipartite=False)  # it has its own
         unset = {name: v for name, v in saved["options"].items() if not getattr(tables, name)}
         tables = replace(tables, **unset)
         if tables.encoding == TableOptions.encoding:  # a later file may be in either
             encodings.append(saved["options"].get("encoding", tables.encoding))
     nodes, edges, ends, tables, layout = _open(tables, encodings, saved)
-    network = Network.of(nodes, edges, ends, tables)
-    count, is_known = len(network.ids), (network.edges >= 0).all(0)
-    is_kept = slice(None) if is_known.all() else is_known
-    schema = dict(saved or _schema(nodes, edges, ends, tables, with_features) | layout)
+    network, rows = Network.of(nodes, edges, ends, tables), EdgeRows.of(edges, tables, task, saved)
+    schema = dict(saved or _schema(nodes, edges, ends, tables, with_features, rows) | layout)
+    is_known = (network.edges >= 0).all(axis=0)
+    named = [] if nodes is None else [(nodes, key(tables.id or "id"))]  # the columns of ids
+    named += [(edges, end) for end in ends]
 
-    arrays: dict[str, Any] = {"edge_index": network.edges[:, is_kept], "y": np.zeros(count)}
-    node_columns, edge_columns = (
-        [Column(**each) for each in schema[name]] for name in ("node_columns", "edge_columns")
+    pairs, asked = None, np.zeros((2, 0), np.int64)
+    if tables.pairs is not None:
+        pairs, sides = _open_edges(tables.pairs, "pairs", nodes, tables, encodings)
+        if tables.edge_label is None:
+            rows.refuse_earlier(pairs, tables)
+        else:
+            network = with_new_ends(network, pairs, sides)
+        asked = np.stack([_known(pairs, column, network) for column in sides])
+        named += [(pairs, side) for side in sides]
+    ids, edge_index = network.ids, network.edges[:, is_known]
+    if nodes is None and (tables.bipartite or rows.times is not None):
+        ids, edge_index, asked = numbered(ids, edge_index, asked, rows.times, tables.bipartite)
+
+    count, holders = len(ids), [(edges, is_known)]
+    arrays: dict[str, Any] = {"edge_index": edge_index, "y": np.zeros(count)}
+    if pairs is not None and tables.edge_label is None:
+        arrays["edge_label_index"] = asked
+    elif pairs is not None:  # new edges, which go after the others
+        arrays["edge_index"] = np.concatenate([edge_index, asked], 1)
+        holders.append((pairs, np.ones(len(pairs), bool)))
+    holders = [each for each in holders if len(each[0]) or saved is None]
+    arrays |= _features(nodes, count, holders, tables, schema)
+
+    owner, graphs = edges if nodes is None else nodes, None
+    if tables.graph_id is not None:
+        graphs = Graphs.of(nodes, edges, network, tables.graph_id)
+        arrays["batch"], ids, named = graphs.of_nodes, graphs.ids, [(owner, key(tables.graph_id))]
+    if tables.edge_label is not None:
+        task = "none"  # its nodes have no labels
+    elif task not in ("link", "none"):
+        found, task, schema["classes"] = read_node_labels(
+            nodes, edges, network, graphs, tables, task
+        )
+        arrays |= found
+    node_columns, edge_columns = _columns(schema)
+    dataset = replace(
+        from_arrays(PurePath(owner.name).name, arrays, True, task),
+        ids=ids_as_given(ids, named if schema.get("is_typed") else []),
+        schema=schema,
+        features={
+            name: [Feature(c.name, c.state is not None) for c in columns for _ in range(c.width)]
+            for name, columns in (("x", node_columns), ("edge_attr", edge_columns))
+        },
+        kinds=_kinds(nodes, tables, count),
+        relations=_relations(edge_columns, tables),
+        texts={c.name: values.present(owner, c.name, tables) for c in node_columns if c.state},
     )
-    texts = schema.get("text", {})
+    return rows.added_to(dataset, edges, np.asarray(is_known), pairs, tables)
+
+
+def _columns(schema: Schema) -> list[list[Column]]:
+    return [[Column(**each) for each in schema[name]] for name in ("node_columns", "edge_columns")]
+
+
+def _features(
+    nodes: Table | None, count: int, edges: list[tuple[Table, Any]], tables: Tables, schema: Schema
+) -> dict[str, np.ndarray]:
+    """x, edge_attr and edge_weight. Each table of `edges` comes with a mask of the rows to keep."""
+    (node_columns, edge_columns), texts, arrays = _columns(schema), schema.get("text", {}), {}
+
+    def of_edges(read: Callable[[Table], np.ndarray]) -> np.ndarray:
+        blocks = [read(table)[slice(None) if mask.all() else mask] for table, mask in edges]
+        return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
+
     if node_columns:
         if nodes is None:
             raise InputError("the model needs the features in --nodes")
         arrays["x"] = encode(nodes, node_columns, tables, texts, count)
-    if len(edges) and edge_columns:
-        arrays["edge_attr"] = encode(edges, edge_columns, tables, texts, len(edges))[is_kept]  # type: ignore[index]
-    if tables.weight is not None and (len(edges) or saved is None):
-        weights = _weights(edges, tables)[is_kept]
-        unit = float(np.median(weights[weights > 0])) if weights.any() else 1.0
+    if any(len(table) for table, _ in edges) and edge_columns:
+        arrays["edge_attr"] = of_edges(lambda t: encode(t, edge_columns, tables, texts, len(t)))
+    if edges and tables.weight is not None:
+        weights = of_edges(lambda table: _weights(table, tables))
+        is_scaled = weights.any() and "clock" not in schema  # in time, a median would look ahead
+        unit = float(np.median(weights[weights > 0])) if is_scaled else 1.0
         arrays["edge_weight"] = weights / schema.setdefault("weight_unit", unit)
-    if tables.pairs is not None:
-        pairs, sides = _open_edges(tables.pairs, "pairs", nodes, tables, encodings)
-        arrays["edge_label_index"] = np.stack([_known(pairs, c, network) for c in sides])
-
-    owner, ids, graph = edges if nodes is None else nodes, network.ids, None
-    if tables.graph_id is not None:
-        names = filled_text(owner, owner.find(tables.graph_id, "--graph-id"))
-        graph, ids = pd.factorize(names)
-        if nodes is not None and count > len(nodes):
-            raise InputError("with --graph-id, every node needs a row: use --unknown-ids drop")
-        of_nodes = rows_of(graph_of_key(network.keys), pd.Series(ids)) if nodes is None else graph
-        arrays["batch"] = of_nodes
-    if task not in ("link", "none"):
-        if not tables.label or (nodes is None and graph is None):
-            raise InputError("pass --label, a column of --nodes; or use `transfer --task link`")
-        y, task, schema["classes"] = labels.read_labels(owner, tables, task)
-        columns = [
-            _by_row(owner, n, c, graph, count) for n, c in zip(tables.label, y.T, strict=True)
-        ]
-        arrays["y"] = np.stack(columns, 1)
-        if (header := tables.split_column) is not None:
-            parts = _by_row(owner, header, labels.read_parts(owner, header), graph, count)
-            arrays |= {
-                f"{part}_mask": parts == i for i, part in enumerate(("train", "val", "test"))
-            }
-    dataset = from_arrays(PurePath(owner.name).name, arrays, True, task)
-    features = {
-        name: [Feature(c.name, c.state is not None) for c in columns for _ in range(c.width)]
-        for name, columns in (("x", node_columns), ("edge_attr", edge_columns))
-    }
-    about = {
-        "features": features,
-        "kinds": _kinds(nodes, tables, count),
-        "relations": _relations(edge_columns, tables),
-    }
-    return replace(dataset, ids=np.asarray(ids, object), schema=schema, **about)  # type: ignore[arg-type]
+    return arrays
 
 
 def _open(
@@ -150,7 +184,12 @@ def _open_edges(
 
 
 def _schema(
-    nodes: Table | None, edges: Table, ends: list[str], tables: Tables, with_features: bool
+    nodes: Table | None,
+    edges: Table,
+    ends: list[str],
+    tables: Tables,
+    with_features: bool,
+    rows: EdgeRows,
 ) -> Schema:
     for flag in "features", "ignore", "categorical", "text":
         for header in getattr(tables, flag):
@@ -159,10 +198,14 @@ def _schema(
     if nodes is not None:  # before a mistyped label can be complained about as a feature
         for header in tables.label:
             nodes.find(header, "--label")
-    answers = {key(name) for name in (*tables.label, tables.split_column, tables.graph_id) if name}
+    kept_back = {key(name) for name in (tables.edge_label, *tables.history) if name}
+    others = tables.split_column, tables.graph_id, tables.time
+    answers = {key(name) for name in (*tables.label, *others) if name} | kept_back
     used = (*tables.features, *tables.text, tables.type, tables.edge_type)
     if both := answers & {key(name) for name in used if name}:
-        raise InputError(f"{both.pop()!r} is the label, split or graph id, so it is no feature")
+        raise InputError(
+            f"{both.pop()!r} is the label, history, time, split or graph id, so it is no feature"
+        )
     if both := set(map(key, tables.text)) & set(map(key, tables.ignore + tables.categorical)):
         raise InputError(f"{both.pop()!r} cannot be --text, and --ignore or --categorical too")
     if not with_features and (tables.text or tables.text_model or tables.edge_type):
@@ -171,21 +214,26 @@ def _schema(
         kinds = edges.codes(edges.find(tables.edge_type, "--edge-type")).nunique()
         if kinds > _MOST_RELATIONS:
             raise InputError(f"--edge-type allows {_MOST_RELATIONS} kinds, and there are {kinds}")
+    if both := kept_back & {*ends, key(tables.weight or ""), key(tables.time or "")}:
+        raise InputError(
+            f"{both.pop()!r} is an end, weight or time, so not --edge-label or --history"
+        )
     roles = {
-        "node_columns": (nodes, {key(tables.id or "id")}),
-        "edge_columns": (edges, {*ends, key(tables.weight or "")}),
+        "node_columns": (nodes, {key(tables.id or "id")}, None),
+        "edge_columns": (edges, {*ends, key(tables.weight or "")}, rows.is_early),
     }
     schema: Schema = {"options": {name: getattr(tables, name) for name in _REMEMBERED}, "text": {}}
-    for name, (table, taken) in roles.items():
+    schema |= {"is_typed": True, "headers": {} if nodes is None else nodes.headers}
+    for name, (table, taken, is_fitted) in roles.items():
         schema[name] = []
         if table is not None and with_features:
             found = choose_columns(
-                table, taken | answers, tables, schema["text"], _TEXT_WIDTHS[name]
+                table, taken | answers, tables, schema["text"], _TEXT_WIDTHS[name], is_fitted
             )
             schema[name] = list(map(asdict, found))
     if tables.text_model and not any(c["kind"] == "text" for name in roles for c in schema[name]):
         raise InputError("--text-model found no column of text. Name one with --text.")
-    return schema | {"classes": []}
+    return schema | rows.schema(edges, tables, schema["text"], _TEXT_WIDTHS["edge_columns"])
 
 
 def _kinds(nodes: Table | None, tables: Tables, count: int) -> np.ndarray | None:
@@ -219,12 +267,3 @@ def _known(pairs: Table, column: str, network: Network) -> np.ndarray:
     rows = network.rows_of(pairs, column)
     pairs.refuse(column, rows < 0, "is not the id of a node")
     return rows
-
-
-def _by_row(
-    table: Table, header: str, cells: np.ndarray, graph: np.ndarray | None, count: int
-) -> np.ndarray:
-    """For each graph, or for each node, added ones included."""
-    if graph is not None:
-        return labels.of_graphs(table, header, cells, graph)
-    return np.pad(cells, (0, count - len(cells)), constant_values=np.nan)

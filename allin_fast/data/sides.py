@@ -1,0 +1,55 @@
+"""Graphs whose links go only between certain sides, such as users and items."""
+
+import numpy as np
+import torch
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from torch import Tensor
+
+from .dataset import Dataset
+
+
+def find_sides(dataset: Dataset) -> Tensor | None:
+    """The nodes' kinds; or 1 and 2 for the two sides of a bipartite graph, and 0 for no edges."""
+    if dataset.kinds is not None:
+        return torch.from_numpy(np.unique(dataset.kinds, return_inverse=True)[1])
+    count, (source, target) = dataset.num_nodes, dataset.edge_index.long()
+    sides = torch.zeros(count, dtype=torch.int64)
+    sides[source], sides[target] = 1, 2
+    if (sides[source] == 1).all():
+        return sides
+    # A graph is bipartite if no walk of odd length leads from a node back to it.
+    ends = torch.cat([source, source + count]), torch.cat([target + count, target])
+    cover = coo_array((np.ones(2 * len(source), bool), ends), (2 * count,) * 2)
+    even, odd = connected_components(cover, directed=False)[1].reshape(2, count)
+    has_edges = sides.numpy() > 0
+    if (even == odd).any():
+        return None
+    if 2 * np.bincount(np.minimum(even, odd)).max() <= has_edges.sum():
+        return None  # small pieces are bipartite by chance
+    return torch.from_numpy(np.where(even < odd, 1, 2) * has_edges)
+
+
+class Sides:
+    """Which nodes each node may link to: those on a side that its own side has links to."""
+
+    def __init__(self, graph: Dataset, directed: bool, only_linked: bool = False) -> None:
+        """With `only_linked`, nodes that have no edge are yet to come, and are on no side."""
+        edges = graph.edge_index.numpy()
+        self.of = np.ones(graph.num_nodes, int) if graph.sides is None else graph.sides.numpy() + 1
+        if only_linked:
+            self.of *= np.bincount(edges.ravel(), minlength=graph.num_nodes) > 0
+        self.allowed = np.zeros((self.of.max() + 1,) * 2, bool)
+        self.allowed[tuple(self.of[edges])] = True
+        self.allowed |= self.allowed.T & (not directed)
+        self.targets = [np.flatnonzero(row[self.of]) for row in self.allowed]  # for each side
+        self.counts = np.array([len(each) for each in self.targets])[self.of]  # for each node
+
+    def allow(self, pairs: np.ndarray) -> np.ndarray:
+        return self.allowed[tuple(self.of[pairs])] & (pairs[0] != pairs[1])
+
+    def drawn(self, sources: np.ndarray, random: np.random.RandomState) -> np.ndarray:
+        """[2, len(sources)]: each with one of its targets, which may be itself or a neighbour."""
+        starts = np.cumsum([0, *map(len, self.targets)])[self.of[sources]]
+        places = starts + random.randint(self.counts[sources])
+        return np.stack([sources, np.concatenate(self.targets)[places]])

@@ -1,0 +1,50 @@
+"""Flags for tables that a task cannot use. None is passed over without a word."""
+
+from pathlib import PurePath
+from typing import Any
+
+from ...errors import InputError
+from .options import GRAPH_FILES, Tables
+
+
+def check_flags(
+    tables: Tables, with_features: bool, task: str | None, saved: dict[str, Any] | None
+) -> None:
+    """Raises where going on would answer another question, and warns where it would not."""
+
+    def refuse(reason: str, *names: str) -> None:
+        if flags := tables.given(*names):
+            raise InputError(f"{', '.join(flags)} cannot be used {reason}")
+
+    if saved is not None:
+        own = "edge_label", "time", "bipartite"
+        changed = [name for name in own if getattr(tables, name) != saved["options"].get(name)]
+        if changed:
+            refuse("here: the model has its own, or none", *changed)
+        return
+    has_nodes = not (tables.nodes is None or (isinstance(tables.nodes, list) and not tables.nodes))
+    if task == "none":
+        refuse("without a task", "edge_label", "bipartite")
+        tables.notice("without a task, but to leave it out", "label", "split_column", "time")
+    elif task == "link":
+        refuse("with --task link, which predicts whether there is an edge", "label", "edge_label")
+        refuse("with --task link, which needs one graph", "graph_id")
+    elif tables.edge_label is not None:
+        refuse("with --edge-label", "label", "graph_id")
+        if task == "multilabel":
+            raise InputError("--task multilabel cannot be used with --edge-label: it is one column")
+    else:
+        refuse("without --edge-label or --task link", "bipartite")
+        if tables.split_column is not None:
+            refuse("with --split-column on nodes or graphs, as each makes the split", "time")
+    if tables.edge_label is None:
+        refuse("without --edge-label", "history")
+    if tables.edges is None:
+        refuse("without --edges", "edge_label", "bipartite")
+    if has_nodes:
+        refuse("with --nodes, in which ids must differ. Sides are then found unasked", "bipartite")
+    if not with_features:
+        refuse("with --no-features", "history")
+        tables.notice("with --no-features", "features", "ignore", "categorical")
+    if not has_nodes and PurePath(str(tables.edges)).suffix.lower() not in GRAPH_FILES:
+        tables.notice("without --nodes", "id", "unknown_ids")

@@ -1,0 +1,190 @@
+"""Edges as the rows of a task: their times, their split, and their labels."""
+
+import logging
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from ...core.storage import Tensors
+from ...errors import InputError
+from ..dataset import Dataset, History, Split
+from ..links import HELD_SHARES
+from ..splits import parts_by_time
+from .columns import Column, choose_columns, encode
+from .labels import read_labels, read_parts
+from .node_ids import Network, filled_text
+from .options import TableOptions
+from .table import Table, as_text, key, without_point
+from .times import read_times
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class EdgeRows:
+    """Each array has an entry for each row of the table of edges. All are None for other tasks."""
+
+    times: np.ndarray | None = None
+    clock: Column | None = None  # how they were read
+    parts: np.ndarray | None = None
+    labels: np.ndarray | None = None
+    classes: tuple[Any, ...] = ()
+
+    @staticmethod
+    def of(
+        edges: Table, options: TableOptions, task: str | None, saved: dict[str, Any] | None
+    ) -> "EdgeRows":
+        rows = EdgeRows()
+        if saved is not None:
+            if saved.get("clock"):
+                rows.times, rows.clock = read_times(edges, options, Column(**saved["clock"]))
+            if options.edge_label is not None:
+                rows._read_labels(edges, options, "classes" if saved["classes"] else "regression")
+                rows._renumber_classes(edges, options, saved["classes"])
+            return rows
+        if task == "none" or (task != "link" and options.edge_label is None):
+            return rows
+        if options.edge_label is not None:
+            rows._read_labels(edges, options, task)
+        if options.split_column is not None:
+            rows.parts = np.nan_to_num(read_parts(edges, options.split_column), nan=-1).astype(int)
+        if options.time is not None:
+            rows.times, rows.clock = read_times(edges, options)
+            rows._split_by_time(edges, options)
+        return rows
+
+    @property
+    def is_early(self) -> np.ndarray | None:
+        """The rows from which columns may be learned, if time rules out the others."""
+        return None if self.times is None or self.parts is None else self.parts == 0
+
+    def schema(
+        self, edges: Table, options: TableOptions, texts: Tensors, text_width: int
+    ) -> dict[str, Any]:
+        found: dict[str, Any] = {"classes": list(self.classes)}
+        if self.clock is not None:
+            found["clock"] = asdict(self.clock)
+        if self.labels is not None and options.history:
+            names = {edges.find(header, "--history") for header in options.history}
+            if both := names & {*map(key, options.ignore), key(options.edge_label)}:
+                raise InputError(f"{both.pop()!r} cannot be --history, and --ignore or the label")
+            log.info("Only as history:")
+            only, others = replace(options, features=options.history), set(edges.columns) - names
+            columns = choose_columns(edges, others, only, texts, text_width, self.is_early)
+            found["history_columns"] = list(map(asdict, columns))
+        return found
+
+    def refuse_earlier(self, pairs: Table, options: TableOptions) -> None:
+        """A link model scores pairs from the whole graph."""
+        if self.times is not None and key(options.time) in pairs.columns:
+            times = read_times(pairs, options, self.clock)[0]
+            problem = "is not after the last edge. Pass --edges only as they were before it."
+            pairs.refuse(key(options.time), times <= self.times.max(initial=-np.inf), problem)
+
+    def added_to(
+        self,
+        dataset: Dataset,
+        edges: Table,
+        is_kept: np.ndarray,
+        pairs: Table | None,
+        options: TableOptions,
+    ) -> Dataset:
+        """For labels on edges, the dataset's last edges are those of `pairs`."""
+        times, parts = (
+            None if each is None else torch.from_numpy(each[is_kept])
+            for each in (self.times, self.parts)
+        )
+        if self.labels is None:
+            return replace(dataset, edge_time=times, edge_part=parts)
+        assert dataset.schema is not None
+        columns = [Column(**each) for each in dataset.schema.get("history_columns", [])]
+        told = encode(edges, columns, options, dataset.schema["text"], len(edges))
+        y, numbers = torch.from_numpy(self.labels[is_kept]), np.flatnonzero(is_kept)
+        history = History(y, torch.from_numpy(told[is_kept]), len(y), torch.from_numpy(numbers))
+        if pairs is not None:
+            if times is not None:
+                times = torch.cat([times, torch.from_numpy(self._times_of(pairs, options))])
+            history = history._replace(row_numbers=torch.arange(len(pairs)))
+            asked = dataset.edge_index[:, len(y) :]
+            return dataset.unlabelled(pairs=asked, history=history, edge_time=times)
+        splits = (
+            [] if parts is None else [Split._make((parts == i).nonzero()[:, 0] for i in range(3))]
+        )
+        return replace(
+            dataset,
+            pairs=dataset.edge_index,
+            history=history,
+            edge_time=times,
+            y=y.nan_to_num(-1).long() if self.classes else y[:, None],
+            task="classes" if self.classes else "regression",
+            metric="acc" if self.classes else "rmse",
+            splits=splits,
+        )
+
+    def _read_labels(self, edges: Table, options: TableOptions, task: str | None) -> None:
+        name = edges.find(
+            str(options.edge_label), "--edge-label, from which the model reads labels"
+        )
+        y, _, classes = read_labels(edges, replace(options, label=(name,)), task)
+        self.labels, self.classes = y[:, 0].copy(), tuple(classes)
+
+    def _renumber_classes(self, edges: Table, options: TableOptions, saved: list[Any]) -> None:
+        if not saved:
+            return
+        assert self.labels is not None
+        ours, theirs = (
+            without_point(as_text(list(names)).str.normalize("NFC"))
+            for names in (self.classes, saved)
+        )
+        is_labelled, numbers = ~np.isnan(self.labels), pd.Index(theirs).get_indexer(ours)
+        self.labels[is_labelled] = numbers[self.labels[is_labelled].astype(int)]
+        problem = f"is none of the model's classes, {saved[:20]}"
+        edges.refuse(key(options.edge_label), self.labels < 0, problem)
+        self.classes = tuple(saved)
+
+    def _split_by_time(self, edges: Table, options: TableOptions) -> None:
+        assert self.times is not None
+        if self.parts is not None:  # the user's own
+            ends = [self.times[self.parts == i].max(initial=-np.inf) for i in range(2)]
+            is_early = (self.parts > 0) & (self.times < ends[0])
+            is_early |= (self.parts > 1) & (self.times < ends[1])
+            problem = "comes before an edge of an earlier part, so --time and --split-column clash"
+            edges.refuse(key(options.split_column), is_early, problem)
+        elif self.labels is None:
+            self.parts = parts_by_time(self.times, np.ones(len(edges), bool), HELD_SHARES)
+        else:
+            self.parts = parts_by_time(self.times, ~np.isnan(self.labels))
+
+    def _times_of(self, pairs: Table, options: TableOptions) -> np.ndarray:
+        assert self.times is not None
+        if key(options.time) in pairs.columns:
+            return read_times(pairs, options, self.clock)[0]
+        log.warning("%s has no %r, so its rows follow the last edge.", pairs.name, options.time)
+        return np.full(len(pairs), np.nextafter(self.times.max(), np.inf))
+
+
+def with_new_ends(network: Network, pairs: Table, ends: list[str]) -> Network:
+    """With the nodes that only these pairs name."""
+    for end in ends:
+        text = filled_text(pairs, end)[network.rows_of(pairs, end) < 0]
+        new = (text if network.is_exact else without_point(text)).drop_duplicates()
+        ids, keys = (
+            pd.concat([each, new], ignore_index=True) for each in (network.ids, network.keys)
+        )
+        network = replace(network, ids=ids, keys=keys)
+    return network
+
+
+def numbered(
+    ids: pd.Series, edges: np.ndarray, pairs: np.ndarray, times: np.ndarray | None, apart: bool
+) -> tuple[pd.Series, np.ndarray, np.ndarray]:
+    """The three again, with nodes numbered as they appear in time, so that no later edge changes a
+    number. `apart` makes two nodes of an id that is both a source and a target."""
+    order = slice(None) if times is None else times.argsort(kind="stable")
+    edges, pairs = (2 * each + np.array([[0], [apart]]) for each in (edges, pairs))
+    seen = pd.Index(pd.unique(np.concatenate([edges[:, order], pairs], 1).T.ravel()))
+    edges, pairs = (seen.get_indexer(each.ravel()).reshape(2, -1) for each in (edges, pairs))
+    return ids.iloc[seen // 2].reset_index(drop=True), edges, pairs

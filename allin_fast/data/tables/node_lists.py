@@ -1,0 +1,58 @@
+"""Tables that name nodes of a dataset that is already read: --sources, and --pairs for arrays."""
+
+import logging
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from ..dataset import Dataset
+from .edge_lists import is_number
+from .files import open_table
+from .node_ids import end_columns, rows_of
+from .options import TableOptions
+from .table import Table, as_text, key, without_point
+
+log = logging.getLogger(__name__)
+
+
+def read_pairs(source: Any, dataset: Dataset, options: TableOptions) -> Tensor:
+    """[2, P]"""
+    expected = {key(options.source or "source"), key(options.target or "target")}
+    table, ends = end_columns(
+        open_table(source, "pairs", expected, [options.encoding]), None, options
+    )
+    return torch.stack([_nodes(table, end, _names(dataset)) for end in ends])
+
+
+def read_sources(source: Any, dataset: Dataset, among: Tensor) -> Tensor:
+    """The nodes in a column of sources or ids, or in the only one, which needs no header."""
+    own = dataset.schema.get("options", {}) if dataset.schema else {}
+    encodings = [TableOptions.encoding, own.get("encoding", TableOptions.encoding)]
+    headers = [key(name) for name in (own.get("source"), own.get("id"), "source", "id") if name]
+    table, names = open_table(source, "nodes", {"source"}, encodings), _names(dataset, among)
+    columns = [name for name in table.columns if not name.startswith("unnamed: ")]
+    found = [name for name in headers if name in columns] or columns
+    if len(found) != 1 and found is columns:
+        table.find("source", "--sources")
+    first = next((cell.strip() for cell in table.header if key(cell) == found[0]), "")
+    if found is columns and first and (is_number(first) or (names == first).any()):
+        table = open_table(source, "nodes", set(), encodings, has_header=False)
+        found = [name for name in table.columns if (table.text(name) != "").any()]
+    elif found is columns and first:
+        log.info("%s: its first row, %r, is no node, and is taken for a header.", table.name, first)
+    return among[pd.unique(_nodes(table, found[0], names).numpy())]
+
+
+def _names(dataset: Dataset, among: Tensor | None = None) -> pd.Series:
+    ids = np.arange(dataset.num_nodes) if dataset.ids is None else dataset.ids
+    return as_text(ids if among is None else ids[among.numpy()]).str.strip().str.normalize("NFC")
+
+
+def _nodes(table: Table, column: str, names: pd.Series) -> Tensor:
+    rows = rows_of(table.text(column), names)
+    rows = np.where(rows >= 0, rows, rows_of(table.codes(column), without_point(names)))
+    table.refuse(column, rows < 0, "is not the id of a node")
+    return torch.from_numpy(rows)

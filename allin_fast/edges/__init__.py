@@ -1,0 +1,1 @@
+"""Questions about edges, answered by boosted trees: which link comes next, and of what kind."""

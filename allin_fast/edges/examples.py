@@ -1,0 +1,91 @@
+"""Pairs to learn links from. A link that is in the graph gives itself away, so each is hidden."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..core.progress import progress
+from ..data.dataset import Dataset
+from ..data.links import keys_of
+from ..errors import InputError
+from .candidates import Candidates, is_open
+from .products import Links
+from .snapshot import Snapshot, View
+
+_FOLDS = 10  # so a probability is that of being among a tenth of the links
+_MOST_LINKS = 20_000
+_HARD, _RANDOM = 4, 2  # other pairs for each link: of the candidates, and of all
+
+
+class Examples(NamedTuple):
+    pairs: np.ndarray  # [2, rows]
+    features: np.ndarray
+    is_link: np.ndarray
+    rates: np.ndarray  # the chance that the pair was drawn, were it no link
+
+
+def examples(graph: Dataset, x: Tensor | None, view: View) -> tuple[Examples, float]:
+    """With the share of open pairs that are hidden links."""
+    random, found, links, open_pairs = np.random.RandomState(view.seed), [], 0, 0
+    for is_shown, is_hidden in progress(list(_folds(graph, view, random)), "hiding links", "fold"):
+        snapshot = Snapshot(graph.with_edges(is_shown), x, view)
+        hidden = Links(graph.edge_index[:, is_hidden].numpy(), graph.num_nodes, not view.directed)
+        pairs = hidden.pairs[:, is_open(snapshot, hidden.pairs)]
+        if not pairs.size:
+            continue
+        sources = np.flatnonzero(snapshot.sides.counts)
+        links += pairs.shape[1]
+        open_pairs += (snapshot.sides.counts - snapshot.present.degrees).sum()
+        if pairs.shape[1] > _MOST_LINKS:
+            sources = sources[random.rand(len(sources)) < _MOST_LINKS / pairs.shape[1]]
+        found.append(
+            _of_fold(snapshot, sources, hidden, pairs[:, np.isin(pairs[0], sources)], random)
+        )
+        if links >= _MOST_LINKS:
+            break
+    if links < 10 or all(each.is_link.all() for each in found):
+        raise InputError(f"{graph.name} has too few links, or unlinked pairs, to learn from")
+    pairs, *others = zip(*found, strict=True)
+    return Examples(np.concatenate(pairs, 1), *map(np.concatenate, others)), links / open_pairs
+
+
+def _folds(
+    graph: Dataset, view: View, random: np.random.RandomState
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """The edges that are shown, and those that are hidden. In time, the latest folds come first."""
+    if (times := graph.edge_time) is None:
+        keys, pair = keys_of(graph.edge_index, graph.num_nodes, view.directed).unique(
+            return_inverse=True
+        )
+        fold = torch.from_numpy(random.permutation(len(keys)) % _FOLDS)[pair]
+        yield from ((fold != each, fold == each) for each in range(_FOLDS))
+        return
+    ordered, stop = times.sort().values, torch.inf
+    for each in range(1, 2 * _FOLDS + 1):
+        if (start := float(ordered[int(len(times) * (1 - 1 / _FOLDS) ** each)])) < stop:
+            yield times < start, (times >= start) & (times < stop)
+            stop = start
+
+
+def _of_fold(
+    snapshot: Snapshot,
+    sources: np.ndarray,
+    hidden: Links,
+    links: np.ndarray,
+    random: np.random.RandomState,
+) -> Examples:
+    """Recommending must tell links from candidates, and scoring any pair from all the rest."""
+    count, sides = snapshot.links.count, snapshot.sides
+    candidates = Links(Candidates(snapshot).of(sources), count, False)
+    hard_rate = min(1, _HARD * links.shape[1] / max(1, len(candidates.keys)))
+    hard = candidates.pairs[:, random.rand(len(candidates.keys)) < hard_rate]
+    total, draws = sides.counts[sources].sum(), _RANDOM * links.shape[1]
+    drawn = sides.drawn(random.choice(sources, draws, p=sides.counts[sources] / total), random)
+    drawn = drawn[:, is_open(snapshot, drawn) & ~candidates.has(drawn)]
+    others = np.concatenate([hard, drawn], 1)
+    pairs = np.concatenate([links, others[:, ~hidden.has(others)]], 1)
+    rates = np.where(candidates.has(pairs), hard_rate, draws / total)
+    return Examples(pairs, snapshot.features(pairs), np.arange(len(rates)) < links.shape[1], rates)

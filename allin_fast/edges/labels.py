@@ -1,0 +1,181 @@
+"""A model of labels on edges, from each edge's columns, its ends, and other edges' history."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from ..core.memory import require_memory
+from ..core.progress import progress
+from ..data.dataset import Dataset, Split
+from ..data.leaks import notice_edge_copies
+from ..data.preprocessing import Preprocessor
+from ..data.splits import carved
+from ..data.tables.table import as_text
+from ..distributed.ranks import ALONE, Ranks
+from ..tasks.predictions import Predictions
+from ..tasks.task import Task
+from ..tasks.thresholds import decision_offsets
+from .history import Events, history_features
+from .model import RANK, EdgeModel, NodeFeatures
+from .products import inner_products
+from .trees import boosted, outputs
+
+_ROUNDS, _RATE, _FOLDS = 600, 0.05, 10
+_MOST_AVERAGED = 8  # of the classes, and of the edges' own columns
+
+
+class LabelModel(EdgeModel):
+    level = "edge"
+
+    @staticmethod
+    def fit(
+        dataset: Dataset, split: Split, preprocessor: Preprocessor, seed: int
+    ) -> tuple["LabelModel", Predictions, np.ndarray]:
+        """With predictions and features for all the edges. The validation edges first choose the
+        number of trees, and are predicted then; after that they are learned from too."""
+        notice_edge_copies(dataset, split.train)
+        task, known = Task.fit(dataset, split.train), torch.cat(split[:2])
+        nodes = NodeFeatures.fit(_nodes_of(dataset), preprocessor, RANK, seed)
+        ends = dataset.edge_index[:, split.train]
+        frequent = (
+            dataset.y[split.train].bincount().argsort(descending=True, stable=True)
+            if task.classes
+            else torch.zeros(0)
+        )
+        facts: dict[str, Any] = {
+            "is_oriented": preprocessor.directed or not torch.isin(*ends).any(),
+            "averaged": task.classes[1:] if task.width == 2 else frequent[:_MOST_AVERAGED].tolist(),
+        }
+        shown = None if dataset.edge_time is not None else split.train
+        x = _Features(nodes, facts, seed).of(dataset, shown)
+
+        if task.classes:
+            known = known[torch.isin(dataset.y[known], torch.tensor(task.classes))]
+        valid = split.valid if len(split.valid) else carved(dataset, split.train, seed)
+        is_valid, y = torch.isin(known, valid), task.encode(dataset.y[known]).reshape(len(known))
+        rows, ways = x[:, known.numpy()].reshape(-1, x.shape[2]), len(x)
+        how = {"learning_rate": _RATE, **_objective(task)}
+        data = rows, np.tile(y, ways)
+        first = boosted(*data, _ROUNDS, seed, np.tile(is_valid, ways), **how)
+        trees = boosted(*data, max(1, first.current_iteration()), seed, **how)
+
+        model = LabelModel(nodes, task, first, seed, facts)
+        facts["offsets"] = [0.0] * task.width
+        if task.classes and is_valid.any():
+            logits = model.logits(x[:, known[is_valid].numpy()]).float()
+            facts["offsets"] = decision_offsets(logits, y[is_valid], task.metric).tolist()
+        held_out, model = model.logits(x[:, split.valid.numpy()]), replace(model, trees=trees)
+        logits = model.logits(x).index_put_((split.valid,), held_out)
+        return model, task.predictions(logits, torch.tensor(facts["offsets"])), x[0]
+
+    def predict(
+        self, dataset: Dataset, allow_new_graph: bool = False, ranks: Ranks = ALONE
+    ) -> Predictions:
+        logits = self.logits(_Features(self.nodes, self.facts, self.seed).of(dataset))
+        return self.task.predictions(logits, torch.tensor(self.facts["offsets"]))
+
+    def logits(self, x: np.ndarray) -> Tensor:
+        """[rows, task.width], as the mean over the ways of [ways, rows, features]."""
+        found = np.mean([outputs(self.trees, way) for way in x], 0)
+        return torch.from_numpy(np.pad(found, ((0, 0), (self.task.width - found.shape[1], 0))))
+
+
+@dataclass(frozen=True)
+class _Features:
+    nodes: NodeFeatures
+    facts: dict[str, Any]
+    seed: int
+
+    def of(self, dataset: Dataset, shown: Tensor | None = None) -> np.ndarray:
+        """[ways, rows, features]: without direction, each edge is also seen from its other end.
+
+        Only the labels of the edges `shown` are history, or else all.
+        """
+        assert dataset.pairs is not None
+        x, own = self.nodes(_nodes_of(dataset)), _own_columns(dataset)
+        first, ways = dataset.num_edges - dataset.rows, 2 - self.facts["is_oriented"]
+        width = 200 + 20 * min(own.shape[1], _MOST_AVERAGED) + own.shape[1]
+        width += 0 if x is None else 2 * x.shape[1]
+        advice = "Use fewer edges, or fewer columns."
+        require_memory(10 * ways * dataset.rows * width, f"labelling {dataset.name}", advice)
+        found = []
+        for pairs in (dataset.pairs.numpy(), dataset.pairs.numpy()[::-1])[:ways]:
+            blocks = [np.zeros((dataset.rows, 1)), own[first:]]  # trees need a column
+            if x is not None:
+                unit = normalize(x).numpy()
+                blocks += [*x.numpy()[pairs], inner_products(unit, unit, pairs)[:, None]]
+            if self.nodes.preprocessor.with_edges:
+                blocks.append(self._history(dataset, pairs, own, shown))
+            found.append(np.concatenate(blocks, 1, dtype=np.float32))
+        return np.stack(found)
+
+    def _history(
+        self, dataset: Dataset, pairs: np.ndarray, own: np.ndarray, shown: Tensor | None
+    ) -> np.ndarray:
+        assert dataset.history is not None
+        labels, columns, count, _ = dataset.history
+        is_labelled = ~labels.isnan()
+        if shown is not None:
+            is_labelled &= torch.isin(torch.arange(count), shown)
+        classes = torch.tensor(self.facts["averaged"])
+        told = torch.cat(
+            [labels[:, None] == classes if len(classes) else labels[:, None], columns], 1
+        )
+        is_timed = dataset.edge_time is not None
+        times = (
+            np.zeros(dataset.num_edges) if dataset.edge_time is None else dataset.edge_time.numpy()
+        )
+        edges = Events(
+            dataset.edge_index.numpy()[:, :count], times[:count], own[:count, :_MOST_AVERAGED]
+        )
+        labelled, first = edges._replace(values=told.numpy()), dataset.num_edges - dataset.rows
+        asked = Events(pairs, times[first:] + (not is_timed), own[first:, :0])
+        is_oriented, nodes = self.facts["is_oriented"], dataset.num_nodes
+        describe = partial(
+            history_features, count=nodes, is_oriented=is_oriented, is_timed=is_timed
+        )
+        if is_timed:
+            return describe(edges, labelled.at(is_labelled.numpy()), asked)
+
+        # An edge sees none of its own fold, which holds every edge between its two nodes.
+        folds, blocks = self._folds(dataset), []
+        for fold in progress(range(_FOLDS), "hiding labels", "fold"):
+            is_seen = folds[:count] != fold
+            others = edges.at(is_seen), labelled.at(is_seen & is_labelled.numpy())
+            blocks.append(describe(*others, asked.at(folds[first:] == fold)))
+        return np.concatenate(blocks)[folds[first:].argsort(kind="stable").argsort()]
+
+    def _folds(self, dataset: Dataset) -> np.ndarray:
+        """By the ends' ids, and so the same in any table."""
+        names = pd.util.hash_array(as_text(dataset.ids).str.strip().to_numpy(object))
+        sums = names[dataset.edge_index.numpy()].sum(0) + np.uint64(self.seed)
+        return pd.util.hash_array(sums) % _FOLDS
+
+
+def _nodes_of(dataset: Dataset) -> Dataset:
+    """For the preprocessor. Trees take the edges' columns as they are."""
+    return replace(dataset, edge_attr=None, edge_weight=None, relations={})
+
+
+def _own_columns(dataset: Dataset) -> np.ndarray:
+    """[E, columns]: the weight and plain numbers first, then those of categories and texts."""
+    columns = [torch.zeros(dataset.num_edges, 0)]
+    columns += [] if dataset.edge_weight is None else [dataset.edge_weight[:, None]]
+    if dataset.edge_attr is not None:
+        names = [feature.name for feature in dataset.features["edge_attr"]]
+        widths = Counter(names)
+        columns.append(dataset.edge_attr[:, np.argsort([widths[n] for n in names], kind="stable")])
+    return torch.cat(columns, 1).numpy().clip(-1e30, 1e30)  # their means must fit float32
+
+
+def _objective(task: Task) -> dict[str, Any]:
+    if task.width > 2:
+        return {"objective": "multiclass", "num_class": task.width}
+    return {"objective": "binary" if task.classes else "l1" if task.metric == "mae" else "l2"}

@@ -1,0 +1,104 @@
+"""A model of links: the probability of any pair, and each node's best new targets."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..core.progress import progress
+from ..data.dataset import Dataset
+from ..data.links import keys_of
+from ..data.preprocessing import Preprocessor
+from ..data.sides import find_sides
+from ..distributed.ranks import ALONE, Ranks
+from ..errors import InputError
+from ..tasks.predictions import Predictions
+from ..tasks.task import Binary
+from .candidates import Candidates, best
+from .examples import examples
+from .model import EdgeModel, NodeFeatures
+from .snapshot import OWN_COLUMNS, Snapshot, View
+from .trees import boosted, outputs
+
+_ROUNDS, _RATE, _VALID_SHARE = 200, 0.1, 0.15
+_BLOCK_PAIRS = 5_000_000  # about 1 GB. Smaller blocks repeat more walks
+
+
+class LinkModel(EdgeModel):
+    level = "link"
+
+    @staticmethod
+    def fit(graph: Dataset, preprocessor: Preprocessor, seed: int, backend: str) -> "LinkModel":
+        """From all the graph's edges."""
+        nodes = NodeFeatures.fit(graph, preprocessor, OWN_COLUMNS, seed)
+        view = View(preprocessor.directed, preprocessor.with_edges, seed, backend)
+        x = nodes(graph)
+        (pairs, features, is_link, rates), density = examples(
+            _edges_of(graph, preprocessor), x, view
+        )
+        keys, pair = keys_of(torch.from_numpy(pairs), graph.num_nodes).unique(return_inverse=True)
+        is_valid = (np.random.RandomState(seed).rand(len(keys)) < _VALID_SHARE)[pair]
+        # Drawing only some of the other pairs raises a link's odds by a known factor. With that
+        # as an offset, the trees learn the odds among all pairs, as multiples of the density.
+        offsets = np.log(density / rates)
+        how = {"objective": "binary", "learning_rate": _RATE}
+        trees = boosted(features, is_link, _ROUNDS, seed, is_valid, offsets, **how)
+        task = Binary(graph.metric, [], [0.0], [1.0], density)
+        facts = {"has_weights": graph.edge_weight is not None, "has_sides": graph.sides is not None}
+        return LinkModel(nodes, task, trees, seed, facts, backend=backend)
+
+    def snapshot(self, graph: Dataset) -> Snapshot:
+        if (graph.edge_weight is not None) != self.facts["has_weights"]:
+            had = "had" if self.facts["has_weights"] else "had no"
+            raise InputError(f"the model's graph {had} edge weights, unlike {graph.name}")
+        if self.facts["has_sides"] and graph.sides is None:
+            if (sides := find_sides(graph)) is None:
+                raise InputError(f"the model's graph had two sides, and {graph.name} has not")
+            graph = replace(graph, sides=sides)
+        preprocessor, x = self.preprocessor, self.nodes(graph)
+        view = View(preprocessor.directed, preprocessor.with_edges, self.seed, self.backend)
+        return Snapshot(_edges_of(graph, preprocessor), x, view)
+
+    def predict(
+        self, dataset: Dataset, allow_new_graph: bool = False, ranks: Ranks = ALONE
+    ) -> Predictions:
+        assert dataset.pairs is not None
+        snapshot, pairs = self.snapshot(dataset), dataset.pairs.long().numpy()
+        snapshot.notice_present(pairs)
+        return self.task.predictions(self.logits(snapshot, pairs))
+
+    def logits(self, snapshot: Snapshot, pairs: np.ndarray) -> Tensor:
+        """[pairs, 1]"""
+        found = [np.zeros((0, 1))]
+        for start in range(0, pairs.shape[1], _BLOCK_PAIRS):
+            blocks = snapshot.feature_blocks(pairs[:, start : start + _BLOCK_PAIRS])
+            found += [outputs(self.trees, features) for features in blocks]
+        return torch.from_numpy(np.concatenate(found) + np.log(self.task.threshold))
+
+    def ranked(
+        self, candidates: Candidates, sources: np.ndarray, most: int
+    ) -> tuple[np.ndarray, Tensor]:
+        """[2, pairs] and their logits: each source's `most` best candidates, best first."""
+        found, step = [], max(1, int(_BLOCK_PAIRS / candidates.most / 1.3))
+        blocks = np.array_split(sources, max(1, -(-len(sources) // step)))
+        for block in progress(blocks, "ranking candidates", "block"):
+            pairs = candidates.of(block)
+            logits = self.logits(candidates.snapshot, pairs)
+            kept = best(pairs, logits[:, 0].numpy(), most)
+            found.append((pairs[:, kept], logits[kept]))
+        return np.concatenate([each[0] for each in found], 1), torch.cat([e[1] for e in found])
+
+
+def _edges_of(graph: Dataset, preprocessor: Preprocessor) -> Dataset:
+    """With capped weights and scaled edge features, and nothing else that takes time to check."""
+    weights, features, most = graph.edge_weight, graph.edge_attr, preprocessor.most_weight
+    scaling = preprocessor.scalings.get("edge_attr")
+    if scaling is not None and features is None:  # there are no edges
+        features = torch.zeros(0, len(scaling.gain))
+    return graph.unlabelled(
+        x=None,
+        pairs=None,
+        edge_weight=weights if weights is None or most is None else weights.clamp(-most, most),
+        edge_attr=None if scaling is None or features is None else scaling.apply(features),
+    )

@@ -1,0 +1,101 @@
+"""Boosted trees for links and for labels on edges, as a `Method` for the run loop."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..data.dataset import Dataset, Split
+from ..data.links import split_links, with_pairs, with_sides
+from ..pipeline.hardware import Hardware
+from ..pipeline.method import FitResult, RunContext
+from ..pipeline.options import RunOptions
+from ..tasks.task import with_metric_to_choose_on
+from .labels import LabelModel
+from .links import LinkModel
+from .ranking import ranking_measures
+
+log = logging.getLogger(__name__)
+
+
+class Boosting:
+    def __init__(self, settings: dict[str, Any], options: RunOptions, holds_out: bool) -> None:
+        """`settings` are only recorded. Unless it `holds_out` some, it learns from every link."""
+        self.settings, self.options, self.holds_out = settings, options, holds_out
+
+    def check(self, hardware: Hardware) -> list[Path]:
+        log.info("model: boosted trees, which use no encoder")
+        if hardware.device.type != "cpu" and self.options.device is not None:
+            log.warning("No effect on trees, which run on the CPU: --device.")
+        return []
+
+    def can_share(self, dataset: Dataset) -> bool:
+        return False
+
+    def start(self, dataset: Dataset, context: RunContext) -> tuple[Dataset, dict[str, Any]]:
+        return dataset, self.settings
+
+    def for_seed(self, dataset: Dataset, seed: int) -> Dataset:
+        if dataset.pairs is None and self.holds_out:
+            dataset = split_links(dataset, seed, self.options.directed, keeps_valid=True)
+        elif dataset.pairs is None:
+            graph, nothing = with_sides(dataset), (dataset.edge_index[:, :0],) * 2
+            dataset = with_pairs(replace(graph, metric="rocauc", edge_part=None), nothing, nothing)
+        return with_metric_to_choose_on(dataset, self.options.metric, is_own=True)
+
+    def fit(self, dataset: Dataset, split: Split, seed: int, context: RunContext) -> FitResult:
+        if dataset.level == "edge":
+            result = self._fit_labels(dataset, split, seed)
+        else:
+            result = self._fit_links(dataset, split, seed, context.hardware.host_backend)
+        options = self.options
+        arguments = {"metric": options.metric, "split": options.split or 0, "seed": seed}
+        arguments |= self.settings | {"directed": options.directed}
+        return result._replace(model=replace(result.model, arguments=arguments))  # type: ignore[type-var]
+
+    def without_graph(self) -> "Boosting":
+        return Boosting(self.settings, replace(self.options, no_graph=True), self.holds_out)
+
+    def _fit_labels(self, dataset: Dataset, split: Split, seed: int) -> FitResult:
+        model, predictions, x = LabelModel.fit(dataset, split, self.options.preprocessor(), seed)
+        others = {"rocauc", "ap"} - {dataset.metric} if model.task.width == 2 else set()
+        details = {
+            name: predictions.scores(replace(dataset, metric=name), split) for name in others
+        }
+        return FitResult(
+            model, predictions, dataset, lambda rows: _spread(x[rows]), details=details
+        )
+
+    def _fit_links(self, dataset: Dataset, split: Split, seed: int, backend: str) -> FitResult:
+        """Nothing is learned from a held-out link. Those for validation are in the test's graph."""
+        assert dataset.pairs is not None
+        graph = dataset if dataset.edge_part is None else dataset.with_edges(dataset.edge_part == 0)
+        model = LinkModel.fit(graph, self.options.preprocessor(), seed, backend)
+        pairs, logits = dataset.pairs.long().numpy(), torch.zeros(dataset.rows, 1).double()
+        if not dataset.rows:
+            return FitResult(model, model.task.predictions(logits), dataset, torch.zeros_like)
+        snapshot = model.snapshot(graph)
+        logits[split.valid] = model.logits(snapshot, pairs[:, split.valid.numpy()])
+        if graph is not dataset:
+            del snapshot
+            snapshot = model.snapshot(dataset)
+        logits[split.test] = model.logits(snapshot, pairs[:, split.test.numpy()])
+        log.info("Ranking each node's candidates, to measure recall")
+        details = {"ranking": ranking_measures(model, snapshot, dataset, split.test)}
+
+        def embeddings(rows: Tensor) -> Tensor:
+            return _spread(snapshot.features(pairs[:, rows.numpy()]))
+
+        return FitResult(
+            model, model.task.predictions(logits), dataset, embeddings, details=details
+        )
+
+
+def _spread(features: np.ndarray) -> Tensor:
+    """On one scale, for the report's map."""
+    x = torch.from_numpy(features).nan_to_num(0).asinh()
+    return x / (x.std(0, correction=0) + 1e-6)
