@@ -36,6 +36,8 @@ def covariances(
     x: Tensor, a: Tensor, projection: Tensor | None, hops: int = 2, scale: str = "frobenius"
 ) -> list[Tensor]:
     """K₀ … Kₖ. Without a projection, the expected operators."""
+    if scale == "whitened":
+        return whitened(x.detach().double(), a.detach(), projection, hops)
     r = x.double() if projection is None else x.double() @ projection.double()
     h = 1 if projection is None else projection.shape[1]
     operators = []
@@ -46,6 +48,23 @@ def covariances(
             is_noise = centred.norm() <= 1e-6 * r.norm()
             k = k * 0 if is_noise else k / (k.norm() + 1e-9 * r.square().sum() / h)
         operators.append(k)
+        r = a @ r
+    return operators
+
+
+def whitened(x: Tensor, a: Tensor, projection: Tensor | None, hops: int) -> list[Tensor]:
+    """K (K + λ)⁻¹ for each hop, from a C that one power step has turned."""
+    (n, d), r, operators = x.shape, x, []
+    identity, rank = torch.eye(n).to(x), d if projection is None else min(projection.shape)
+    if projection is not None and rank < d:
+        far = a.matrix_power(hops) @ x
+        m = x.T if n <= rank else far.T @ (far - far.mean(0)) @ projection.double()
+        ridge = (1e-2 * m.square().sum() / rank + 1e-300) * torch.eye(m.shape[1]).to(x)
+        r = x @ m @ torch.linalg.cholesky(m.T @ m + ridge).inverse().T
+    for _ in range(hops + 1):
+        k = (r - r.mean(0)) @ (r - r.mean(0)).T
+        shift = (k.trace() + 1e-6 * r.square().sum()) / rank + 1e-300
+        operators.append(torch.linalg.solve(k + shift * identity, k))
         r = a @ r
     return operators
 
@@ -61,6 +80,12 @@ def layer(h: Tensor, operators: list[Tensor], weight: Tensor, gates: Tensor | No
     slices = weight.double().tensor_split(len(operators), dim=1)
     outputs = [o @ h.double() @ w for o, w in zip(operators, slices, strict=True)]
     return torch.cat(outputs, 1) if gates is None else torch.stack(outputs, 2) @ gates.double()
+
+
+def shared_layer(h: Tensor, operators: list[Tensor], weight: Tensor, gates: Tensor) -> Tensor:
+    """H W₀ and the gated sum of O H W over the operators after I. `weight` is [W₀ | W]."""
+    own, z = (h.double() @ weight.double()).chunk(2, 1)
+    return own + torch.stack([o @ z for o in operators[1:]], 2) @ gates.double()
 
 
 def return_probabilities(

@@ -71,7 +71,8 @@ def dense_conv(conv, x, edge_index, edge_weight=None, edge_attr=None):
     projections = conv.projection, conv.edge_projection
     settings = {"hops": conv.hops, "scale": conv.scale}
     operators = dense_operators(x, edge_index, edge_weight, projections, edge_attr, **settings)
-    return reference.layer(x, operators, conv.mixer.weight, conv.mixer.gates) + conv.bias
+    layer = reference.shared_layer if conv.combine == "shared" else reference.layer
+    return layer(x, operators, conv.mixer.weight, conv.mixer.gates) + conv.bias
 
 
 def on(device, *tensors):

@@ -104,7 +104,9 @@ class Fitter:
         """A link that is in the graph gives itself away, so heads learn from hidden ones."""
         edges = self.scaled.num_edges or self.dataset.num_edges  # --no-graph leaves none
         share = min(_HIDDEN_SHARE, 2 * _MOST_HIDDEN / max(1, edges))
-        graph, pairs = hold_out(self.dataset, share, self.extractor.seed)
+        graph, pairs = hold_out(
+            self.dataset, share, self.extractor.seed, self.preprocessor.directed
+        )
         return self.preprocessor(with_pairs(graph, pairs))
 
     def _finetuned(self, learning: Dataset, train: torch.Tensor) -> FeatureExtractor:

@@ -66,7 +66,7 @@ def open_source(
     """What gives the data for a seed."""
 
     def labelled(dataset: Dataset) -> Labelled:
-        if dataset.level == "link":
+        if dataset.pairs is not None:
             raise InputError(f"{dataset.name} has no labels on nodes or graphs to pre-train on")
         rows = splits_of_run(dataset, 0, 0, 0)[0].train
         extractor = FeatureExtractor(None, 0, False, backend=backend)

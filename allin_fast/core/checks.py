@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from .memmap import blocks
+from .tensors import is_transformed
 
 
 def whole_number(name: str, value: Any, least: int, below: float = float("inf")) -> int:
@@ -64,9 +65,13 @@ def fits_weights(x: Tensor, weight: Tensor) -> None:
 
 
 def finite(name: str, tensor: Tensor) -> None:
+    if is_transformed():
+        return
     values = (
         tensor if tensor.layout == torch.strided else tensor.to_sparse_coo().coalesce().values()
     )
+    if values.detach().sum().isfinite():  # one pass settles nearly every case
+        return
     parts = blocks(values.detach()) if values.is_cpu else [values.detach()]
     if values.numel() and not all(torch.stack(part.aminmax()).isfinite().all() for part in parts):
         count = sum(int((~part.isfinite()).sum()) for part in blocks(values))

@@ -9,7 +9,10 @@ from tqdm import tqdm
 Item = TypeVar("Item")
 
 
+def is_silent() -> bool:
+    """Bars go only where the package's log does: in commands, on the main rank."""
+    return not logging.getLogger("allin_fast").isEnabledFor(logging.INFO)
+
+
 def progress(items: Iterable[Item], phase: str, unit: str) -> Iterable[Item]:
-    """Shown after a second, and only where the package's log is: in commands, on the main rank."""
-    is_silent = not logging.getLogger("allin_fast").isEnabledFor(logging.INFO)
-    return tqdm(items, phase, unit=unit, delay=1, mininterval=1, disable=is_silent)
+    return tqdm(items, phase, unit=unit, delay=1, mininterval=1, disable=is_silent())

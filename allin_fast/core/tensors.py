@@ -2,6 +2,18 @@
 
 import torch
 from torch import Tensor
+from torch._C import _are_functorch_transforms_active as _has_transforms
+
+
+def is_transformed() -> bool:
+    """Under torch.func or forward mode, values cannot be read, nor safely changed in place."""
+    is_dual = torch.autograd.forward_ad._current_level >= 0  # noqa: SLF001
+    return is_dual or _has_transforms()
+
+
+def plus(total: Tensor, term: Tensor) -> Tensor:
+    """In place where that is safe: fresh memory costs more than a pass."""
+    return total + term if is_transformed() else total.add_(term)
 
 
 def dense(matrix: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..core import checks
 from ..core.memmap import spans
-from ..core.tensors import sum_by
+from ..core.tensors import is_transformed, sum_by
 
 
 def edge_list(
@@ -71,7 +71,7 @@ def merged(
 
 def degree_factors(degree: Tensor) -> Tensor:
     """D^-½, and 0 for a degree of 0."""
-    if not torch.compiler.is_compiling() and (degree < 0).any():
+    if not (torch.compiler.is_compiling() or is_transformed()) and (degree < 0).any():
         raise ValueError(
             "a node has a negative degree (the sum of its incoming edge weights), which cannot be "
             "normalised. Use normalize=False, or pass signed values as edge_attr."

@@ -9,6 +9,7 @@ from allin_kernels.layout import widest_float
 
 from ..core import checks
 from ..core.tensors import sum_by
+from ..ops.dispatch import is_plain_eager
 from ..ops.sparse import SparseMatrix
 from . import csr_builder
 from .base import GraphLike
@@ -76,7 +77,7 @@ class Graph(GraphLike):
             self.batching = batching = read_batch(batch, ptr, num_nodes, edges.device)
             if batching is not None:
                 edges = edges if batching.position is None else batching.position[edges]
-                if not torch.equal(*batching.graph_of[edges]):
+                if not torch.equal(*(batching.graph_of.index_select(0, end) for end in edges)):
                     raise ValueError("an edge joins two different graphs of the batch")
             # [2, E], in our order of the nodes
             self._edges = edges.to(torch.int32, copy=True)
@@ -152,14 +153,21 @@ class Graph(GraphLike):
 
     def _build_adjacency(self, num_nodes: int, dtype: torch.dtype) -> SparseMatrix:
         is_standard = self.add_self_loops and self.normalize and not self.improved
-        is_large = self._edges.is_cpu and csr_builder.is_large(self.num_edges)
-        if is_large and is_standard and self._mask is None and dtype == torch.float32:
+        is_plain = self._edges.is_cpu and self._mask is None and dtype == torch.float32
+        is_plain = is_plain and is_plain_eager(self._edges)
+        if is_plain and is_standard and csr_builder.is_large(self.num_edges):
             edges = csr_builder.EdgeList(self._edges, num_nodes, self._weights)
             forward, backward = (
                 Pattern(*csr_builder.incoming(edges, range(num_nodes), way)[:3])
                 for way in ("forward", "backward")
             )
             return forward.normalised(forward if forward.equals(backward) else backward)
+        if is_plain:
+            from allin_kernels.cpu.compress import adjacency
+
+            loop = self.add_self_loops * (1 + self.improved)
+            if found := adjacency(self._edges, self._weights, num_nodes, loop, self.normalize):
+                return SparseMatrix(*found)  # else a degree is negative, which is named below
         ends = self._with_loops(num_nodes)
         values = self._values(ends, num_nodes).to(dtype)
         return SparseMatrix.from_entries(ends[1], ends[0], values, (num_nodes, num_nodes))

@@ -1,33 +1,44 @@
 """The covariance layer for PyTorch Geometric models."""
 
-from typing import Any
+from typing import Any, NoReturn, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
-from torch_geometric.nn import MessagePassing
+from torch_geometric.nn import GCNConv, MessagePassing
 
 from ..core import checks
+from ..core.tensors import plus
 from ..graph.graph import Graph
 from ..operators.operators import Operators, check_settings, checked_features
 from ..operators.projection import EDGE_STREAM, NODE_STREAM, draw, resolve_seed
-from .mixer import Mixer
+from ..ops.sparse import SparseMatrix
+from .mixer import SHARED_RANK, SHARED_SCALE, Mixer
+from .tracing import as_one_op, is_recorded
+
+# Equal to the defaults of "sum" and "concat", but told from a caller's choice by their identity.
+_UNSET_DIM: int = type("Unset", (int,), {})(512)
+_UNSET_SCALE: str = type("Unset", (str,), {})("frobenius")
 
 
 class FusedCovarianceConv(MessagePassing):
-    """Σₒ gₒ O X Wₒ + b over the operators {I, A, K₀ … Kₖ}: a replacement for `GCNConv`.
+    """A replacement for `GCNConv`, over the node itself, A and the covariances K₀ … Kₖ.
 
-    Given edges or a `Graph`, the layer builds the covariances from its own input, and gradients
-    flow through them. Given `Operators`, it uses theirs. K sums over all the nodes of a graph, so
-    on a batch it must be told `batch`, directly or inside a `Graph`.
+    Given edges or a `Graph`, the layer builds the covariances from its own input. Given
+    `Operators`, it uses theirs. K sums over all the nodes of a graph, so on a batch it must be
+    told `batch`, directly or inside a `Graph`.
 
     Args:
         in_channels: The width of the input, or -1 to take it from the first one.
         out_channels: The width of the output.
         hops: Covariances are built for A⁰ … A^hops.
-        projection_dim: The width of the random projection C. None gives the mean over C.
-        combine: "sum" with learned gates, or "concat" of one slice for each operator.
-        scale: "frobenius" gives each graph's Kₚ unit norm; "none" leaves it.
+        projection_dim: The width of the random projection C; 16 for "shared", if left unset. None
+            gives the mean over C.
+        combine: "shared" is b + X W₀ + Σₒ gₒ O X W with learned gates, and the one to try first.
+            "sum" has a weight for each operator, and "concat" a slice of the output for each.
+        scale: "frobenius" gives each graph's Kₚ unit norm, and "none" leaves it. "whitened", which
+            "shared" takes if this is left unset, evens out its leading components. Gradients
+            flow through K under the first two, and not under the last.
         edge_dim: The width of `edge_attr`, which gives hops + 1 more operators.
         bias: Add a learned bias.
         seed: Determines C. None takes one from torch's generator.
@@ -40,13 +51,15 @@ class FusedCovarianceConv(MessagePassing):
         TypeError: `in_channels` is a pair, as for bipartite edges.
 
     Example:
-        >>> FusedCovarianceConv(8, 16)(x, edge_index).shape
+        >>> FusedCovarianceConv(8, 16, combine="shared")(x, edge_index).shape
         torch.Size([30, 16])
     """
 
     projection: Tensor | None
     edge_projection: Tensor | None
     projection_seed: Tensor
+    improves_unweighted = True  # GCNConv's `improved` does nothing without weights
+    _undrawn: int | None = None  # the seed, while the layer is on the meta device
 
     def __init__(
         self,
@@ -54,9 +67,9 @@ class FusedCovarianceConv(MessagePassing):
         out_channels: int,
         *,
         hops: int = 2,
-        projection_dim: int | None = 512,
+        projection_dim: int | None = _UNSET_DIM,
         combine: str = "sum",
-        scale: str = "frobenius",
+        scale: str = _UNSET_SCALE,
         edge_dim: int | None = None,
         bias: bool = True,
         seed: int | None = None,
@@ -69,6 +82,10 @@ class FusedCovarianceConv(MessagePassing):
         aggr: str = "add",
     ) -> None:
         super().__init__(aggr=checks.one_of("aggr", aggr, ("add", "sum")), flow=flow)
+        if projection_dim is _UNSET_DIM:
+            projection_dim = SHARED_RANK if combine == "shared" else int(_UNSET_DIM)
+        if scale is _UNSET_SCALE:
+            scale = SHARED_SCALE if combine == "shared" else str(_UNSET_SCALE)
         check_settings(hops, projection_dim, scale, backend)
         if isinstance(in_channels, tuple):
             raise TypeError("a covariance needs one set of nodes; for bipartite edges use SAGEConv")
@@ -90,12 +107,52 @@ class FusedCovarianceConv(MessagePassing):
         self.register_buffer("edge_projection", None)
         self.redraw(seed)
 
+    @classmethod
+    def from_gcn(cls, conv: GCNConv, **settings: Any) -> Self:
+        """Take over a trained `GCNConv`, as a layer with combine="shared".
+
+        Args:
+            conv: It is left as it is.
+            **settings: Arguments that `GCNConv` lacks, such as `hops` or `seed`.
+
+        Returns:
+            A layer that gives the output of `conv` until it is trained further.
+
+        Raises:
+            TypeError: `conv` is no `GCNConv`.
+            ValueError: It has no weights yet, or does not sum its messages.
+
+        Example:
+            >>> from torch_geometric.nn import GCNConv
+            >>> gcn = GCNConv(8, 16)
+            >>> conv = FusedCovarianceConv.from_gcn(gcn)
+            >>> torch.allclose(conv(x, edge_index), gcn(x, edge_index), atol=1e-5)
+            True
+        """
+        if not isinstance(conv, GCNConv):
+            raise TypeError(f"from_gcn takes a GCNConv, not {type(conv).__name__}")
+        if is_lazy(weight := conv.lin.weight):
+            raise ValueError("this GCNConv has no weights yet: call it once first")
+        names = "improved", "cached", "add_self_loops", "normalize", "flow", "aggr"
+        kept = {name: getattr(conv, name) for name in names}
+        kept["bias"] = conv.bias is not None
+        layer = cls(weight.shape[1], len(weight), combine="shared", **kept, **settings).to(weight)
+        layer.improves_unweighted = False
+        with torch.no_grad():
+            layer.mixer.weight.zero_()[:, len(weight) :] = weight.T
+            layer.mixer.gates.zero_()[0] = 1
+            if conv.bias is not None:
+                layer.bias.copy_(conv.bias)
+        return layer.train(conv.training)
+
     def reset_parameters(self) -> None:
         """Draw new weights, and keep the same C."""
         super().reset_parameters()
         self.mixer.reset_parameters()
         if self.bias is not None:
             nn.init.zeros_(self.bias)
+        if self._undrawn is not None:
+            self.redraw(self._undrawn)
 
     def redraw(self, seed: int | None) -> None:
         """Draw another C. Nothing else changes it.
@@ -111,6 +168,7 @@ class FusedCovarianceConv(MessagePassing):
         """
         seed, weight = resolve_seed(seed), self.mixer.weight
         self.projection_seed.fill_(seed)
+        self._undrawn = seed if self.projection_seed.is_meta else None
         if self.projection_dim is None:
             return
         with checks.reusable():
@@ -151,6 +209,9 @@ class FusedCovarianceConv(MessagePassing):
             >>> FusedCovarianceConv(8, 16)(torch.stack([x, -x]), graph).shape
             torch.Size([2, 30, 16])
         """
+        if is_recorded() and isinstance(edge_index, Tensor):
+            inputs = {"x": x, "edge_index": edge_index, "edge_weight": edge_weight}
+            return self._recorded(inputs | {"batch": batch, "ptr": ptr, "edge_attr": edge_attr})
         if isinstance(x, Tensor) and x.dim() == 3:
             rest = edge_index, edge_weight, batch, ptr, edge_attr
             return torch.stack([self.forward(signal, *rest) for signal in x])
@@ -166,10 +227,35 @@ class FusedCovarianceConv(MessagePassing):
         operators = self._operators(x, edge_index, edge_weight, batch, ptr, edge_attr)
 
         def layer(h: Tensor) -> Tensor:
-            out = self.mixer(h, operators)
-            return out if self.bias is None else out + self.bias.to(out.dtype)
+            is_sparse = operators.sparse_x is not None and self.mixer.weight.dtype == h.dtype
+            out = self.mixer(operators.sparse_x if is_sparse else h, operators)
+            return out if self.bias is None else plus(out, self.bias.to(out.dtype))
 
         return operators.apply(x, layer)
+
+    def _recorded(self, inputs: dict[str, Tensor | None]) -> Tensor:
+        if self.in_channels == -1:
+            raise ValueError("this layer has no weights yet: call it once before tracing it")
+        names = "in_channels", "out_channels", "hops", "projection_dim", "combine", "scale"
+        settings = {name: getattr(self, name) for name in (*names, "edge_dim", "backend")}
+        settings |= self._graph_settings(inputs["edge_index"], inputs["edge_weight"])
+        return _as_one_op(self, settings | {"bias": self.bias is not None, "seed": 0}, inputs)
+
+    def __prepare_scriptable__(self) -> NoReturn:
+        raise NotImplementedError(
+            "torch.jit.script cannot compile FusedCovarianceConv: use torch.export.export, "
+            "torch.jit.trace or torch.compile"
+        )
+
+    def _graph_settings(self, edges: Any, edge_weight: Tensor | None) -> dict[str, Any]:
+        is_list = isinstance(edges, Tensor) and edges.layout == torch.strided
+        is_unweighted = is_list and edge_weight is None
+        return {
+            "add_self_loops": self.add_self_loops,
+            "normalize": self.normalize,
+            "improved": self.improved and (self.improves_unweighted or not is_unweighted),
+            "flow": self.flow,
+        }
 
     def _operators(
         self,
@@ -180,12 +266,7 @@ class FusedCovarianceConv(MessagePassing):
         ptr: Tensor | None,
         edge_attr: Tensor | None,
     ) -> Operators:
-        settings = {
-            "add_self_loops": self.add_self_loops,
-            "normalize": self.normalize,
-            "improved": self.improved,
-            "flow": self.flow,
-        }
+        settings = self._graph_settings(edges, edge_weight)
         is_prepared = isinstance(edges, Graph | Operators)
         if is_prepared:
             checks.not_given("prepared graph", edge_weight=edge_weight, batch=batch, ptr=ptr)
@@ -208,8 +289,14 @@ class FusedCovarianceConv(MessagePassing):
             # The mask must reach the covariances too, so it scales A itself.
             ones = x.new_ones(graph.num_edges, 1)
             graph = graph.masked(self.explain_message(ones, graph.num_nodes)[:, 0])
+        edge_attr = checked_features(x, edge_attr, graph, check_values=False)
+        is_whole = graph.batching is None and self.backend in ("auto", "cpu")
+        sparse_x = SparseMatrix.if_sparse(x) if is_whole else None
         # On a prepared graph nothing waits for the GPU, and NaN passes through as in GCNConv.
-        edge_attr = checked_features(x, edge_attr, graph, check_values=not is_prepared)
+        if not is_prepared:
+            checks.finite("x", x if sparse_x is None else sparse_x.rows.values)
+            if edge_attr is not None:
+                checks.finite("edge_attr", edge_attr)
         self._check_edge_width(edge_attr)
         return Operators.from_projections(
             x,
@@ -219,6 +306,7 @@ class FusedCovarianceConv(MessagePassing):
             hops=self.hops,
             scale=self.scale,
             backend=self.backend,
+            sparse_x=sparse_x,
         )
 
     def _check_edge_width(self, edge_attr: Tensor | None) -> None:
@@ -229,10 +317,15 @@ class FusedCovarianceConv(MessagePassing):
     def _materialize(self, in_channels: int) -> None:
         self.in_channels = checks.whole_number("the width of x", in_channels, 1)
         self.mixer.materialize(in_channels)
-        self.redraw(int(self.projection_seed))
+        self.redraw(int(self.projection_seed) if self._undrawn is None else self._undrawn)
 
     def _load_from_state_dict(self, state: Any, prefix: str, *rest: Any) -> None:
         stored = state.get(prefix + "mixer.weight")
         if self.in_channels == -1 and stored is not None and not is_lazy(stored):
             self._materialize(stored.shape[0])
         super()._load_from_state_dict(state, prefix, *rest)
+        if prefix + "projection_seed" in state:
+            self._undrawn = None
+
+
+_as_one_op = as_one_op("conv", FusedCovarianceConv)

@@ -1,6 +1,6 @@
-"""One sub-layer O H W for each operator, concatenated or summed: what layer and model share."""
+"""The operators' weights, and how their outputs are joined: what layer and model share."""
 
-from collections.abc import Iterable
+from functools import reduce
 from typing import Any, NamedTuple
 
 import torch
@@ -8,14 +8,20 @@ from torch import Tensor, nn
 from torch.nn.parameter import UninitializedParameter, is_lazy
 
 from ..core import checks
+from ..core.tensors import plus
 from ..operators.operators import Operators
 from ..ops import listed
 from ..ops.backends import for_products
+from ..ops.gated import gated_sum
 from ..ops.mix import mix
 from ..ops.products import gram, linear
 from ..ops.slices import expand_slices
 from ..ops.sparse import SparseMatrix
 from .schedule import Schedule, choose_schedule
+
+# For "shared", chosen on validation data as docs/layer.md describes.
+SHARED_RANK, SHARED_SCALE = 16, "whitened"
+_FIRST_GATE, _HOP_GATE = 0.0, 0.5  # for K₀, and for each later K
 
 
 class Precomputed(NamedTuple):
@@ -30,8 +36,11 @@ Folded = Precomputed  # its name in released pickles
 class Mixer(nn.Module):
     """`weight` is [in, columns], with slices for I, A, K₀ … Kₖ and the edge operators in turn.
 
-    With in_channels = -1 it is made by `materialize`, or by loading a state.
+    Under "shared" it has one slice for I and one for all the rest, and I has no gate. With
+    in_channels = -1 it is made by `materialize`, or by loading a state.
     """
+
+    is_shared = False  # released pickles lack it
 
     def __init__(
         self,
@@ -43,7 +52,8 @@ class Mixer(nn.Module):
         edge_operators: bool = False,
     ) -> None:
         super().__init__()
-        is_summed = checks.one_of("combine", combine, ("sum", "concat")) == "sum"
+        is_summed = checks.one_of("combine", combine, ("sum", "concat", "shared")) != "concat"
+        self.is_shared = combine == "shared"
         counts = [int("I" in operators), int("A" in operators), (hops + 1) * ("K" in operators)]
         counts.append((hops + 1) * edge_operators)
         self.out_channels = out_channels
@@ -52,6 +62,12 @@ class Mixer(nn.Module):
         self.widths = [sum(len(next(slices)) for _ in range(count)) for count in counts]
         self.weight: nn.Parameter = UninitializedParameter()  # type: ignore[assignment]
         self.gates = nn.Parameter(torch.ones(sum(counts))) if is_summed else None
+        if self.is_shared:
+            if not any(counts[1:]):
+                raise ValueError("combine='shared' needs the operator A or K")
+            self.columns = out_channels * (counts[0] + 1)
+            self.gates = nn.Parameter(torch.empty(sum(counts[1:])))
+            self._reset_gates()
         if in_channels != -1:
             self.materialize(in_channels)
 
@@ -65,13 +81,29 @@ class Mixer(nn.Module):
         if not is_lazy(self.weight):
             bound = (6 / (self.weight.shape[0] + self.out_channels)) ** 0.5  # Glorot
             nn.init.uniform_(self.weight, -bound, bound)
-        if self.gates is not None:
-            nn.init.ones_(self.gates)
+        self._reset_gates()
+
+    @torch.no_grad()
+    def _reset_gates(self) -> None:
+        if self.gates is not None and self.is_shared:
+            local, *counts = (width // self.out_channels for width in self.widths[1:])
+            self.gates.fill_(_HOP_GATE)[:local] = 1
+            for at, count in zip((local, local + counts[0]), counts, strict=True):
+                self.gates[at : at + (count > 1)] = _FIRST_GATE
+        elif self.gates is not None:
+            self.gates.fill_(1)
 
     def gated_weight(self) -> Tensor:
-        if self.gates is None:
+        if self.gates is None or self.is_shared:
             return self.weight
         return (self.weight.unflatten(1, (-1, self.out_channels)) * self.gates[:, None]).flatten(1)
+
+    def unshared(self, weight: Tensor) -> Tensor:
+        """The gated weight with a slice for every operator, as under "sum"."""
+        if not self.is_shared or self.gates is None:
+            return weight
+        own, shared = weight.split([self.widths[0], self.out_channels], 1)
+        return torch.cat([own, (shared[:, None] * self.gates[:, None]).flatten(1)], 1)
 
     @property
     def slices(self) -> list[int]:
@@ -94,8 +126,13 @@ class Mixer(nn.Module):
                 terms.append(operators.adjacency_matrix.times(linear(h, local, backend), backend))
             for f, each in zip(factors, inner, strict=True):
                 terms.append(_summed_covariances(f, h, each, hops, backend))
-            return _total(terms)
+            return reduce(plus, terms)
         z = linear(h, weight, backend) if isinstance(h, Tensor) else h.times(weight, backend)
+        if self.is_shared:
+            assert self.gates is not None
+            applied = operators.adjacency_matrix, factors, operators.segments
+            widths = [self.widths[0], self.out_channels]
+            return gated_sum(z, self.gates, *applied, widths, hops, backend)
         adjacency, transposed = (listed(csr) for csr in operators.adjacency_matrix)
         out = mix(z, adjacency, transposed, factors, operators.segments, self.slices, hops, backend)
         return out if self.gates is None else out.unflatten(1, (-1, self.out_channels)).sum(1)
@@ -121,7 +158,7 @@ class Mixer(nn.Module):
         if self.gates is None:
             return expand_slices(lefts, blocks, [widths[i] for i in used], products)
         pairs = zip(lefts, blocks, strict=True)
-        return _total(linear(left, block.flatten(0, 1), products) for left, block in pairs)
+        return reduce(plus, (linear(left, block.flatten(0, 1), products) for left, block in pairs))
 
     def used_factors(self, factors: list[Tensor], hops: int) -> list[Tensor]:
         if self.widths[3] and len(factors) == 1:
@@ -139,14 +176,6 @@ class Mixer(nn.Module):
         elif stored is not None and is_lazy(self.weight):
             return  # neither has seen an input, so neither has been trained
         super()._load_from_state_dict(state, prefix, *rest)
-
-
-def _total(terms: Iterable[Tensor]) -> Tensor:
-    """In place in the first."""
-    total = next(terms := iter(terms))
-    for term in terms:
-        total += term
-    return total
 
 
 def _summed_covariances(f: Tensor, h: Tensor, weight: Tensor, hops: int, backend: str) -> Tensor:

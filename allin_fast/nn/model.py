@@ -36,8 +36,10 @@ class AllIn(Encoder):
         hops: Covariances are built for A⁰ … A^hops.
         projection_dim: The width of C. None gives the expected operator and takes X itself as
             input, which ties the model to the first features that it is given.
-        combine: "concat" of one slice for each operator, or "sum" with learned gates.
-        scale: "frobenius" gives each graph's Kₚ unit norm; "none" leaves it.
+        combine: "concat" of one slice for each operator; "sum" with learned gates; or "shared",
+            a gated sum in which A and the covariances share one weight.
+        scale: "frobenius" gives each graph's Kₚ unit norm; "none" leaves it; "whitened" evens out
+            its leading components.
         dropout: The probability of dropping a hidden value in training.
         walk_length: The width of the structural encoding; 0 for none.
         edge_operators: Add hops + 1 operators built from `edge_attr`.
@@ -98,6 +100,7 @@ class AllIn(Encoder):
         for mixer in self.mixers:
             mixer.reset_parameters()
         self._reset_affine()
+        self.projection_seed.fill_(self.seed)  # `to_empty` leaves it unset
 
     @staticmethod
     def from_pretrained(name: str | PathLike[str] = "v1") -> Encoder:

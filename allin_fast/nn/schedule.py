@@ -36,7 +36,7 @@ def choose_schedule(
 
     Of h, only the kind and the width matter, and whether it needs a gradient.
     """
-    if not isinstance(h, Tensor) or operators.segments:
+    if not isinstance(h, Tensor) or operators.segments or (mixer.is_shared and not is_chunked):
         return Schedule.WEIGHTS_FIRST
     own, local, *covariances = mixer.widths
     width, hops = h.shape[1], operators.hops + 1

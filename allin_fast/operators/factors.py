@@ -7,22 +7,27 @@ from torch import Tensor
 
 from allin_kernels.layout import widest_float
 
-from ..core.tensors import dense
+from ..core.tensors import dense, is_transformed, plus
 from ..graph.base import GraphLike
 from ..graph.batching import Batching
 from ..ops import listed
-from ..ops.covariance import covariance
 from ..ops.join import join
+from ..ops.norms import norms
 from ..ops.products import gram
 from ..ops.project import project
 from ..ops.sparse import SparseMatrix
 
 _CACHED_FLOATS = 2**17
-SCALES = ("frobenius", "none")
+SCALES = ("frobenius", "none", "whitened")
 
 
-def projected(x: Tensor, basis: Tensor | None, backend: str) -> tuple[Tensor, Tensor]:
+def projected(
+    x: Tensor | SparseMatrix, basis: Tensor | None, backend: str
+) -> tuple[Tensor, Tensor]:
     """X B and its column sums. A sparse X stays sparse in the product."""
+    if isinstance(x, SparseMatrix):
+        assert basis is not None
+        return x.times_with_sums(basis, backend)
     if basis is None:
         x = dense(x)
         # torch widens what it sums, which on a CPU had better stay in the cache.
@@ -34,40 +39,43 @@ def projected(x: Tensor, basis: Tensor | None, backend: str) -> tuple[Tensor, Te
     return SparseMatrix.from_tensor(x).times_with_sums(basis, backend)
 
 
-def build_factors(
-    r: Tensor,
-    sums: Tensor,
-    adjacency: SparseMatrix,
-    graph: GraphLike,
-    hops: int,
-    scale: str,
-    backend: str,
-) -> Tensor:
-    """F₀ … Fₖ side by side, [n, (k + 1) · rank], from the projected features and their sums."""
-    rows, column_sums, batching = [r], [sums], graph.batching
+def propagated(r: Tensor, adjacency: SparseMatrix, hops: int, backend: str) -> Tensor:
+    """R₀ … Rₖ side by side."""
+    rows = [r]
     for _ in range(hops):
-        if batching is None:
-            r, sums = adjacency.times_with_sums(r, backend)
-            column_sums.append(sums)
-        else:
-            r = adjacency.times(r, backend)
-        rows.append(r)
-    # From here on the work is in place where autograd allows: fresh memory costs more than a pass.
-    centred, by_hop = join(rows, backend), (hops + 1, r.shape[1])
-    del rows, r
-    if batching is None:
-        sums = graph.ranks.sum(torch.cat(column_sums))
-        mean = (sums / max(1, graph.total_nodes)).to(centred.dtype)[None]
-        centred += -mean  # the gradient of a subtraction would negate every row
-    else:
-        mean = batching.means(centred, backend)
-        centred += batching.spread(-mean, backend)
+        rows.append(adjacency.times(rows[-1], backend))
+    return join(rows, backend)
+
+
+def centred_hops(
+    r: Tensor, sums: Tensor, adjacency: SparseMatrix, graph: GraphLike, hops: int, backend: str
+) -> tuple[Tensor, Tensor]:
+    """Π R₀ … Π Rₖ side by side, and each graph's means, from R₀ and its column sums."""
+    if (batching := graph.batching) is not None:
+        flat = propagated(r, adjacency, hops, backend)
+        mean = batching.means(flat, backend)
+        flat = plus(flat, batching.spread(-mean, backend))
         # Those sums were in the working precision, whose error could pass for variance. A second
         # round removes it. In exact arithmetic it is zero, and so is its gradient.
-        centred -= batching.spread(batching.means(centred.detach(), backend), backend)
+        return plus(flat, batching.spread(-batching.means(flat.detach(), backend), backend)), mean
+    rows, column_sums = [r], [sums]
+    for _ in range(hops):
+        r, sums = adjacency.times_with_sums(r, backend)
+        column_sums.append(sums)
+        rows.append(r)
+    sums = graph.ranks.sum(torch.cat(column_sums))
+    mean = (sums / max(1, graph.total_nodes)).to(r.dtype)[None]
+    # The gradient of a subtraction would negate every row.
+    return plus(join(rows, backend), -mean), mean
+
+
+def scaled(
+    centred: Tensor, mean: Tensor, graph: GraphLike, hops: int, scale: str, backend: str
+) -> Tensor:
+    """F₀ … Fₖ side by side, [n, (k + 1) · rank]. `centred` is used up."""
     if scale == "none" or not centred.numel():
         return centred
-    return _unit_frobenius(centred, mean.unflatten(1, by_hop), graph, backend)
+    return _unit_frobenius(centred, mean.unflatten(1, (hops + 1, -1)), graph, backend)
 
 
 def _unit_frobenius(flat: Tensor, mean: Tensor, graph: GraphLike, backend: str) -> Tensor:
@@ -77,9 +85,9 @@ def _unit_frobenius(flat: Tensor, mean: Tensor, graph: GraphLike, backend: str) 
     def times(f: Tensor, gains: Tensor) -> Tensor:  # [n, hops · rank] by [graphs, hops]
         if batching is None:
             gains = gains.repeat_interleave(rank, 1)
-            return f * gains if gains.requires_grad else f.mul_(gains)
+            return f * gains if gains.requires_grad or is_transformed() else f.mul_(gains)
         f, gains = f.unflatten(1, (hops, rank)), batching.spread(gains, backend)[..., None]
-        return (f * gains if f.requires_grad else f.mul_(gains)).flatten(1)
+        return (f * gains if f.requires_grad or is_transformed() else f.mul_(gains)).flatten(1)
 
     # The norm is a fourth power of X. The result does not depend on this unit, so it is constant.
     peak = ranks.max(_peaks(flat.detach().unflatten(1, (hops, rank)), mean.detach(), batching))
@@ -92,11 +100,8 @@ def _unit_frobenius(flat: Tensor, mean: Tensor, graph: GraphLike, backend: str) 
         squared_norm = blocks.square().sum((1, 2))[None]
         total = spread + graph.total_nodes * mean.square().sum(2)
     else:
-        # ‖F Fᵀ‖² = <F, F Fᵀ F>, which needs no Gram matrix for each small graph.
-        cubed = covariance(flat, flat, flat, listed(batching.segments), hops, backend)
-        centred = flat.unflatten(1, (hops, rank))
-        spread = batching.members.times(centred.square().sum(2), backend)
-        squared_norm = batching.members.times((centred * cubed.view_as(centred)).sum(2), backend)
+        tables = map(listed, (*batching.members, batching.segments))
+        spread, squared_norm = norms(flat, *tables, hops, backend).chunk(2, 1)
         total = spread + batching.sizes[:, None] * mean.square().sum(2)
 
     is_signal = spread > 1e-12 * total

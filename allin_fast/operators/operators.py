@@ -12,8 +12,10 @@ from ..core.tensors import dense
 from ..graph.base import GraphLike
 from ..ops import backends, listed
 from ..ops.covariance import covariance
-from .factors import SCALES, build_factors, projected
+from ..ops.sparse import SparseMatrix
+from .factors import SCALES, centred_hops, projected, scaled
 from .projection import EDGE_STREAM, NODE_STREAM, basis, draw, resolve_seed
+from .whitening import whitened_factors
 
 
 def check_settings(hops: int, projection_dim: int | None, scale: str, backend: str) -> None:
@@ -32,7 +34,8 @@ class Operators:
         graph: Their `Graph`.
         hops: Covariances are built for A⁰ … A^hops.
         projection_dim: The width h of C. None gives the expected operator, the mean over C.
-        scale: "frobenius" gives each graph's Kₚ unit norm; "none" leaves it.
+        scale: "frobenius" gives each graph's Kₚ unit norm; "none" leaves it; "whitened" evens out
+            its leading components, and passes no gradient to `x`.
         seed: Determines C on every device, dtype and release. None takes one from torch.
         projection: Your own C, [d, h], instead. It sets `projection_dim`.
         edge_attr: [num_edges, e] edge features, for `edge_covariance`.
@@ -53,6 +56,8 @@ class Operators:
         >>> Operators(x, graph, projection_dim=16).projection.shape
         torch.Size([8, 16])
     """
+
+    sparse_x: SparseMatrix | None = None  # x again, where a layer found it to be mostly zeros
 
     def __init__(
         self,
@@ -96,9 +101,11 @@ class Operators:
         hops: int,
         scale: str,
         backend: str,
+        sparse_x: SparseMatrix | None,
     ) -> Self:
         """For one call of a layer, with its C for nodes and for edges. It checks nothing."""
         operators = object.__new__(cls)
+        operators.sparse_x = sparse_x
         operators._build(x, edge_attr, graph, hops, scale, *projections, backend)
         return operators
 
@@ -140,20 +147,25 @@ class Operators:
 
         self.factors = [self.node_factors()]
         if edge_attr is not None:
-            self.factors.append(self._factors_of(self.edge_means(dtype), edge_projection))
+            self.factors.append(self._factors_of(self.edge_means(dtype), edge_projection, dtype))
 
     def node_factors(self) -> Tensor:
         """[nodes, (hops + 1) · rank], computed afresh from x."""
         dtype = torch.promote_types(self.x.dtype, torch.float32)
-        return self._factors_of(self.sorted_x().to(dtype), self.projection)
+        if self.sparse_x is not None and self.projection is not None:
+            features, width = self.projection.shape
+            if features > width:
+                return self._factors_of(self.sparse_x, self.projection, dtype)
+        return self._factors_of(self.sorted_x().to(dtype), self.projection, dtype)
 
-    def _factors_of(self, features: Tensor, c: Tensor | None) -> Tensor:
-        with torch.autocast(features.device.type, enabled=False):
-            r, sums = projected(
-                features, None if c is None else basis(c, features.dtype), self.backend
-            )
-            about = self.adjacency_matrix, self.graph, self.hops, self.scale, self.backend
-            return build_factors(r, sums, *about)
+    def _factors_of(self, x: Tensor | SparseMatrix, c: Tensor | None, dtype: torch.dtype) -> Tensor:
+        graph, hops, backend = self.graph, self.hops, self.backend
+        with torch.autocast(graph.device.type, enabled=False):
+            if self.scale == "whitened":
+                return whitened_factors(x, c, self.adjacency_matrix, graph, hops, backend)
+            r, sums = projected(x, None if c is None else basis(c, dtype), backend)
+            centred, mean = centred_hops(r, sums, self.adjacency_matrix, graph, hops, backend)
+            return scaled(centred, mean, graph, hops, self.scale, backend)
 
     def adjacency(self, h: Tensor) -> Tensor:
         """Multiply node features by the normalised adjacency A.

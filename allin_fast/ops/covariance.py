@@ -2,12 +2,15 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from allin_kernels.layout import Segments
+from allin_kernels.padding import per_graph, product
 
 from .backends import kernels
 from .dispatch import Op
+from .products import expand, gram
 
 
 def covariance_into(
@@ -33,6 +36,14 @@ def covariance(
 @covariance.register_fake
 def _(q: Tensor, k: Tensor, v: Tensor, segments: list[Tensor], parts: int, backend: str) -> Tensor:
     return v.new_empty(v.shape)
+
+
+@covariance.register_composite
+def _(q: Tensor, k: Tensor, v: Tensor, segments: list[Tensor], parts: int, backend: str) -> Tensor:
+    if not segments:
+        return expand(q, gram(k, v, parts, backend), v.shape[1], backend)
+    operands = zip(*(m.to(v.dtype).tensor_split(parts, 1) for m in (q, k, v)), strict=True)
+    return torch.cat([per_graph(product, segments[0], *each) for each in operands], 1)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:

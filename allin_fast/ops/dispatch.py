@@ -1,7 +1,8 @@
 """A torch.library op that plain eager calls reach without the dispatcher.
 
 The dispatcher's handling of list arguments takes longer than an H100 needs to run the kernels.
-Compilers, tracers and tensor subclasses still see the registered op.
+Compilers, tracers and tensor subclasses still see the registered op. Under torch.func and forward
+mode, which cannot see into a kernel, an op is its composite: the same function in plain PyTorch.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,9 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-# Both are private to torch. Without one, every call takes the registered op, which is only slower.
+from ..core.tensors import is_transformed
+
+# This is private to torch. Without it, every call takes the registered op, which is only slower.
 _dispatch_modes = getattr(torch._C, "_len_torch_dispatch_stack", lambda: 1)
-_has_transforms = getattr(torch._C, "_are_functorch_transforms_active", lambda: True)
 
 
 class Op:
@@ -33,7 +35,14 @@ class Op:
         self.backward, self.setup_context = backward, setup_context
         self.registered.register_autograd(backward, setup_context=setup_context)
 
+    def register_composite(self, composite: Callable[..., Any]) -> None:
+        self.composite = composite
+
     def __call__(self, *arguments: Any) -> Any:
+        if is_transformed():
+            first = arguments[0][0] if isinstance(arguments[0], list) else arguments[0]
+            with torch.autocast(first.device.type, enabled=False):
+                return self.composite(*arguments)
         if not is_plain_eager(arguments[0]):
             return self.registered(*arguments)
         if torch.is_grad_enabled():
@@ -73,6 +82,6 @@ def is_plain_eager(first: Tensor | list[Tensor]) -> bool:
         torch.compiler.is_compiling()
         or type(tensor) not in (Tensor, torch.nn.Parameter)
         or _dispatch_modes() > 0
-        or _has_transforms()
+        or is_transformed()
         or torch.jit.is_tracing()
     )

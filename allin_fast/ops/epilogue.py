@@ -4,6 +4,8 @@ from typing import Any
 
 from torch import Tensor
 
+from allin_kernels import plain
+
 from .backends import kernels
 from .dispatch import Op
 
@@ -33,6 +35,10 @@ def _(y: Tensor, *_: Any) -> Tensor:
 @epilogue_backward.register_fake
 def _(grad: Tensor, y: Tensor, affine: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
     return y.new_empty(y.shape), affine.new_empty(affine.shape)
+
+
+epilogue.register_composite(lambda y, *rest: plain.finished(y, *rest[:-1]).to(y.dtype))
+epilogue_backward.register_composite(lambda *given: plain.epilogue_gradients(*given[:-1]))
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:

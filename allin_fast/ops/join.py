@@ -20,6 +20,9 @@ def _(matrices: list[Tensor], backend: str) -> Tensor:
     return matrices[0].new_empty(matrices[0].shape[0], sum(matrix.shape[1] for matrix in matrices))
 
 
+join.register_composite(lambda matrices, _: torch.cat(matrices, 1))
+
+
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.widths = [matrix.shape[1] for matrix in inputs[0]]
 

@@ -3,6 +3,7 @@
 from itertools import islice
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from allin_kernels.layout import Csr
@@ -10,7 +11,7 @@ from allin_kernels.layout import Csr
 from .backends import kernels
 from .covariance import covariance, covariance_into
 from .dispatch import Op
-from .propagate import matrix_gradient
+from .propagate import matrix_gradient, propagate
 
 
 @Op
@@ -39,6 +40,16 @@ def mix(
 @mix.register_fake
 def _(z: Tensor, *_: Any) -> Tensor:
     return z.new_empty(z.shape)
+
+
+@mix.register_composite
+def _(z: Tensor, *rest: Any) -> Tensor:
+    adjacency, transposed, factors, segments, widths, parts, backend = rest
+    own, local, *sources = z.split(widths, 1)
+    slices = [own, propagate(local, adjacency, transposed, False, backend)[0]]
+    for f, source in zip(factors, sources, strict=True):
+        slices.append(covariance(f, f, source, segments, parts, backend))
+    return torch.cat(slices, 1)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:

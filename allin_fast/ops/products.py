@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from allin_kernels.layout import ceil_div
 
@@ -34,6 +35,22 @@ def _(left: Tensor, right: Tensor, parts: int, backend: str) -> Tensor:
 @expand.register_fake
 def _(left: Tensor, blocks: Tensor, width: int, backend: str) -> Tensor:
     return left.new_empty(left.shape[0], width)
+
+
+@gram.register_composite
+def _(left: Tensor, right: Tensor, parts: int, backend: str) -> Tensor:
+    dtype = torch.promote_types(left.dtype, torch.float32)
+    pairs = zip(*(m.to(dtype).tensor_split(parts, 1) for m in (left, right)), strict=True)
+    blocks = [a.T @ b for a, b in pairs]
+    rows, columns = blocks[0].shape
+    return torch.stack([pad(b, (0, columns - b.shape[1], 0, rows - len(b))) for b in blocks])
+
+
+@expand.register_composite
+def _(left: Tensor, blocks: Tensor, width: int, backend: str) -> Tensor:
+    size, extra = divmod(width, len(blocks))
+    pairs = enumerate(zip(left.tensor_split(len(blocks), 1), blocks.to(left.dtype), strict=True))
+    return torch.cat([a @ b[: a.shape[1], : size + (p < extra)] for p, (a, b) in pairs], 1)
 
 
 def save_operands(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:

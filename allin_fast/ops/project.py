@@ -23,6 +23,11 @@ def _(x: Tensor, basis: Tensor, backend: str) -> tuple[Tensor, Tensor]:
     return x.new_empty(x.shape[0], width), x.new_empty(width, dtype=widest_float(x.device))
 
 
+@project.register_composite
+def _(x: Tensor, basis: Tensor, backend: str) -> tuple[Tensor, Tensor]:
+    return (out := x @ basis), out.sum(0, dtype=widest_float(x.device))
+
+
 def _backward(ctx: Any, grad: Tensor, sums_grad: Tensor) -> tuple[Tensor | None, ...]:
     (x, basis), needs = ctx.saved_tensors, ctx.needs
     grad = grad + sums_grad.to(grad.dtype)

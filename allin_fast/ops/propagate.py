@@ -6,6 +6,7 @@ from torch import Tensor
 
 from allin_kernels.layout import Csr, widest_float
 
+from ..core.tensors import sum_by
 from .backends import kernels
 from .dispatch import Op
 
@@ -26,6 +27,16 @@ def _(
 ) -> tuple[Tensor, Tensor]:
     sums = h.new_empty(h.shape[1] if with_sums else 0, dtype=widest_float(h.device))
     return h.new_empty(matrix[0].shape[0] - 1, h.shape[1]), sums
+
+
+@propagate.register_composite
+def _(
+    h: Tensor, matrix: list[Tensor], transposed: list[Tensor], with_sums: bool, backend: str
+) -> tuple[Tensor, Tensor]:
+    csr = Csr(*matrix)
+    messages = h.index_select(0, csr.columns) * csr.values[:, None]
+    out = sum_by(csr.entry_rows(), messages, len(csr.offsets) - 1).to(h.dtype)
+    return out, (out if with_sums else out[:, :0]).sum(0, dtype=widest_float(h.device))
 
 
 def matrix_gradient(matrix: list[Tensor], h: Tensor | None, grad: Tensor) -> list[Tensor | None]:

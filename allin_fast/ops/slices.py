@@ -2,11 +2,12 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from .backends import kernels
 from .dispatch import Op
-from .products import gram
+from .products import expand, gram
 
 
 @Op
@@ -23,6 +24,12 @@ def expand_slices(
 @expand_slices.register_fake
 def _(lefts: list[Tensor], blocks: list[Tensor], widths: list[int], backend: str) -> Tensor:
     return lefts[0].new_empty(lefts[0].shape[0], sum(widths))
+
+
+@expand_slices.register_composite
+def _(lefts: list[Tensor], blocks: list[Tensor], widths: list[int], backend: str) -> Tensor:
+    slices = zip(lefts, blocks, widths, strict=True)
+    return torch.cat([expand(*each, backend) for each in slices], 1)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:

@@ -7,9 +7,12 @@ from torch import Tensor
 
 from allin_kernels.layout import Csr
 
-from ..core.tensors import offsets_of
+from ..core.tensors import is_transformed, offsets_of
 from . import listed
+from .dispatch import is_plain_eager
 from .propagate import propagate
+
+_WIDE = 256  # in a narrower matrix, looking for zeros costs more than it can save
 
 
 class SparseMatrix(NamedTuple):
@@ -23,7 +26,8 @@ class SparseMatrix(NamedTuple):
         """Entries at one position add up."""
         rows = _compress(row, column, values, shape)
         columns = _compress(column, row, values, (shape[1], shape[0]))
-        is_symmetric = not values.requires_grad and all(map(torch.equal, rows[:3], columns[:3]))
+        is_constant = not values.requires_grad and not is_transformed()
+        is_symmetric = is_constant and all(map(torch.equal, rows[:3], columns[:3]))
         return SparseMatrix(rows, rows if is_symmetric else columns).to(values.device)
 
     @staticmethod
@@ -31,6 +35,21 @@ class SparseMatrix(NamedTuple):
         entries = matrix.to_sparse_coo().coalesce()
         (row, column), (rows, columns) = entries.indices(), matrix.shape
         return SparseMatrix.from_entries(row, column, entries.values(), (rows, columns))
+
+    @staticmethod
+    def if_sparse(x: Tensor) -> "SparseMatrix | None":
+        """For a constant on the CPU that is stored densely, but is a bag of words or the like."""
+        is_plain = is_plain_eager(x) and x.is_cpu and x.layout == torch.strided
+        if not is_plain or x.requires_grad or x.dtype != torch.float32 or x.shape[1] < _WIDE:
+            return None
+        from allin_kernels.cpu.compress import if_sparse
+
+        return SparseMatrix(*found) if (found := if_sparse(x)) else None
+
+    def detach(self) -> "SparseMatrix":
+        if not self.rows.values.requires_grad and not is_transformed():
+            return self
+        return SparseMatrix(*(csr._replace(values=csr.values.detach()) for csr in self))
 
     def scaled(self, gains: Tensor) -> "SparseMatrix":
         """Each entry times its gain, given in the order of `rows`."""

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn.utils import parameters_to_vector
 from tqdm import tqdm
 
+from ..core.progress import is_silent
 from ..data.dataset import Dataset, Split
 from ..errors import InputError, as_input_error
 from ..pipeline.annealing import cosine
@@ -84,7 +85,7 @@ def fit(
     interval = _GPU_SECONDS if device.type == "cuda" and ranks.world_size == 1 else 0
     kept_at, unread = time.perf_counter(), dict[int, Tensor]()
     epochs = range(len(curve) + 1, settings.epochs + 1)
-    style = {"unit": "epoch", "mininterval": 1, "disable": not ranks.is_main}
+    style = {"unit": "epoch", "mininterval": 1, "disable": is_silent()}
     with tqdm(epochs, f"seed {seed}", settings.epochs, initial=len(curve), **style) as progress:
         for epoch in progress:
             if settings.anneal:

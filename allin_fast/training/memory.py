@@ -19,7 +19,7 @@ def estimate(dataset: Dataset, settings: Settings, outputs: int, is_chunked: boo
     if settings.edge_operators and dataset.edge_attr is not None:
         rank += dataset.edge_attr.shape[1]
     prepared = nodes * rank * (hops + 2) * (1 + settings.use_labels) + 3 * rank**2
-    branches = hops + 2 if settings.combine == "sum" else 1
+    branches = 1 if settings.combine == "concat" else hops + 2
     rows = nodes if dataset.ptr is None else dataset.rows
     if is_chunked:  # A X, one wide matrix, a narrow one for each layer, and the boundary's rows
         narrow = width * branches / (hops + 2)

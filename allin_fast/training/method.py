@@ -54,7 +54,7 @@ class Training:
 
     def start(self, dataset: Dataset, context: RunContext) -> tuple[Dataset, dict[str, Any]]:
         options, ranks = self.options, context.ranks
-        if dataset.level == "link":
+        if dataset.pairs is not None:
             raise InputError(f"{dataset.name} is for link prediction: use `allin-fast transfer`")
         dataset, seeds = (
             with_metric(dataset, options.metric),
@@ -73,7 +73,7 @@ class Training:
             how = "; in chunks of rows" * self.execution.is_chunked
             log.info("processes: %d%s", ranks.world_size, how)
         if not len(first.valid):
-            log.warning("There are no validation labels, so the last epoch is kept.")
+            log.info("There are no validation labels, so the last epoch is kept.")
         return dataset, asdict(self.settings)
 
     def for_seed(self, dataset: Dataset, seed: int) -> Dataset:

@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from ..core.storage import Tensors, pack, section
 from ..data.collection import GraphCollection
@@ -48,18 +49,18 @@ class TrainedModel:
             outputs = torch.cat([self.model(prepare(self.model.encoder, each)) for each in chunks])
         else:
             rows, labels = self.known.labels_in(dataset, allow_new_graph)
-            y = labels.new_zeros(dataset.num_nodes, *labels.shape[1:]).index_put((rows,), labels)
-            scaled, split = (
-                replace(scaled, y=y, task=self.task.name),
-                Split(rows, *[rows[:0]] * 2),
-            )
-            device, settings = self.model.smoothing.device, self.settings
-            is_chunked = needs_chunks(scaled, settings, self.task.width, device)
-            with as_input_error():
-                parts = self.model, scaled, split, self.task, settings
-                trainer = NodeTrainer(*parts, is_chunked, stays_on_host=is_chunked)
-            outputs = trainer.outputs()
+            outputs = self.node_trainer(scaled, rows, labels).outputs()
         return self.task.predictions(outputs, torch.tensor(self.offsets or 0.0))
+
+    def node_trainer(self, scaled: Dataset, rows: Tensor, labels: Tensor) -> NodeTrainer:
+        """For preprocessed data, in which these rows have known labels."""
+        y = labels.new_zeros(scaled.num_nodes, *labels.shape[1:]).index_put((rows,), labels)
+        scaled, split = replace(scaled, y=y, task=self.task.name), Split(rows, *[rows[:0]] * 2)
+        device, settings = self.model.smoothing.device, self.settings
+        is_chunked = needs_chunks(scaled, settings, self.task.width, device)
+        with as_input_error():
+            parts = self.model, scaled, split, self.task, settings
+            return NodeTrainer(*parts, is_chunked, stays_on_host=is_chunked)
 
     def serialise(self) -> bytes:
         inputs, scalings = self.preprocessor.stored()

@@ -23,9 +23,9 @@ class Settings:
     """Covariances are built for this many hops, and for none."""
     projection_dim: Annotated[int | None, _RECIPE] = 512
     """The width of the random projection. None gives the expected operator."""
-    combine: Annotated[Literal["concat", "sum"], _RECIPE] = "concat"
+    combine: Annotated[Literal["concat", "sum", "shared"], _RECIPE] = "concat"
     """How a layer joins its operators' outputs."""
-    scale: Annotated[Literal["frobenius", "none"], _RECIPE] = "frobenius"
+    scale: Annotated[Literal["frobenius", "none", "whitened"], _RECIPE] = "frobenius"
     """How each covariance is normalised."""
     operators: Annotated[tuple[str, ...], _RECIPE] = ("I", "A", "K")
     """Some of I (identity), A (adjacency) and K (covariances)."""

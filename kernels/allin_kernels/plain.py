@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from . import dropout
+from . import dropout, padding
 from .layout import Csr, Mixing, Segments, ceil_div, widest_float
 
 _GRAM_ROWS = 8192  # rows summed in the working precision before float64 takes over
@@ -73,23 +73,8 @@ def segment_product(
     q: Tensor, k: Tensor, v: Tensor, parts: int, segments: Segments, out: Tensor
 ) -> None:
     """outₚ = qₚ @ kₚᵀ @ vₚ for each part, within each segment's rows."""
-    starts, sizes = segments.ptr[:-1], segments.ptr.diff()
-    # Graphs within a factor of two in size share one padded batch.
-    octaves = sizes.clamp(min=1).log2().ceil()
-    for octave in octaves[sizes > 0].unique():
-        members = (octaves == octave) & (sizes > 0)
-        place = torch.arange(int(sizes[members].max()), device=q.device)
-        is_real = place < sizes[members, None]  # [graphs, longest]
-        rows = starts[members, None] + place * is_real
-        for *inputs, target in zip(
-            *(m.tensor_split(parts, 1) for m in (q, k, v, out)), strict=True
-        ):
-            a, b, c = (matrix[rows] * is_real[..., None] for matrix in inputs)
-            if len(place) * (a.shape[2] + c.shape[2]) < 2 * a.shape[2] * c.shape[2]:
-                product = _matmul(_matmul(a, b.mT), c)
-            else:
-                product = _matmul(a, _matmul(b.mT, c))
-            target[rows[is_real]] = product[is_real]
+    for *inputs, target in zip(*(m.tensor_split(parts, 1) for m in (q, k, v, out)), strict=True):
+        target.copy_(padding.per_graph(padding.product, segments.ptr, *inputs))
 
 
 def _mix(bits: Tensor) -> Tensor:
@@ -131,22 +116,36 @@ def epilogue(
     `affine` [3, width] holds bias, scale and shift. `dropout` describes `seed`. `out` may be
     `residual`.
     """
+    out.copy_(finished(y, affine, residual, seed, probability))
+
+
+def finished(
+    y: Tensor, affine: Tensor, residual: Tensor | None, seed: Tensor, probability: float
+) -> Tensor:
     bias, scale, shift = affine
     value = _dropped((_normalised(y + bias)[0] * scale + shift).relu(), seed, probability)
-    out.copy_(value if residual is None else value + residual)
+    return value if residual is None else value + residual
 
 
 def epilogue_backward(
     grad: Tensor, y: Tensor, affine: Tensor, seed: Tensor, probability: float, out: Tensor
 ) -> Tensor:
     """out = the gradient for y. Returns the gradient for `affine`."""
+    y_grad, affine_grad = epilogue_gradients(grad, y, affine, seed, probability)
+    out.copy_(y_grad)
+    return affine_grad
+
+
+def epilogue_gradients(
+    grad: Tensor, y: Tensor, affine: Tensor, seed: Tensor, probability: float
+) -> tuple[Tensor, Tensor]:
     bias, scale, shift = affine
     unit, inverse_deviation = _normalised(y + bias)
     active = _dropped(grad, seed, probability).masked_fill(unit * scale + shift <= 0, 0)
     scaled = active * scale
     along = (scaled * unit).mean(1, keepdim=True)
-    out.copy_((scaled - scaled.mean(1, keepdim=True) - unit * along) * inverse_deviation)
-    return torch.stack([out.sum(0), (active * unit).sum(0), active.sum(0)])
+    out = (scaled - scaled.mean(1, keepdim=True) - unit * along) * inverse_deviation
+    return out.to(y.dtype), torch.stack([out.sum(0), (active * unit).sum(0), active.sum(0)])
 
 
 def _mixed(z: Tensor, mixing: Mixing, out: Tensor) -> Tensor:

@@ -15,6 +15,9 @@ from helpers import (
 )
 
 from allin_fast import FusedCovarianceConv, Graph, Operators, reference
+from allin_fast.ops.sparse import SparseMatrix
+
+FORMS = ["sum", "concat", "shared"]
 
 
 def make(target, *channels, **settings):
@@ -25,7 +28,7 @@ def make(target, *channels, **settings):
     return conv.to(target.device)
 
 
-@pytest.mark.parametrize("combine", ["sum", "concat"])
+@pytest.mark.parametrize("combine", FORMS)
 @pytest.mark.parametrize(
     ("features", "width", "projection_dim", "edge_dim"),
     [(9, 23, 16, None), (21, 3, 8, None), (6, 19, None, 2), (12, 1, 5, 7)],
@@ -46,7 +49,7 @@ def test_matches_the_reference(target, combine, features, width, projection_dim,
     )
 
 
-@pytest.mark.parametrize("combine", ["sum", "concat"])
+@pytest.mark.parametrize("combine", FORMS[:2])
 def test_operators_take_any_input_and_bring_their_own_projection(target, combine):
     conv = make(target, 4, 10, combine=combine)
     x, h, edge_index, _ = on(
@@ -58,7 +61,7 @@ def test_operators_take_any_input_and_bring_their_own_projection(target, combine
     assert_same_gradients(conv(h, operators), expected + conv.bias, [h, *conv.parameters()])
 
 
-@pytest.mark.parametrize("combine", ["sum", "concat"])
+@pytest.mark.parametrize("combine", FORMS)
 @pytest.mark.parametrize("edge_dim", [None, 3])
 @pytest.mark.parametrize("given", ["ptr", "shuffled batch"])
 def test_batched_equals_one_by_one(target, combine, edge_dim, given):
@@ -88,7 +91,7 @@ def test_a_batch_mate_of_another_magnitude_changes_nothing(target):
     assert_close(conv(x, edge_index, batch=batch)[:9], conv(x[:9], edge_index[:, :27]))
 
 
-@pytest.mark.parametrize("combine", ["sum", "concat"])
+@pytest.mark.parametrize("combine", FORMS)
 @pytest.mark.parametrize("sizes", [[0], [1], [4], [0, 0], [1, 0, 1]])
 def test_graphs_without_edges_or_nodes(target, combine, sizes):
     conv = make(target, 3, 8, combine=combine, edge_dim=2)
@@ -102,7 +105,7 @@ def test_graphs_without_edges_or_nodes(target, combine, sizes):
     assert all(tensor.grad.isfinite().all() for tensor in (x, *conv.parameters()))
 
 
-@pytest.mark.parametrize("combine", ["sum", "concat"])
+@pytest.mark.parametrize("combine", FORMS)
 def test_no_edge_attr_means_zero_operators(target, combine):
     conv = make(target, 3, 16, combine=combine, edge_dim=2)
     x, edge_index, zeros = on(
@@ -113,7 +116,7 @@ def test_no_edge_attr_means_zero_operators(target, combine):
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-@pytest.mark.parametrize("combine", ["sum", "concat"])
+@pytest.mark.parametrize("combine", FORMS)
 @pytest.mark.parametrize("sizes", [[150], [20, 130]])
 def test_autocast(target, dtype, combine, sizes):
     conv = make(target, 16, 20, combine=combine, hops=1)
@@ -126,10 +129,11 @@ def test_autocast(target, dtype, combine, sizes):
     assert_same_gradients(out, expected, [x, *conv.parameters()], 4 * torch.finfo(dtype).eps)
 
 
-@pytest.mark.parametrize("combine", ["sum", "concat"])
+@pytest.mark.parametrize("combine", FORMS)
 @pytest.mark.parametrize("sizes", [[7], [3, 4]])
 def test_gradcheck(combine, sizes):
-    conv = FusedCovarianceConv(2, 6, combine=combine, edge_dim=2, hops=1, projection_dim=3).double()
+    settings = {"edge_dim": 2, "hops": 1, "projection_dim": 3, "scale": "frobenius"}
+    conv = FusedCovarianceConv(2, 6, combine=combine, **settings).double()
     edge_index, batch, _ = batch_of(sizes)
     inputs = [
         t.double().requires_grad_()
@@ -141,3 +145,16 @@ def test_gradcheck(combine, sizes):
 
     assert torch.autograd.gradcheck(layer, inputs, fast_mode=True)
     assert torch.autograd.gradgradcheck(layer, inputs, fast_mode=True)
+
+
+@pytest.mark.parametrize("combine", FORMS)
+@pytest.mark.parametrize("density", [0.02, 0.5])
+def test_a_bag_of_words_that_is_stored_densely(combine, density):
+    conv = FusedCovarianceConv(333, 7, combine=combine, projection_dim=12)
+    x, (edge_index, weight) = (torch.rand(67, 333) < density) * torch.randn(333), awkward_graph()
+    assert (SparseMatrix.if_sparse(x) is not None) == (density < 0.1)
+    expected = dense_conv(conv, x, edge_index, weight)
+    assert_same_gradients(conv(x, edge_index, weight), expected, list(conv.parameters()))
+    x[5, 300] = torch.nan
+    with pytest.raises(ValueError, match="NaN"):
+        conv(x, edge_index)

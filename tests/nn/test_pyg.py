@@ -160,12 +160,15 @@ def test_ddp(tmp_path, monkeypatch):
     assert torch.multiprocessing.spawn(train_replica, [(tmp_path / "store").as_uri()], 2) is None
 
 
-@pytest.mark.parametrize("prepared", ["Graph", "Operators", "model"])
+@pytest.mark.parametrize("prepared", ["Graph", "Operators", "model", "shared"])
 @pytest.mark.parametrize("is_batch", [False, True])
 def test_compile_does_not_recompile_as_sizes_change(target, prepared, is_batch):
     if target == ("triton", "cpu"):
         pytest.skip("the ops are opaque to the compiler, and the interpreter is slow")
     module = FusedCovarianceConv(6, 10, backend=target.backend).to(target.device)
+    if prepared == "shared":
+        settings = {"combine": "shared", "projection_dim": 4, "backend": target.backend}
+        module, prepared = FusedCovarianceConv(6, 10, **settings).to(target.device), "Graph"
     if prepared == "model":
         module = AllIn(hidden_channels=10, backend=target.backend).to(target.device).eval()
     torch.compiler.reset()

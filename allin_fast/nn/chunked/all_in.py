@@ -107,7 +107,7 @@ class _Pass:
     def _layer(self, i: int) -> SplitLayer:
         encoder, operators = self.whole.encoder, self.whole.operators
         mixer = encoder.mixers[i]
-        weight = mixer.gated_weight() if i else encoder.first_weight(operators)
+        weight = mixer.unshared(mixer.gated_weight() if i else encoder.first_weight(operators))
         is_repeated = not i and encoder.training and not self.input_dropout
         like_h = weight.new_empty(0, len(weight))
         schedule = choose_schedule(

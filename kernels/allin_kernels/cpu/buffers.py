@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_LARGE = 2**18  # floats
+_LARGE = 2**16  # floats
 _HUGE = 2**27  # floats. Where blocks are larger, memory is scarcer than time
 _SLACK = 1.125  # a spare block serves a request that is up to this much smaller
 _IDLE_SECONDS = 10.0

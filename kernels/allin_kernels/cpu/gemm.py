@@ -4,10 +4,27 @@
 of a CPU that lacks them. With True, the operands are rounded in the cache, and sums stay float32.
 """
 
+from typing import Any
+
 import numpy as np
 
 from .runtime import inline, kernel
-from .simd import LANES, add, fma, item, load, paired_across, paired_along, prefetch, store, zeros
+from .simd import (
+    HALF,
+    LANES,
+    NARROW,
+    add,
+    fma,
+    half_zeros,
+    item,
+    load,
+    narrow_zeros,
+    paired_across,
+    paired_along,
+    prefetch,
+    store,
+    zeros,
+)
 
 Left = tuple[np.ndarray, int, int, int]  # data, offset, row stride and column stride
 Block = tuple[np.ndarray, int, int]  # data, offset and row stride
@@ -57,7 +74,11 @@ def multiply(
                     row = load(b[0], b[1] + (k0 + k) * b[2] + j, count, zeros())
                     store(scratch, k * LANES, LANES, row)
                 target = c[0], c[1] + j, c[2]
-                _tiles(left, scratch, target, (rows, steps, count), accumulate or k0 > 0, bf16)
+                size, is_added = (rows, steps, count), accumulate or k0 > 0
+                if count > HALF or HALF == LANES:
+                    _tiles(left, scratch, target, size, is_added, bf16)
+                else:
+                    _narrow_tiles(left, scratch, target, size, is_added)
     if bf16 is not None:
         for i in range(0, rows, _PAIRED_ROWS):
             height = min(_PAIRED_ROWS, rows - i)
@@ -114,6 +135,31 @@ def _tiles(
     accumulate: bool,
     bf16: bool | None,
 ) -> None:
+    _tile_loop(a, panel, c, shape, accumulate, bf16, LANES, zeros())
+
+
+@kernel
+def _narrow_tiles(
+    a: Left, panel: np.ndarray, c: Block, shape: tuple[int, int, int], accumulate: bool
+) -> None:
+    if shape[2] > NARROW:
+        _tile_loop(a, panel, c, shape, accumulate, None, HALF, half_zeros())
+    else:
+        _tile_loop(a, panel, c, shape, accumulate, None, NARROW, narrow_zeros())
+
+
+@inline
+def _tile_loop(
+    a: Left,
+    panel: np.ndarray,
+    c: Block,
+    shape: tuple[int, int, int],
+    accumulate: bool,
+    bf16: bool | None,
+    span: int,
+    zero: Any,
+) -> None:
+    """`zero` is a vector of `span` lanes."""
     a_data, a_at, a_row, a_step = a
     c_data, c_at, c_row = c
     rows, steps, count = shape
@@ -125,10 +171,10 @@ def _tiles(
         r4, r5 = min(4, last) * a_row, last * a_row
         for r in range(6):  # the stores below would otherwise wait for these lines
             prefetch(c_data, to + r * c_row, count)
-        t0 = t1 = t2 = t3 = t4 = t5 = zeros()
+        t0 = t1 = t2 = t3 = t4 = t5 = zero
         for k in range(steps):
             prefetch(a_data, at + ahead + (k & 7) * a_row, 1)
-            vector = load(panel, k * LANES, LANES, zeros())
+            vector = load(panel, k * LANES, span, zero)
             t0 = fma(item(a_data, at), vector, t0, bf16)
             t1 = fma(item(a_data, at + r1), vector, t1, bf16)
             t2 = fma(item(a_data, at + r2), vector, t2, bf16)
@@ -136,26 +182,24 @@ def _tiles(
             t4 = fma(item(a_data, at + r4), vector, t4, bf16)
             t5 = fma(item(a_data, at + r5), vector, t5, bf16)
             at += a_step
-        _put(c_data, to, count, t0, accumulate)
+        _put(c_data, to, count, t0, accumulate, span, zero)
         if last >= 1:
-            _put(c_data, to + c_row, count, t1, accumulate)
+            _put(c_data, to + c_row, count, t1, accumulate, span, zero)
         if last >= 2:
-            _put(c_data, to + 2 * c_row, count, t2, accumulate)
+            _put(c_data, to + 2 * c_row, count, t2, accumulate, span, zero)
         if last >= 3:
-            _put(c_data, to + 3 * c_row, count, t3, accumulate)
+            _put(c_data, to + 3 * c_row, count, t3, accumulate, span, zero)
         if last >= 4:
-            _put(c_data, to + 4 * c_row, count, t4, accumulate)
+            _put(c_data, to + 4 * c_row, count, t4, accumulate, span, zero)
         if last >= 5:
-            _put(c_data, to + 5 * c_row, count, t5, accumulate)
+            _put(c_data, to + 5 * c_row, count, t5, accumulate, span, zero)
 
 
 @inline
-def _put(data: np.ndarray, at: int, count: int, vector: object, accumulate: bool) -> None:
-    if count == LANES:  # a masked store is slow before AVX-512
-        store(
-            data, at, LANES, add(vector, load(data, at, LANES, zeros())) if accumulate else vector
-        )
+def _put(
+    data: np.ndarray, at: int, count: int, vector: Any, accumulate: bool, span: int, zero: Any
+) -> None:
+    if count == span:  # a masked store is slow before AVX-512
+        store(data, at, span, add(vector, load(data, at, span, zero)) if accumulate else vector)
     else:
-        store(
-            data, at, count, add(vector, load(data, at, count, zeros())) if accumulate else vector
-        )
+        store(data, at, count, add(vector, load(data, at, count, zero)) if accumulate else vector)

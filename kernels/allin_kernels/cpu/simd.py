@@ -1,4 +1,4 @@
-"""Register-resident vectors of LANES or NARROW floats for numba kernels.
+"""Register-resident vectors of LANES, HALF or NARROW floats for numba kernels.
 
 numba's vectoriser keeps no accumulator in registers across an outer loop, which is what a matrix
 product needs. LLVM splits such a type into the machine's own registers. Nothing is bounds-checked.
@@ -20,6 +20,7 @@ if _FEATURES is None:
 LANES = 64 if "+avx512f" in _FEATURES else 16
 
 NARROW = 16  # one cache line
+HALF = max(NARROW, LANES // 2)
 HAS_BFLOAT16 = "+avx512f" in _FEATURES and "+avx512bf16" in _FEATURES
 
 _INT32 = ir.IntType(32)
@@ -41,7 +42,7 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, numba_type, _floats(numba_type.lanes))
 
 
-_wide, _narrow = _Vector(LANES), _Vector(NARROW)
+_wide, _half, _narrow = _Vector(LANES), _Vector(HALF), _Vector(NARROW)
 
 
 def _address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any) -> Any:
@@ -91,6 +92,11 @@ def zeros(_: Any) -> Any:
 
 
 @intrinsic
+def half_zeros(_: Any) -> Any:
+    return _half(), lambda *_: ir.Constant(_floats(HALF), None)
+
+
+@intrinsic
 def narrow_zeros(_: Any) -> Any:
     return _narrow(), lambda *_: ir.Constant(_floats(NARROW), None)
 
@@ -134,6 +140,17 @@ def store(_: Any, array: Any, offset: Any, count: Any, vector: Any) -> Any:
 @intrinsic
 def add(_: Any, left: Any, right: Any) -> Any:
     return left(left, left), lambda _, builder, __, values: builder.fadd(*values)
+
+
+@intrinsic
+def nonzero_lanes(_: Any, vector: Any) -> Any:
+    """Bit i is set if lane i is not zero. NaN is not zero."""
+
+    def emit(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        is_set = builder.fcmp_unordered("!=", values[0], ir.Constant(_floats(vector.lanes), None))
+        return builder.zext(builder.bitcast(is_set, ir.IntType(vector.lanes)), ir.IntType(64))
+
+    return types.uint64(vector), emit
 
 
 @intrinsic

@@ -1,0 +1,106 @@
+"""The factors for scale="whitened": K (K + λ)⁻¹, of a C turned towards the leading components.
+
+docs/method.md defines both steps. No gradient flows through them.
+"""
+
+import torch
+from torch import Tensor
+
+from allin_kernels.layout import LEAST_SHIFT, NOISE_FLOOR, TURNING_RIDGE
+from allin_kernels.whitening import inverse_root
+
+from ..core.tensors import dense
+from ..graph.base import GraphLike
+from ..graph.batching import Batching
+from ..ops import listed
+from ..ops.covariance import covariance
+from ..ops.products import expand, gram, linear
+from ..ops.sparse import SparseMatrix
+from ..ops.whiten import cached_graphs, whiten
+from .factors import centred_hops, projected, propagated
+
+
+def whitened_factors(
+    x: Tensor | SparseMatrix,
+    c: Tensor | None,
+    adjacency: SparseMatrix,
+    graph: GraphLike,
+    hops: int,
+    backend: str,
+) -> Tensor:
+    """F₀ … Fₖ side by side, [n, (k + 1) · min(d, h)]."""
+    x, adjacency, batching = x.detach(), adjacency.detach(), graph.batching
+    if c is not None and c.shape[0] <= c.shape[1]:
+        c = None  # the leading components are all that there are
+    if c is not None:
+        c = c.detach().to(adjacency.rows.values.dtype)
+    if isinstance(x, Tensor) and x.layout == torch.strided and graph.ranks.world_size == 1:
+        segments = listed(None if batching is None else batching.segments)
+        if (ptr := cached_graphs(x, segments, backend)) is not None:
+            from allin_kernels.cpu import whiten as in_cache
+
+            return in_cache.whitened_factors(x, c, *adjacency, ptr, hops)
+    if batching is not None:
+        assert isinstance(x, Tensor)
+        r = dense(x) if c is None else _turned_each(dense(x), c, adjacency, batching, hops, backend)
+        flat = propagated(r, adjacency, hops, backend)
+        return whiten(flat, None, hops + 1, batching.segments.ptr, 1.0)
+
+    if c is not None:
+        x = SparseMatrix.from_tensor(x) if isinstance(x, Tensor) and x.is_sparse else x
+        c = _turned(x, c, adjacency, graph, hops, backend)
+    centred, mean = centred_hops(*projected(x, c, backend), adjacency, graph, hops, backend)
+    blocks = graph.ranks.sum(gram(centred, centred, hops + 1, backend))
+    floor = NOISE_FLOOR * graph.total_nodes * mean.view(hops + 1, -1).square().sum(1)
+    roots = inverse_root(blocks, 1 + NOISE_FLOOR, floor)
+    return expand(centred, roots, centred.shape[1], backend)
+
+
+def _turned(
+    x: Tensor | SparseMatrix,
+    c: Tensor,
+    adjacency: SparseMatrix,
+    graph: GraphLike,
+    hops: int,
+    backend: str,
+) -> Tensor:
+    """One power step, [d, h]: Xᵀ (Aᵏ)ᵀ Π Aᵏ X C, made orthonormal."""
+    if graph.total_nodes <= c.shape[1]:
+        nodes = torch.arange(graph.num_nodes, device=c.device) + graph.node_offset
+        y = _one_hot(nodes, c)
+    else:
+        y = linear(x, c, backend) if isinstance(x, Tensor) else x.times(c, backend)
+        for _ in range(hops):
+            y = adjacency.times(y, backend)
+        y = y - graph.ranks.sum(y.sum(0)) / graph.total_nodes
+        for _ in range(hops):
+            y = adjacency.T.times(y, backend)
+    m = gram(x, y, 1, backend)[0] if isinstance(x, Tensor) else x.T.times(y, backend)
+    m = graph.ranks.sum(m)
+    m = m / m.abs().amax().clamp(min=LEAST_SHIFT)  # its Gram matrix is a fourth power of X
+    roots = inverse_root(gram(m, m, 1, backend), TURNING_RIDGE)
+    return expand(m, roots, m.shape[1], backend)
+
+
+def _turned_each(
+    x: Tensor, c: Tensor, adjacency: SparseMatrix, batching: Batching, hops: int, backend: str
+) -> Tensor:
+    """X times each graph's own turned C, [n, h]. Those are never formed."""
+    ptr, graph_of = batching.segments.ptr, batching.graph_of
+    y = linear(x, c, backend)
+    for _ in range(hops):
+        y = adjacency.times(y, backend)
+    y = y - batching.spread(batching.means(y, backend), backend)
+    for _ in range(hops):
+        y = adjacency.T.times(y, backend)
+    y = y / batching.means(y.abs(), backend).sum(1).clamp(min=LEAST_SHIFT)[graph_of, None]
+    places = torch.arange(len(x), device=x.device) - ptr[graph_of]
+    y = y.where((batching.sizes > c.shape[1])[graph_of, None], _one_hot(places, c))
+    t = covariance(x, x, y, listed(batching.segments), 1, backend)
+    return whiten(t, y, 1, ptr, TURNING_RIDGE)
+
+
+def _one_hot(places: Tensor, c: Tensor) -> Tensor:
+    """A graph with at most h nodes needs no draw: its own rows span its features."""
+    identity = torch.eye(c.shape[1], dtype=c.dtype, device=c.device)
+    return identity.index_select(0, places.clamp(max=c.shape[1] - 1))

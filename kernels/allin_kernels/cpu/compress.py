@@ -1,0 +1,112 @@
+"""Building CSR matrices by counting sorts: of an edge list, and of a matrix of mostly zeros."""
+
+import numpy as np
+import torch
+from numba.cpython.unsafe.numbers import trailing_zeros
+from torch import Tensor
+
+from ..layout import Csr
+from .propagate import Sparse
+from .runtime import Matrix, array, kernel, matrix
+from .simd import LANES, item, load, nonzero_lanes, zeros
+
+_SPARSITY = 16  # cells for each entry, from which a sparse product beats a dense one
+
+
+@kernel
+def _transposed(csr: Sparse, width: int) -> Sparse:
+    """Each of its rows is sorted by column, and entries at one position keep their order."""
+    offsets, columns, values = csr
+    cursors = np.zeros(width + 2, np.int64)
+    for column in columns:
+        cursors[np.uint64(column + 2)] += 1
+    cursors = cursors.cumsum()
+    rows, moved = np.empty_like(columns), np.empty_like(values)
+    for row in range(len(offsets) - 1):
+        for entry in range(item(offsets, row), item(offsets, row + 1)):
+            cursor = np.uint64(item(columns, entry) + 1)
+            place = np.uint64(cursors[cursor])
+            rows[place], moved[place] = row, item(values, entry)
+            cursors[cursor] += 1
+    return cursors[:-1], rows, moved
+
+
+@kernel
+def _by_source(
+    edges: np.ndarray, weights: np.ndarray, nodes: int, loop: float, normalize: bool
+) -> tuple[Sparse, bool]:
+    cursors, degrees = np.zeros(nodes + 2, np.int64), np.zeros(nodes)
+    lacks_loop = np.full(nodes, loop > 0)
+    for e in range(edges.shape[1]):
+        source, target = edges[0, e], edges[1, e]
+        cursors[source + 2] += 1
+        degrees[target] += weights[e] if len(weights) else 1.0
+        if source == target:
+            lacks_loop[source] = False
+    cursors[2:] += lacks_loop
+    degrees += loop * lacks_loop
+    cursors, factors = cursors.cumsum(), np.ones(nodes)
+    for node in range(nodes * normalize):
+        factors[node] = 1 / np.sqrt(degrees[node]) if degrees[node] > 0 else 0.0
+    targets, values = np.empty(cursors[-1], np.int32), np.empty(cursors[-1], np.float32)
+    for e in range(edges.shape[1]):
+        source, target = edges[0, e], edges[1, e]
+        place, gain = cursors[source + 1], factors[source] * factors[target]
+        targets[place], values[place] = target, weights[e] * gain if len(weights) else gain
+        cursors[source + 1] += 1
+    for node in range(nodes):
+        if lacks_loop[node]:
+            place = cursors[node + 1]
+            targets[place], values[place] = node, loop * factors[node] ** 2
+            cursors[node + 1] += 1
+    return (cursors[:-1], targets, values), normalize and bool((degrees < 0).any())
+
+
+def adjacency(
+    edges: Tensor, weights: Tensor | None, nodes: int, loop: float, normalize: bool
+) -> tuple[Csr, Csr] | None:
+    """A and its transpose, which is the same object if they are equal, from int32 edges.
+
+    `loop` is the weight of added loops, or 0. Returns None if a degree to normalise is negative.
+    """
+    values = np.empty(0) if weights is None else array(weights.double())
+    by_source, is_negative = _by_source(array(edges), values, nodes, float(loop), bool(normalize))
+    if is_negative:
+        return None
+    rows = _transposed(by_source, nodes)
+    columns, csr = _transposed(rows, nodes), _as_csr(rows)
+    return csr, csr if all(map(np.array_equal, rows, columns)) else _as_csr(columns)
+
+
+@kernel
+def _nonzeros(x: Matrix, width: int, csr: Sparse) -> int:
+    """Returns their number, or -1 as soon as they are seen to be too many."""
+    (data, stride), (offsets, columns, values), count = x, csr, 0
+    rows = len(offsets) - 1
+    for row in range(rows):
+        for j in range(0, width, LANES):
+            lanes = nonzero_lanes(load(data, row * stride + j, min(LANES, width - j), zeros()))
+            while lanes:
+                column = j + np.int64(trailing_zeros(lanes))
+                columns[np.uint64(count)] = column
+                values[np.uint64(count)] = item(data, row * stride + column)
+                count, lanes = count + 1, lanes & (lanes - np.uint64(1))
+        offsets[row + 1] = count
+        if count * _SPARSITY > min(rows, row + 1 + rows // 64) * width:
+            return -1
+    return count
+
+
+def if_sparse(x: Tensor) -> tuple[Csr, Csr] | None:
+    """A dense matrix and its transpose, or None unless nearly all of it is zero."""
+    room, width = x.numel() // _SPARSITY + x.shape[1], x.shape[1]
+    offsets = np.zeros(len(x) + 1, np.int64)
+    columns, values = np.empty(room, np.int32), np.empty(room, np.float32)
+    if (count := _nonzeros(matrix(x), width, (offsets, columns, values))) < 0:
+        return None
+    rows = offsets, columns[:count], values[:count]
+    return _as_csr(rows), _as_csr(_transposed(rows, width))
+
+
+def _as_csr(arrays: Sparse) -> Csr:
+    return Csr(*map(torch.from_numpy, arrays))

@@ -1,0 +1,131 @@
+"""The whitened factors of each graph, from its features, in one pass inside the cache.
+
+A small graph's dozen products and four Cholesky factors would each cost less than their launch.
+"""
+
+import numpy as np
+from torch import Tensor
+
+from ..layout import LEAST_SHIFT, NOISE_FLOOR, TURNING_RIDGE, Csr
+from .buffers import empty
+from .gemm import Block, aligned, multiply, workspace
+from .propagate import Sparse, propagate_rows, sparse
+from .runtime import Matrix, array, kernel, matrix, run
+from .simd import NARROW, fma, item, load, narrow_zeros, store
+
+_COST = 32  # operations, for each multiplication in X C
+
+
+@kernel
+def _centre(t: Block, size: int, rank: int, out: Block) -> float:
+    """Returns the squares that the mean held."""
+    mean = np.zeros(rank)
+    for i in range(size):
+        for j in range(rank):
+            mean[np.uint64(j)] += item(t[0], t[1] + i * t[2] + j)
+    mean /= size
+    for i in range(size):
+        for j in range(rank):
+            centred = item(t[0], t[1] + i * t[2] + j) - item(mean, j)
+            out[0][np.uint64(out[1] + i * out[2] + j)] = centred
+    return size * (mean * mean).sum()
+
+
+@kernel
+def _solve(
+    t: Block,
+    y: Block,
+    out: Block,
+    shape: tuple[int, int],
+    shift: tuple[float, float],
+    scratch: tuple[np.ndarray, np.ndarray, np.ndarray],
+) -> None:
+    """out = t @ inverse_root(yᵀ t, *shift), by elimination on [yᵀ t + λ | I]."""
+    (size, rank), (panel, work, root) = shape, scratch
+    stride, trace = 2 * rank + NARROW, 0.0
+    multiply((y[0], y[1], 1, y[2]), t, (work, 0, stride), (rank, size, rank), False, panel, None)
+    for i in range(rank):
+        trace += item(work, i * stride + i)
+    for i in range(rank):
+        for j in range(rank, stride):
+            work[np.uint64(i * stride + j)] = j == rank + i
+        work[np.uint64(i * stride + i)] += (shift[0] * trace + shift[1]) / rank + LEAST_SHIFT
+    for j in range(rank):
+        inverse = np.float32(1) / item(work, j * stride + j)
+        # The pivot's row is nonzero only in the `rank` columns after the pivot.
+        for at in range(j + 1, j + 1 + rank, NARROW):
+            pivot = load(work, j * stride + at, NARROW, narrow_zeros())
+            for i in range(j + 1, rank):
+                row = load(work, i * stride + at, NARROW, narrow_zeros())
+                gain = -item(work, j * stride + i) * inverse
+                store(work, i * stride + at, NARROW, fma(gain, pivot, row, None))
+        gain = np.sqrt(inverse)
+        for i in range(rank):
+            root[np.uint64(i * rank + j)] = gain * item(work, j * stride + rank + i)
+    multiply((t[0], t[1], t[2], 1), (root, 0, rank), out, (size, rank, rank), False, panel, None)
+
+
+@kernel
+def _factors(
+    first: int,
+    last: int,
+    ptr: np.ndarray,
+    x: Matrix,
+    c: np.ndarray,  # [features, rank], or empty to keep the features as they are
+    forward: Sparse,
+    backward: Sparse,
+    spare: tuple[np.ndarray, np.ndarray],  # each [nodes · rank]
+    out: Matrix,
+    shape: tuple[int, int],
+) -> None:
+    (rank, hops), features = shape, len(c)
+    panel, m = workspace(None), (aligned(features * rank), np.int64(0), rank)
+    scratch = panel, aligned(rank * (2 * rank + NARROW)), aligned(rank * rank)
+    for graph in range(first, last):
+        start, stop = ptr[graph], ptr[graph + 1]
+        size, rows = stop - start, (x[0], start * x[1], x[1], 1)
+        if not size:
+            continue
+        y, t = (spare[0], start * rank, rank), (spare[1], start * rank, rank)
+        if not features:
+            for i in range(start, stop):
+                t[0][i * rank : (i + 1) * rank] = x[0][i * x[1] : i * x[1] + rank]
+        else:
+            if size <= rank:
+                y[0][start * rank : stop * rank] = 0
+                y[0][start * rank : stop * rank : rank + 1] = 1
+            else:
+                multiply(rows, (c.ravel(), 0, rank), y, (size, features, rank), False, panel, None)
+                for step in range(2 * hops + 1):
+                    if step == hops:
+                        _centre(y, size, rank, t)
+                    else:
+                        csr = forward if step < hops else backward
+                        propagate_rows(start, stop, csr, (y[0], rank), rank, t)
+                    y, t = t, y
+                values, total = y[0][start * rank : stop * rank], np.float32(LEAST_SHIFT)
+                for i in range(len(values)):
+                    total += abs(item(values, i))
+                values *= np.float32(1) / total  # else yᵀ t would be a fourth power of X
+            multiply((x[0], rows[1], 1, x[1]), y, m, (features, size, rank), False, panel, None)
+            multiply(rows, m, t, (size, features, rank), False, panel, None)
+            _solve(t, y, y, (size, rank), (TURNING_RIDGE, 0.0), scratch)
+            y, t = t, y
+        for hop in range(hops + 1):  # t holds this hop's R
+            if hop:
+                propagate_rows(start, stop, forward, (t[0], rank), rank, y)
+                y, t = t, y
+            shift = 1 + NOISE_FLOOR, NOISE_FLOOR * _centre(t, size, rank, y)
+            target = out[0], start * out[1] + hop * rank, out[1]
+            _solve(y, y, target, (size, rank), shift, scratch)
+
+
+def whitened_factors(
+    x: Tensor, c: Tensor | None, forward: Csr, backward: Csr, ptr: Tensor, hops: int
+) -> Tensor:
+    rank = (x if c is None else c).shape[1]
+    out, spare = empty(len(x), (hops + 1) * rank, x), np.empty((2, len(x) * rank), np.float32)
+    projection = np.empty((0, 0), np.float32) if c is None else array(c)
+    given = array(ptr), matrix(x), projection, sparse(forward), sparse(backward), tuple(spare)
+    run(_factors, len(ptr) - 1, _COST * x.numel() * rank, *given, matrix(out), (rank, hops))
+    return out

@@ -1,0 +1,38 @@
+"""Cholesky factors of small Gram matrices, in plain PyTorch for any device."""
+
+import torch
+from torch import Tensor
+
+from .layout import LEAST_SHIFT, NOISE_FLOOR, widest_float
+from .padding import per_graph
+
+
+def inverse_root(blocks: Tensor, ridge: float, floor: Tensor | float = 0.0) -> Tensor:
+    """L⁻ᵀ for each [r, r] block G, where L Lᵀ = G + (ridge · trace G + floor) / r."""
+    identity = torch.eye(rank := blocks.shape[-1], dtype=blocks.dtype, device=blocks.device)
+    shift = (ridge * blocks.diagonal(dim1=-2, dim2=-1).sum(-1) + floor) / rank + LEAST_SHIFT
+    lower = torch.linalg.cholesky_ex(blocks + shift[..., None, None] * identity).L
+    return torch.linalg.solve_triangular(lower.mT, identity, upper=True)
+
+
+def whiten(t: Tensor, y: Tensor | None, parts: int, ptr: Tensor, ridge: float) -> Tensor:
+    """tₚ @ inverse_root(yₚᵀ tₚ, ridge) for each part, within each graph's rows.
+
+    Without y, t is centred first and stands for y too, and its floor is NOISE_FLOOR of its
+    uncentred squares.
+    """
+
+    def by_part(block: Tensor) -> Tensor:  # [graphs, parts, longest, rank]
+        return block.unflatten(2, (parts, block.shape[2] // parts)).transpose(1, 2)
+
+    def whitened(is_real: Tensor, t: Tensor, y: Tensor | None = None) -> Tensor:
+        floor: Tensor | float = 0.0
+        if y is None:
+            floor = NOISE_FLOOR * by_part(t).square().sum((2, 3))
+            sums = t.sum(1, keepdim=True, dtype=widest_float(t.device))
+            t = y = (t - (sums / is_real.sum(1, keepdim=True)).to(t.dtype)) * is_real
+        roots = inverse_root(by_part(y).mT @ by_part(t), ridge, floor)
+        return (by_part(t) @ roots).transpose(1, 2).flatten(2)
+
+    with torch.autocast(t.device.type, enabled=False):
+        return per_graph(whitened, ptr, *([t] if y is None else [t, y]))
