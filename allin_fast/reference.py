@@ -63,7 +63,7 @@ def whitened(x: Tensor, a: Tensor, projection: Tensor | None, hops: int) -> list
         r = x @ m @ torch.linalg.cholesky(m.T @ m + ridge).inverse().T
     for _ in range(hops + 1):
         k = (r - r.mean(0)) @ (r - r.mean(0)).T
-        shift = (k.trace() + 1e-6 * r.square().sum()) / rank + 1e-300
+        shift = (0.3 * k.trace() + 1e-6 * r.square().sum()) / rank + 1e-300
         operators.append(torch.linalg.solve(k + shift * identity, k))
         r = a @ r
     return operators

@@ -21,7 +21,8 @@ from .schedule import Schedule, choose_schedule
 
 # For "shared", chosen on validation data as docs/layer.md describes.
 SHARED_RANK, SHARED_SCALE = 16, "whitened"
-_FIRST_GATE, _HOP_GATE = 0.0, 0.5  # for K₀, and for each later K
+_LOCAL_GATE, _FIRST_GATE, _HOP_GATE = 0.6, 0.0, 0.35  # for A, for K₀, and for each later K
+_SHARED_GAIN = 0.4  # of its first weights, over Glorot's
 
 
 class Precomputed(NamedTuple):
@@ -80,6 +81,7 @@ class Mixer(nn.Module):
     def reset_parameters(self) -> None:
         if not is_lazy(self.weight):
             bound = (6 / (self.weight.shape[0] + self.out_channels)) ** 0.5  # Glorot
+            bound *= _SHARED_GAIN if self.is_shared else 1
             nn.init.uniform_(self.weight, -bound, bound)
         self._reset_gates()
 
@@ -87,7 +89,7 @@ class Mixer(nn.Module):
     def _reset_gates(self) -> None:
         if self.gates is not None and self.is_shared:
             local, *counts = (width // self.out_channels for width in self.widths[1:])
-            self.gates.fill_(_HOP_GATE)[:local] = 1
+            self.gates.fill_(_HOP_GATE)[:local] = _LOCAL_GATE
             for at, count in zip((local, local + counts[0]), counts, strict=True):
                 self.gates[at : at + (count > 1)] = _FIRST_GATE
         elif self.gates is not None:

@@ -6,7 +6,7 @@ docs/method.md defines both steps. No gradient flows through them.
 import torch
 from torch import Tensor
 
-from allin_kernels.layout import LEAST_SHIFT, NOISE_FLOOR, TURNING_RIDGE
+from allin_kernels.layout import LEAST_SHIFT, NOISE_FLOOR, TURNING_RIDGE, WHITENING_RIDGE
 from allin_kernels.whitening import inverse_root
 
 from ..core.tensors import dense
@@ -44,7 +44,7 @@ def whitened_factors(
         assert isinstance(x, Tensor)
         r = dense(x) if c is None else _turned_each(dense(x), c, adjacency, batching, hops, backend)
         flat = propagated(r, adjacency, hops, backend)
-        return whiten(flat, None, hops + 1, batching.segments.ptr, 1.0)
+        return whiten(flat, None, hops + 1, batching.segments.ptr, WHITENING_RIDGE)
 
     if c is not None:
         x = SparseMatrix.from_tensor(x) if isinstance(x, Tensor) and x.is_sparse else x
@@ -52,7 +52,7 @@ def whitened_factors(
     centred, mean = centred_hops(*projected(x, c, backend), adjacency, graph, hops, backend)
     blocks = graph.ranks.sum(gram(centred, centred, hops + 1, backend))
     floor = NOISE_FLOOR * graph.total_nodes * mean.view(hops + 1, -1).square().sum(1)
-    roots = inverse_root(blocks, 1 + NOISE_FLOOR, floor)
+    roots = inverse_root(blocks, WHITENING_RIDGE + NOISE_FLOOR, floor)
     return expand(centred, roots, centred.shape[1], backend)
 
 

@@ -6,7 +6,7 @@ A small graph's dozen products and four Cholesky factors would each cost less th
 import numpy as np
 from torch import Tensor
 
-from ..layout import LEAST_SHIFT, NOISE_FLOOR, TURNING_RIDGE, Csr
+from ..layout import LEAST_SHIFT, NOISE_FLOOR, TURNING_RIDGE, WHITENING_RIDGE, Csr
 from .buffers import empty
 from .gemm import Block, aligned, multiply, workspace
 from .propagate import Sparse, propagate_rows, sparse
@@ -115,7 +115,7 @@ def _factors(
             if hop:
                 propagate_rows(start, stop, forward, (t[0], rank), rank, y)
                 y, t = t, y
-            shift = 1 + NOISE_FLOOR, NOISE_FLOOR * _centre(t, size, rank, y)
+            shift = WHITENING_RIDGE + NOISE_FLOOR, NOISE_FLOOR * _centre(t, size, rank, y)
             target = out[0], start * out[1] + hop * rank, out[1]
             _solve(y, y, target, (size, rank), shift, scratch)
 
