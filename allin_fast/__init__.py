@@ -6,6 +6,9 @@ from typing import TYPE_CHECKING, Any
 from . import _compat
 
 if TYPE_CHECKING:
+    from .api.inputs import PublicDataset
+    from .api.on_nodes import NodeClassifier, NodeRegressor
+    from .api.trainer import Trainer
     from .api.transfer import Transfer
     from .data.tables.options import Tables
     from .graph.graph import Graph
@@ -13,15 +16,30 @@ if TYPE_CHECKING:
     from .nn.model import AllIn
     from .operators.operators import Operators
 
-__all__ = ["AllIn", "FusedCovarianceConv", "Graph", "Operators", "Tables", "Transfer"]
+__all__ = [
+    "AllIn",
+    "FusedCovarianceConv",
+    "Graph",
+    "NodeClassifier",
+    "NodeRegressor",
+    "Operators",
+    "PublicDataset",
+    "Tables",
+    "Trainer",
+    "Transfer",
+]
 
 # Imported on first use, so that a command's --help does not wait for torch.
 _MODULES = {
     "AllIn": ".nn.model",
     "FusedCovarianceConv": ".nn.conv",
     "Graph": ".graph.graph",
+    "NodeClassifier": ".api.on_nodes",
+    "NodeRegressor": ".api.on_nodes",
     "Operators": ".operators.operators",
+    "PublicDataset": ".api.inputs",
     "Tables": ".data.tables.options",
+    "Trainer": ".api.trainer",
     "Transfer": ".api.transfer",
 }
 

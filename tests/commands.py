@@ -45,6 +45,8 @@ class Commands:
         import_module(f"allin_fast.{name}").main([*map(str, common), *words])
         if name == "embed":
             return dict(np.load(out / "embeddings.npz"))
+        if name == "explain":
+            return json.loads((out / "explanation.json").read_text())
         if name == "pretrain":
             return out
         table = pd.read_parquet(out / "predictions.parquet")

@@ -16,9 +16,14 @@ METHODS = {
     "AllIn": "forward prepare redraw from_pretrained",
     "FusedCovarianceConv": "forward redraw",
     "Graph": "to",
+    "NodeClassifier": "",
+    "NodeRegressor": "",
     "Operators": "adjacency covariance edge_covariance redraw to",
+    "PublicDataset": "",
     "Tables": "",
-    "Transfer": "fit predict predict_table predict_proba transform fit_transform save load",
+    "Trainer": "transform",
+    "Transfer": "fit predict predict_table predict_proba transform fit_transform save load "
+    "run score explain report recommend",
 }
 NAMES = [*PUBLIC, *(f"{name}.{method}" for name in PUBLIC for method in METHODS[name].split())]
 
@@ -34,4 +39,4 @@ def test_example(name, tmp_path):
     names |= {"torch": torch, "pd": pd, **PUBLIC}
     example = doctest.DocTestParser().get_doctest(text, names, name, None, None)
     failed, attempted = doctest.DocTestRunner().run(example)
-    assert "Args:" in text and attempted and not failed
+    assert ("Args:" in text or method == "report") and attempted and not failed

@@ -1,24 +1,72 @@
-"""The scores of `transfer`, for an estimator, with no files."""
+"""An estimator's held-out scores and report: those of the command, in a folder that is not kept."""
 
-from typing import Any
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from html import escape
+from os import PathLike
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
 
-from ..adaptation.method import Adaptation
-from ..adaptation.settings import TransferSettings
+from ..core.seeding import seeded
 from ..data.dataset import Dataset
-from ..pipeline.fits import fit_with_baseline, needs_refit, runs_of
-from ..pipeline.hardware import Hardware
-from ..pipeline.method import RunContext
+from ..data.tables.table import as_text
+from ..pipeline import output
+from ..pipeline.method import FitResult, Method
 from ..pipeline.options import RunOptions
-from ..pipeline.summary import Scores, summary
+from .runs import run_method
 
 
-def evaluate(dataset: Dataset, *, encoder: Any, finetune: bool, task: Any, **others: Any) -> Scores:
-    """The arguments are those of `Transfer`."""
-    options = RunOptions(**others)
-    method = Adaptation(TransferSettings(encoder, finetune, task), options, is_own=True)
-    context, refitted = (
-        RunContext(Hardware.of(options.device)),
-        dataset if needs_refit(dataset, options) else None,
-    )
-    done = fit_with_baseline(method, dataset, refitted, options, context, {}, lambda *_: None)
-    return summary(list(runs_of(method, dataset, options)), done, options, dataset.num_edges > 0)
+@dataclass(frozen=True, repr=False)
+class Report:
+    """The page that a command writes as report.html. Jupyter shows it.
+
+    Attributes:
+        html: The whole page.
+    """
+
+    html: str
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the page to this file."""
+        Path(path).write_text(self.html, encoding="utf-8")
+
+    def _repr_html_(self) -> str:
+        """In a frame, which keeps the page's styles out of the notebook."""
+        style = "width: 100%; height: 60rem; border: 0; background: white"
+        return f'<iframe sandbox style="{style}" srcdoc="{escape(self.html)}"></iframe>'
+
+    def __repr__(self) -> str:
+        return "<a page of HTML: show it in Jupyter, or call .save('report.html')>"
+
+
+class Evaluation(NamedTuple):
+    metrics: dict[str, Any]
+    report: Report
+
+    @staticmethod
+    def read(folder: Path) -> "Evaluation":
+        metrics, page = ((folder / n).read_text("utf-8") for n in (output.METRICS, output.REPORT))
+        return Evaluation(json.loads(metrics), Report(page))
+
+
+def evaluate(
+    method_for: Callable[[RunOptions], Method],
+    dataset: Dataset,
+    options: RunOptions,
+    first: FitResult | None,
+) -> Evaluation:
+    with TemporaryDirectory() as folder, seeded(options.seed):
+        options = replace(options, out=Path(folder))
+        run_method(method_for(options), lambda: for_files(dataset), options, first=first)
+        found = Evaluation.read(Path(folder))
+    found.metrics["settings"]["out"] = None
+    return found
+
+
+def for_files(dataset: Dataset) -> Dataset:
+    """A networkx graph's nodes may be objects that no file can hold."""
+    if dataset.ids is None or dataset.ids.dtype != object:
+        return dataset
+    return replace(dataset, ids=as_text(dataset.ids).to_numpy(object))

@@ -1,7 +1,5 @@
-"""`transfer` from Python, on PyG's `Data` and datasets, and on tables."""
+"""`transfer` from Python."""
 
-from dataclasses import replace
-from functools import cached_property, partial
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
@@ -9,49 +7,53 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from sklearn.base import BaseEstimator
-from sklearn.exceptions import NotFittedError
-from sklearn.utils.validation import check_is_fitted
 
-from ..adaptation.fitting import Fitter, open_encoder
-from ..adaptation.model import TransferModel
-from ..core import checks
-from ..core.storage import unpack
-from ..data.dataset import Dataset, Split
-from ..data.links import split_links
-from ..data.preprocessing import Preprocessor
-from ..data.readers.pyg_data import from_pyg
-from ..data.splits import splits_of_run
-from ..data.tables.options import Tables
-from ..data.tables.reading import Schema, read_tables
+from ..adaptation.fitting import open_encoder
+from ..adaptation.settings import TransferSettings
 from ..errors import InputError
 from ..nn.encoder import Encoder
 from ..pipeline import output
 from ..pipeline.hardware import Hardware
-from ..pipeline.options import Options
-from ..tasks.predictions import Predictions, class_names, with_names
-from ..tasks.task import with_metric_to_choose_on
-from .evaluation import evaluate
-from .inference import embeddings, for_embedding, for_level, untrained_extractor
+from ..pipeline.method import Method
+from ..pipeline.options import RunOptions
+from ..training.model import TrainedModel
+from .estimator import Estimator
+from .inference import embeddings, extractor_of, for_embedding, untrained_extractor
+from .inputs import read_data
+from .methods import transfer_method
+from .recommendation import recommend
+from .runs import logged
 
 
-class Transfer(BaseEstimator):
-    """A frozen encoder, and heads fitted on PyG's `Data`, `HeteroData`, a dataset, or `Tables`.
+class Transfer(Estimator):
+    """Predict labels on nodes, graphs or edges, or links, with nothing to tune.
+
+    It is `allin-fast transfer`: small models on a frozen encoder and on neighbours' means, or for
+    edges and links, boosted trees.
 
     Args:
         encoder: The shipped "v1", a folder from `pretrain`, "random" or "none".
         task: "classes", "multilabel", "regression" or "link". None guesses from y.
         metric: What to choose for: "acc", "f1", "rocauc", "ap", "rmse", "mae", "mrr" or "hits@K".
         finetune: Train the encoder on the training labels first.
-        directed: Keep the edges as given.
-        split: Which column to use, if the masks hold several splits.
-        seed: Determines C and all other draws.
+        directed: Keep the edges as given. Otherwise: no loops, and one edge each way for each pair.
+        split: Which of the data's splits or folds to use. With None, `metrics_` takes split i in
+            run i, or every fold.
+        seed: Determines every random draw.
         device: Where the encoder runs. None takes CUDA if there is one.
+        backend: The kernels: "auto", "triton", "cpu" or "torch".
+        no_features: Ignore the features of nodes and edges.
+        no_graph: Ignore the edges.
+        runs: The number of runs behind `metrics_`, with seeds from `seed` onward.
+        no_baselines: In `metrics_`, skip the fit without the edges.
+        verbose: Show the command's messages and progress.
 
     Example:
         >>> Transfer().fit(data).predict(data).shape
         (30,)
     """
+
+    _OPTIONS, _TASKS = RunOptions, (*Estimator._TASKS, "link")  # noqa: SLF001
 
     def __init__(
         self,
@@ -61,141 +63,20 @@ class Transfer(BaseEstimator):
         metric: str | None = None,
         finetune: bool = False,
         directed: bool = False,
-        split: int = 0,
+        split: int | None = 0,
         seed: int = 0,
         device: str | None = None,
+        backend: str = "auto",
+        no_features: bool = False,
+        no_graph: bool = False,
+        runs: int = 1,
+        no_baselines: bool = False,
+        verbose: bool = False,
     ) -> None:
         self.encoder, self.task, self.metric, self.finetune = encoder, task, metric, finetune
         self.directed, self.split, self.seed, self.device = directed, split, seed, device
-
-    def fit(self, data: Any, y: Any = None) -> "Transfer":
-        """Learn from `train_mask` and choose on `val_mask`; without masks, from every label.
-
-        Args:
-            data: A `Data` or `HeteroData` with labels on nodes, a list of graphs, or `Tables`.
-            y: [rows] or [rows, tasks], in place of `data.y`. Integers are classes, with −1 for
-                unlabelled; floats are values.
-
-        Returns:
-            This estimator.
-
-        Raises:
-            ValueError: The data, the labels or a setting cannot be used. The message says which.
-
-        Example:
-            >>> Transfer().fit(data, y=x[:, 0]).predict(data).dtype
-            dtype('float64')
-        """
-        if self.task is not None:
-            checks.one_of("task", self.task, ("classes", "multilabel", "regression", "link"))
-        dataset = _read(data, y, self.task, None)
-        self.__dict__.pop("metrics_", None)
-        self._evaluate = partial(evaluate, dataset, **self.get_params())
-        if self.task == "link":  # the held-out pairs are only there to choose on
-            dataset = split_links(dataset, self.seed)
-            split = dataset.splits[0]._replace(valid=torch.arange(dataset.rows))
-        else:
-            rows = torch.arange(dataset.rows)
-            dataset = replace(dataset, splits=dataset.splits or [Split(rows, rows[:0], rows[:0])])
-            split = splits_of_run(dataset, 0, self.seed, self.split)[0]
-        encoder = open_encoder(self.encoder, self.seed, Hardware.of(self.device))
-        dataset = with_metric_to_choose_on(dataset, self.metric, is_own=True)
-        fitter = Fitter(dataset, Preprocessor(self.directed), encoder, self.seed, self.finetune)
-        arguments = {name: getattr(self, name) for name in ("task", "metric")}
-        arguments |= {"split": int(self.split), "finetune": bool(self.finetune)}
-        if not isinstance(self.encoder, Encoder):
-            arguments["encoder"] = fspath(self.encoder)
-        self.model_ = replace(fitter.fit(split)[0], arguments=arguments)
-        return self
-
-    @cached_property
-    def metrics_(self) -> dict[str, Any]:
-        """What the command writes to metrics.json: held-out scores, their interval and baselines.
-
-        The first read fits twice more, with the graph and without it, on the data's own split or
-        else on a seeded one. A pickle keeps them only if they were read before.
-
-        Example:
-            >>> sorted(Transfer().fit(data).metrics_["baselines"])
-            ['majority', 'no_graph']
-        """
-        if not hasattr(self, "_evaluate"):
-            raise NotFittedError("metrics_ needs the data of a `fit` by this very estimator")
-        return self._evaluate()
-
-    @property
-    def classes_(self) -> np.ndarray:
-        """The classes, [num_classes], in the order of `predict_proba`."""
-        return class_names(self.model_.preprocessor.schema, self.model_.task.classes or [0, 1])
-
-    def predict(self, data: Any, *, allow_new_graph: bool = False) -> np.ndarray:
-        """Predict for each node, graph, or column of `edge_label_index`.
-
-        Args:
-            data: As for `fit`; labels are ignored. Nodes need their whole graph, old and new.
-            allow_new_graph: Accept a graph that lacks most of the nodes that were fitted on.
-
-        Returns:
-            Classes or values, [rows] or [rows, tasks]. If nodes have kinds, the rows are those
-            of the kinds that had labels.
-
-        Raises:
-            ValueError: The columns or the graph are not those of the fit.
-
-        Example:
-            >>> Transfer().fit(data).predict(data)[:4].tolist()
-            [0, 1, 0, 1]
-        """
-        dataset, predictions = self._predicted(data, allow_new_graph)
-        values = predictions.values
-        values = (values > 0.5).long() if self.model_.task.name == "binary" else values
-        return self._of_kinds(
-            class_names(self.model_.preprocessor.schema, values.squeeze(1)), dataset
-        )
-
-    def predict_table(self, data: Any, *, allow_new_graph: bool = False) -> pd.DataFrame:
-        """Predict, as a table like predictions.parquet.
-
-        Args:
-            data: As for `fit`; labels are ignored. Nodes need their whole graph, old and new.
-            allow_new_graph: Accept a graph that lacks most of the nodes that were fitted on.
-
-        Returns:
-            A row for each node, graph or pair, with its id, prediction and probabilities.
-
-        Raises:
-            ValueError: As for `predict`.
-
-        Example:
-            >>> list(Transfer().fit(data).predict_table(data))
-            ['id', 'prediction', 'probability_0', 'probability_1']
-        """
-        dataset, predictions = self._predicted(data, allow_new_graph)
-        return with_names(predictions.table(), dataset, self.model_.preprocessor.labelled_kinds)
-
-    def predict_proba(self, data: Any, *, allow_new_graph: bool = False) -> np.ndarray:
-        """Predict probabilities.
-
-        Args:
-            data: As for `fit`; labels are ignored. Nodes need their whole graph, old and new.
-            allow_new_graph: Accept a graph that lacks most of the nodes that were fitted on.
-
-        Returns:
-            [rows, classes], in the order of `classes_`. For many labels, each one's chance of 1.
-
-        Raises:
-            ValueError: The task is a regression; or as for `predict`.
-
-        Example:
-            >>> Transfer().fit(data).predict_proba(data).shape
-            (30, 2)
-        """
-        dataset, (values, probabilities, _) = self._predicted(data, allow_new_graph)
-        if self.model_.task.name == "regression":
-            raise InputError("a regression has no probabilities. For classes, pass y as integers.")
-        if probabilities is None:
-            probabilities = torch.cat([1 - values, values], 1) if values.shape[1] == 1 else values
-        return self._of_kinds(probabilities.numpy(), dataset)
+        self.backend, self.no_features, self.no_graph = backend, no_features, no_graph
+        self.runs, self.no_baselines, self.verbose = runs, no_baselines, verbose
 
     def transform(self, data: Any) -> np.ndarray:
         """Embed each node or graph. It needs no `fit`, but after one, all data share one space.
@@ -213,120 +94,73 @@ class Transfer(BaseEstimator):
             >>> Transfer().transform(data).shape
             (30, 256)
         """
-        level = schema = None
+        hardware = Hardware.of(self.device, self.backend)
         if hasattr(self, "model_"):
-            preprocessor, extractor = self.model_.preprocessor, self.model_.extractor
-            level, schema = self.model_.level, preprocessor.schema
+            inputs, extractor = self.model_.preprocessor, extractor_of(self.model_, hardware)
+            dataset = for_embedding(self._read(data), self.model_.level)
         else:
-            hardware, preprocessor = Hardware.of(self.device), Preprocessor(self.directed)
+            inputs = self._options().preprocessor()
             extractor = untrained_extractor(self.encoder, self.seed, self.directed, hardware)
-        dataset = for_embedding(_read(data, None, "none", schema), level)
-        return embeddings(dataset, preprocessor, extractor).numpy().copy()
+            dataset = for_embedding(read_data(data, None, "none", None, not self.no_features), None)
+        return embeddings(dataset, inputs, extractor).numpy().copy()
 
-    def fit_transform(self, data: Any, y: Any = None) -> np.ndarray:
-        """`fit`, and then `transform` the same data.
+    def recommend(self, data: Any, k: int = 10, *, sources: Any = None) -> pd.DataFrame:
+        """List each node's most likely new links. It needs task="link".
 
         Args:
-            data: As for `fit`.
-            y: As for `fit`.
+            data: As for `fit`. The links that it has are left out.
+            k: How many targets to list for each node.
+            sources: The ids of the nodes to do it for; for arrays, row numbers. None takes all.
 
         Returns:
-            As for `transform`.
-
-        Example:
-            >>> Transfer().fit_transform(data).shape
-            (30, 256)
-        """
-        return self.fit(data, y).transform(data)
-
-    def save(self, folder: str | PathLike[str], *, overwrite: bool = False) -> None:
-        """Write the model, for `Transfer.load` and `allin-fast predict --model`.
-
-        Args:
-            folder: Where to. It is made if need be.
-            overwrite: Replace an earlier run in that folder.
+            A row for each pair, with `id`, `source`, `target`, `rank` and `score`.
 
         Raises:
-            ValueError: The estimator is not fitted, or the folder holds an earlier run.
+            ValueError: The model is not one of links, or an id is unknown.
 
         Example:
-            >>> Transfer().fit(data).save(folder)
+            >>> Transfer(task="link").fit(data).recommend(data, 3, sources=[0, 1]).shape
+            (6, 5)
         """
-        check_is_fitted(self, "model_")
-        spared = [] if isinstance(self.encoder, Encoder) else [Path(self.encoder, output.ENCODER)]
-        with output.claimed(Options(out=Path(folder), overwrite=overwrite)):
-            output.write(Path(folder), {output.MODEL: self.model_.serialise()}, spared)
+        with logged(self.verbose):
+            dataset = self._read(data)
+            return recommend(self.model_, dataset, k, sources)
+
+    def _method(
+        self, is_own: bool, level: str, options: RunOptions, holds_out: bool = True
+    ) -> Method:
+        arguments = self._arguments_for(TransferSettings)
+        if not isinstance(self.encoder, Encoder):
+            arguments["encoder"] = fspath(self.encoder)
+        return transfer_method(TransferSettings(**arguments), options, is_own, level, holds_out)
+
+    def _inputs(self) -> list[Path]:
+        return [] if isinstance(self.encoder, Encoder) else [Path(self.encoder, output.ENCODER)]
 
     @staticmethod
-    def load(folder: str | PathLike[str], *, device: str | None = None) -> "Transfer":
-        """Read a model from `save`, or from `allin-fast transfer`.
-
-        Args:
-            folder: The folder that holds model.safetensors.
-            device: Where the encoder runs. None takes CUDA if there is one.
-
-        Returns:
-            A fitted estimator, with the arguments that it was fitted with.
-
-        Raises:
-            ValueError: The file is missing or damaged, or needs a newer release.
-
-        Example:
-            >>> Transfer(metric="f1").fit(data).save(folder)
-            >>> Transfer.load(folder).metric
-            'f1'
-        """
-        model = TransferModel.restore(*unpack(Path(folder, output.MODEL), "transfer"))
-        arguments = _evident_arguments(model) | (model.arguments or {})
-        loaded = Transfer(**arguments, device=device)
-        loaded.model_ = model.to(Hardware.of(device))
-        return loaded
-
-    def __getstate__(self) -> dict[str, Any]:
-        """A pickle holds the model, and not the data that `metrics_` would need."""
-        return {
-            name: value for name, value in super().__getstate__().items() if name != "_evaluate"
-        }
-
-    def _predicted(self, data: Any, allow_new_graph: bool) -> tuple[Dataset, Predictions]:
-        dataset = self._unlabelled(data)
-        return dataset, self.model_.predict(dataset, allow_new_graph).checked(dataset)
-
-    def _of_kinds(self, values: np.ndarray, dataset: Dataset) -> np.ndarray:
-        is_predicted = dataset.is_of(self.model_.preprocessor.labelled_kinds)
-        return values if is_predicted.all() else values[is_predicted]
-
-    def _unlabelled(self, data: Any) -> Dataset:
-        check_is_fitted(self, "model_")
-        return for_level(
-            _read(data, None, "none", self.model_.preprocessor.schema), self.model_.level
+    def _arguments_of(model: Any) -> dict[str, Any]:
+        if isinstance(model, TrainedModel):
+            raise InputError("this model is from `train`: open it with Trainer.load")
+        stored = model.arguments or {}
+        if not hasattr(model, "extractor"):
+            return stored
+        # The rest is what a model itself shows, which is all that format 1 tells.
+        task = {"binary": "multilabel"}.get(model.task.name, model.task.name)
+        shown = {"task": "link" if model.level == "link" else task, "metric": model.task.metric}
+        shown["encoder"] = stored.get("encoder") or _named(
+            model.extractor.encoder, model.extractor.seed
         )
+        return shown | {"seed": model.extractor.seed} | stored
 
 
-def _evident_arguments(model: TransferModel) -> dict[str, Any]:
-    """What a model itself shows of how it was fitted, which is all that format 1 tells."""
-    found, seed = model.extractor.encoder, model.extractor.seed
-    encoder: str | Encoder = "none" if found is None else found
-    for name in ("v1", "random") if found is not None else ():
-        named = open_encoder(name, seed, Hardware.of("cpu"))
-        assert named is not None and found is not None
-        if named.config == found.config and all(
-            map(torch.equal, named.parameters(), found.parameters())
-        ):
-            encoder = name
-    task = {"binary": "multilabel"}.get(model.task.name, model.task.name)
-    return {
-        "encoder": encoder,
-        "task": "link" if model.level == "link" else task,
-        "metric": model.task.metric,
-        "directed": model.preprocessor.directed,
-        "seed": seed,
-    }
-
-
-def _read(data: Any, y: Any, task: str | None, schema: Schema | None) -> Dataset:
-    if not isinstance(data, Tables):
-        return from_pyg(data, y, task)
-    if y is not None:
-        raise InputError("with Tables, name the label's column instead of passing y")
-    return read_tables(data, True, task, schema)
+def _named(encoder: Encoder | None, seed: int) -> str | Encoder:
+    """An encoder's name, if it has one."""
+    if encoder is None:
+        return "none"
+    for name in "v1", "random":
+        known = open_encoder(name, seed, Hardware.of("cpu"))
+        assert known is not None
+        is_alike = known.config == encoder.config
+        if is_alike and all(map(torch.equal, known.parameters(), encoder.parameters())):
+            return name
+    return encoder

@@ -42,14 +42,7 @@ def train(
     with_flags: Callable[[Settings], Settings],
     sources: Sequence[Path] = (),
 ) -> None:
-    import torch
-
-    from ..pipeline.run import run
+    from ..api.runs import run_method
     from ..training.method import Training
 
-    before = torch.get_float32_matmul_precision()
-    torch.set_float32_matmul_precision("highest" if options.precision == "fp32" else "high")
-    try:
-        show(run(Training(options, with_flags, is_own=bool(sources)), read, options, sources))
-    finally:
-        torch.set_float32_matmul_precision(before)
+    show(run_method(Training(options, with_flags, is_own=bool(sources)), read, options, sources))

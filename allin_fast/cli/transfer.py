@@ -22,9 +22,9 @@ def main(arguments: list[str] | None = None) -> None:
     with running():
         flags = parse("transfer", _Flags(), arguments)
         from ..api.methods import transfer_method
-        from ..pipeline.run import run
+        from ..api.runs import run_method
 
         source, settings, options = flags.source, flags.settings, flags.run
         method = transfer_method(settings, options, source.dataset is None, source.level)
         read = partial(source.read, not options.no_features, settings.task)
-        show(run(method, read, options, source.files))
+        show(run_method(method, read, options, source.files))

@@ -102,5 +102,5 @@ def _fit(
 def _files(result: FitResult, split: Split) -> output.Files:
     model, predictions, dataset, embeddings_of, curve, *_ = result
     embeddings = embeddings_of(mapped_rows(dataset.rows)).cpu()
-    page = report(dataset, split, model.task, predictions, embeddings, curve)
+    page = report(dataset, split, model.task, predictions, embeddings, curve, result.explanation())
     return {output.MODEL: model.serialise(), output.REPORT: page}

@@ -35,8 +35,10 @@ def report(
     predictions: Predictions,
     embeddings: Tensor,
     curve: Curve,
+    explanation: str = "",
 ) -> bytes:
-    """`embeddings` are those of `mapped_rows`. A rank without predictions gets no page."""
+    """`embeddings` are those of `mapped_rows`, and `explanation` is HTML. A rank without
+    predictions gets no page."""
     if not len(predictions.values):
         return b""
     part, rows = next((n, r) for n, r in reversed(split._asdict().items()) if len(r))
@@ -53,7 +55,7 @@ def report(
     truth, guessed = dataset.y.reshape(dataset.rows, -1)[:, 0], predictions.values[:, 0]
     matrix, known = None, rows[~truth[rows].isnan()]
     if task.name != "regression":
-        guessed = guessed if task.name == "classes" else guessed > 0.5
+        guessed = guessed if task.name == "classes" else guessed > task.threshold
         groups = class_names(dataset.schema, guessed.long())
         matrix = _confusion(class_names(dataset.schema, truth[known].long()), groups[known.numpy()])
     else:
@@ -71,6 +73,7 @@ def report(
         scores=scores,
         charts=charts,
         matrix=matrix,
+        explanation=explanation,
         tasks=predictions.values.shape[1],
     )
     return page.encode(errors="replace")
@@ -85,6 +88,9 @@ def with_verdict(page: bytes, done: dict[str, Any], metrics: dict[str, Any]) -> 
         low, high = metrics["test_interval"]
         text = f"<p>Over all runs: {metrics['test']:.4g}, with a 95% interval of {low:.4g} to "
         text += f"{high:.4g}. <b>{metrics['verdict'] or ''}</b></p>"
+    if "ranking" in metrics:
+        table = pd.DataFrame(metrics["ranking"]).to_html(border=0, float_format="{:.4g}".format)
+        text += f"<h2>Among all of a node's candidates</h2>\n{table}"
     return page.replace(b"<!--no graph-->", row.encode()).replace(b"<!--verdict-->", text.encode())
 
 

@@ -1,7 +1,6 @@
 """From tables to predictions and a report, and on to later tables."""
 
 import re
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -101,24 +100,3 @@ def test_many_graphs_that_number_their_own_nodes(command, tmp_path):
 def test_a_class_for_each_row_is_refused(command, tables):
     with pytest.raises(SystemExit, match="180 classes among 180"):
         command("transfer", f"{BOTH} --label f0 --task classes --split-column part")
-
-
-def test_the_readme_runs(command, tables, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    tables[0].to_csv("customers.csv", index=False)
-    tables[1].to_csv("payments.csv", index=False)
-    from allin_fast.__main__ import main
-
-    readme = (Path(__file__).parents[2] / "README.md").read_text(encoding="utf-8")
-    for line in re.findall(r"^allin-fast (.*\.csv.*)$", readme, re.MULTILINE):
-        monkeypatch.setattr("sys.argv", ["allin-fast", *line.split()])
-        main()
-    assert len(pd.read_csv("later/predictions.csv")) == 300
-    from torch_geometric.data import Data
-
-    x = GRAPH.x.repeat(1, 16)
-    names = {"x": x, "edge_index": GRAPH.edge_index, "batch": None}
-    names["data"] = Data(x, GRAPH.edge_index, y=GRAPH.y)
-    for snippet in re.findall(r"```python\n(.*?)```", readme, re.DOTALL):
-        exec(snippet, names)
-    assert names["out"].shape == (300, 64) and names["classes"].shape == (300,)

@@ -1,10 +1,12 @@
 """A user's own graph or graphs, from named arrays. docs/formats.md lists them."""
 
+from dataclasses import replace
 from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 import torch
+from scipy.sparse import issparse
 from torch import Tensor
 
 from ...core.tensors import dense
@@ -54,6 +56,12 @@ def from_arrays(
     if pairs.dim() != 2 or len(pairs) != 2:
         raise InputError(f"{source}: edge_label_index must have shape [2, pairs]")
     return dataset.unlabelled(pairs=pairs)
+
+
+def with_labels(dataset: Dataset, y: np.ndarray, task: str | None) -> Dataset:
+    """These labels in place of its own."""
+    labels, kind = _labels(dataset.name, _tensor(dataset.name, "y", y), task)
+    return replace(dataset, y=labels, task=kind, metric=_METRICS[kind])
 
 
 def _count_nodes(source: str, arrays: dict[str, Tensor], has_labels: bool) -> int:
@@ -152,6 +160,6 @@ def splits_from_masks(*masks: Tensor) -> list[Split]:
 
 def as_array(values: Any) -> np.ndarray:
     if not isinstance(values, Tensor):
-        return np.asarray(values)
+        return values.toarray() if issparse(values) else np.asarray(values)
     values = dense(values.detach().cpu())
     return (values.float() if values.dtype == torch.bfloat16 else values).numpy()

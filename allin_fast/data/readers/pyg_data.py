@@ -1,5 +1,6 @@
 """PyG's `Data` objects, and collections of them, as a `Dataset`."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -21,9 +22,14 @@ def from_pyg(data: Any, y: Any, task: str | None) -> Dataset:
         else [data]
         if isinstance(data, Data)
         else list(data)
+        if isinstance(data, Iterable) or hasattr(data, "__getitem__")
+        else []
     )
     if not graphs or not all(isinstance(graph, Data) for graph in graphs):
-        raise TypeError("data must be a torch_geometric Data, a dataset or list of them, or Tables")
+        raise TypeError(
+            "data must be (nodes, edges) as frames or arrays, Tables, a networkx graph, a square "
+            f"matrix, or PyG's Data or a list of them, not {type(data).__name__}"
+        )
     first = graphs[0]
     is_one = len(graphs) == 1
     joined = first if is_one else Batch.from_data_list(graphs)

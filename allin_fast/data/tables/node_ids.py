@@ -121,10 +121,14 @@ def ids_as_given(ids: Any, holders: list[tuple[Table, str]]) -> np.ndarray:
 
 def rows_named(dataset: Dataset, ids: Any) -> np.ndarray:
     """The rows of these nodes. Without a table, a node's id is its row."""
+    return rows_among(dataset.row_ids, ids, f"{dataset.name} has no {dataset.level}")
+
+
+def rows_among(known: Any, ids: Any, complaint: str) -> np.ndarray:
     wanted = as_text(ids).str.strip()
-    rows = rows_of(wanted, as_text(dataset.row_ids).str.strip())
+    rows = rows_of(wanted, as_text(known).str.strip())
     if (rows < 0).any():
-        raise InputError(f"{dataset.name} has no {dataset.level} {wanted[rows < 0].iloc[0]!r}")
+        raise InputError(f"{complaint} {wanted[rows < 0].iloc[0]!r}")
     return rows
 
 

@@ -75,7 +75,23 @@ def encode_text(cells: pd.Series, form: str, fitted: Tensors, out: np.ndarray) -
         out[block.index] = vectors @ state["basis"] - state["mean"]
 
 
-def _counted(cells: pd.Series, form: str) -> Any:
+def word_vectors(cell: str, form: str, fitted: Tensors) -> tuple[list[str], np.ndarray]:
+    """A cell's words, and what each adds to its encoding. Words share the terms that they share."""
+    if form == "keywords":
+        words = [word for each in cell.casefold().split("|") if (word := each.strip())]
+    elif form == "characters":
+        words = [cell[i : i + 2].lower() for i in range(max(1, len(cell) - 1))]
+    else:
+        words = re.findall(_WORD if form == "words" else r"\S+", cell.lower())
+    words, state = list(dict.fromkeys(words)), {n: value.numpy() for n, value in fitted.items()}
+    counts = _counted([cell, *words], form)
+    whole, parts = _weighted(counts[:1], state), counts[1:][:, state["terms"]]
+    shares = parts[:, whole.indices].toarray()
+    shares *= whole.data / shares.sum(0).clip(min=1)
+    return words, shares @ state["basis"][whole.indices]
+
+
+def _counted(cells: pd.Series | list[str], form: str) -> Any:
     from sklearn.feature_extraction.text import HashingVectorizer
 
     analyser = {"analyzer": _keywords} if form == "keywords" else _ANALYSERS[form]

@@ -1,0 +1,64 @@
+"""Explaining a fitted model's predictions, from Python and as the command."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from ..attribution.explain import explain, require_room, sampled
+from ..attribution.explanation import Explanation
+from ..data.dataset import Dataset
+from ..data.source import Source
+from ..data.tables.node_ids import rows_named
+from ..errors import InputError
+from ..pipeline import output
+from ..pipeline.hardware import Hardware
+from ..pipeline.options import Options
+from ..pipeline.start import started
+from .inference import for_level, open_model
+
+_SAMPLED_NODES = 100
+log = logging.getLogger(__name__)
+
+
+def explain_nodes(
+    model: Any, dataset: Dataset, ids: Any, top_k: int, label: int, allow_new_graph: bool
+) -> Explanation:
+    """`dataset` is as read. Without `ids`, a sample of its nodes is explained."""
+    if model.level != "node":
+        raise InputError(f"explain is for labels on nodes, and this model is for {model.level}s")
+    dataset = for_level(dataset, "node")
+    is_predicted = dataset.is_of(model.preprocessor.labelled_kinds)
+    if ids is None:
+        rows = sampled(torch.from_numpy(np.flatnonzero(is_predicted)), _SAMPLED_NODES)
+    else:
+        ids = ids.tolist() if hasattr(ids, "tolist") else ids
+        named = pd.unique(
+            rows_named(dataset, list(ids) if pd.api.types.is_list_like(ids) else [ids])
+        )
+        if not len(named):
+            raise InputError("ids is empty. Leave it out to explain a sample of the nodes.")
+        if len(others := named[~is_predicted[named]]):
+            raise InputError(f"{dataset.row_ids[others[0]]!r} is of a kind that has no predictions")
+        rows = torch.from_numpy(named)
+    require_room(dataset)
+    scaled, known = model.preprocessor(dataset), model.known.labels_in(dataset, allow_new_graph)
+    return explain(model, dataset, scaled, known, rows, top_k, label)
+
+
+def run_explain(saved: Path, source: Source, options: Options, *how: Any) -> Explanation | None:
+    """`how` are the last four arguments of `explain_nodes`. Only the main rank works."""
+    with started(options) as launch:
+        if not launch.for_work(False):
+            return None
+        model = open_model(saved).to(Hardware.of(options.device, options.backend))
+        log.info("Reading the data")
+        dataset = source.read(model.preprocessor.with_features, "none", model.preprocessor.schema)
+        folder = output.make_folder(options.out, dataset.name)
+        found = explain_nodes(model, dataset, *how)
+        output.replace_files(folder, {output.EXPLANATION: found.to_json().encode()})
+        log.info("Wrote %s", folder / output.EXPLANATION)
+        return found

@@ -1,0 +1,1 @@
+"""Why a model of nodes predicted what it did."""

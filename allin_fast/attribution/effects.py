@@ -1,0 +1,55 @@
+"""A cell's effect is its slope times its distance from its column's mean. These are their sums."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from ..core.tensors import dense
+from ..data.dataset import Dataset
+from ..data.preprocessing import Preprocessor
+from ..data.relations import with_relation_means
+from .columns import Columns
+from .sensitivity import Sensitivity
+
+
+class Sums(NamedTuple):
+    by_source: list[float]  # in the order of `SHARES`
+    by_column: np.ndarray
+    sizes: np.ndarray  # of each column: that of its effect, or of its largest in one node
+    by_word: dict[tuple[str, str], float]
+    by_neighbour: np.ndarray  # [n]
+
+
+class Effects:
+    def __init__(self, inputs: Preprocessor, as_read: Dataset | None, scaled: Dataset) -> None:
+        assert scaled.x is not None
+        self.columns = Columns(inputs, scaled)
+        self.x, self.with_means = dense(scaled.x), None
+        if as_read is not None and inputs.relations:
+            width = self.x.shape[1] // (1 + len(inputs.relations) * (1 + inputs.directed))
+            self.x = self.x[:, :width].clone().requires_grad_()
+            self.with_means = with_relation_means(self.x, as_read, inputs.directed)
+        # A word is measured from its absence, so that those named are ones that a reader can see.
+        x = self.x.detach()
+        self.distances = x if scaled.x.is_sparse else x - x.mean(0)
+        self.mean = self.distances.mean(0)
+
+    def on(self, row: int, sensitivity: Sensitivity) -> Sums:
+        slopes, labels, structure, by_label = sensitivity
+        if self.with_means is not None:  # those by each kind of edge are the neighbours' features
+            (slopes,) = torch.autograd.grad(self.with_means, self.x, slopes, retain_graph=True)
+        cells = slopes * self.distances
+        by_node, cells = cells.sum(1) - slopes @ self.mean, self.columns.totals(cells)
+        by_column = cells.sum(0)
+        sizes = torch.stack([by_column, cells.amax(0), cells.amin(0)]).abs().amax(0).numpy()
+        own, by_node[row] = float(by_node[row]), 0
+        by_source = [own, float(by_node.sum()), labels, structure]
+        if not self.columns.width:  # these features were made from the edges
+            by_source = [0, 0, labels, structure + sum(by_source[:2])]
+        if by_label is not None:  # and then tell less of a neighbour than its label does
+            by_node = by_node * bool(self.columns.width) + by_label
+            by_node[row] = 0
+        return Sums(
+            by_source, by_column.numpy(), sizes, self.columns.words(slopes), by_node.numpy()
+        )

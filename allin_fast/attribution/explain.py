@@ -1,0 +1,121 @@
+"""From a model and some of its nodes to an `Explanation`. docs/explain.md has the method."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from ..adaptation.model import TransferModel
+from ..core import checks
+from ..core.memory import require_memory
+from ..core.progress import progress
+from ..data.dataset import Dataset
+from ..errors import InputError, as_input_error
+from ..tasks.predictions import Predictions, class_names
+from ..tasks.task import Task
+from ..training.model import TrainedModel
+from .effects import Effects
+from .explanation import SHARES, Explanation
+from .of_heads import LinearisedHeads
+from .of_network import LinearisedNetwork
+from .sensitivity import Linearised
+
+NodeModel = TransferModel | TrainedModel
+
+
+def sampled(rows: Tensor, count: int) -> Tensor:
+    """At most so many of these rows, the same each time."""
+    order = torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))
+    return rows[order[:count]].sort().values
+
+
+def bytes_needed(dataset: Dataset) -> float:
+    """The feature groups twice over, and a few matrices as large as the dense features."""
+    width = 0 if dataset.x is None else dataset.x.shape[1]
+    return 4.0 * dataset.num_nodes * (3500 + 25 * min(width, 1024) + 3 * width)
+
+
+def require_room(dataset: Dataset) -> None:
+    advice = "It holds the whole graph, so pass the part around the nodes, with --allow-new-graph."
+    require_memory(bytes_needed(dataset), f"explaining {dataset.name}", advice)
+
+
+@torch.inference_mode(False)
+@torch.enable_grad()
+def explain(
+    model: NodeModel,
+    as_read: Dataset | None,
+    scaled: Dataset,
+    known: tuple[Tensor, Tensor],
+    rows: Tensor,
+    top_k: int = 5,
+    output: int = 0,
+) -> Explanation:
+    """`known` are the rows whose labels the model sees, and those labels. `as_read` is needed only
+    if edges have kinds."""
+    task, outputs = model.task, 1 if model.task.classes else model.task.width
+    with as_input_error():
+        checks.whole_number("top_k", top_k, 1)
+        checks.whole_number("output", output, 0)
+    if output >= outputs:
+        raise InputError(
+            f"output must be below {outputs}, the number of labels a node, not {output}"
+        )
+    linear: Linearised = (
+        LinearisedHeads(model, scaled, *known)
+        if isinstance(model, TransferModel)
+        else LinearisedNetwork(model, scaled, *known)
+    )
+    predictions, ids = linear.predictions.checked(scaled).at(rows), scaled.row_ids
+    effects = Effects(model.preprocessor, as_read, scaled)
+    names, shares, by_column = effects.columns.names, [], []
+    causes: dict[str, list[tuple[Any, ...]]] = {"columns": [], "words": [], "neighbours": []}
+    found = linear.sensitivities(rows, _directions(task, predictions, output))
+    for row, sensitivity in zip(progress(rows.tolist(), "explaining", "node"), found, strict=True):
+        each = effects.on(row, sensitivity)
+        words, by_word = list(each.by_word), np.array(list(each.by_word.values()))
+        shares.append(np.abs(each.by_source) / (np.abs(each.by_source).sum() or 1))
+        by_column.append(each.by_column)
+        for i, size in _top(each.sizes, top_k):
+            causes["columns"].append((row, names[i], each.by_column[i], size))
+        causes["words"] += [(row, *words[i], e) for i, e in _top(by_word, top_k)]
+        causes["neighbours"] += [(row, i, e) for i, e in _top(each.by_neighbour, top_k)]
+
+    def table(name: str, *headers: str) -> pd.DataFrame:
+        frame = pd.DataFrame(causes[name], columns=["id", *headers])
+        nodes = [each for each in ("id", "neighbour") if each in frame]
+        frame = frame.assign(**{each: ids[frame[each].to_numpy(int)] for each in nodes})
+        return frame.astype({"effect": float})
+
+    predicted = predictions.values[:, output].numpy()
+    predicted = class_names(model.preprocessor.schema, predicted) if task.classes else predicted
+    nodes = pd.DataFrame({"id": ids[rows.numpy()], "prediction": predicted})
+    ranked = pd.DataFrame({"column": names, "importance": np.abs(by_column).mean(0, float)})
+    return Explanation(
+        nodes.join(pd.DataFrame(shares, columns=list(SHARES))),
+        table("columns", "column", "effect", "size"),
+        table("words", "column", "word", "effect"),
+        table("neighbours", "neighbour", "effect"),
+        ranked.sort_values("importance", ascending=False, kind="stable", ignore_index=True),
+    )
+
+
+def _directions(task: Task, predictions: Predictions, output: int) -> Tensor:
+    """[rows, outputs]: the gradient of the score that is explained, for the model's outputs."""
+    values, probabilities, _ = predictions
+    if probabilities is not None:
+        chosen = task.as_values(values[:, 0])
+        rivals = (probabilities + 1e-300) * (1 - chosen)
+        return chosen - (rivals / rivals.sum(1, keepdim=True)).float()
+    directions = torch.zeros(len(values), task.width)
+    directions[:, output] = task.deviation[output]
+    if task.name == "binary":
+        directions[values[:, output] <= task.threshold] *= -1
+    return directions
+
+
+def _top(effects: np.ndarray, count: int) -> list[tuple[int, float]]:
+    sizes, places = torch.from_numpy(np.abs(effects)).topk(min(count, len(effects)))
+    return [(i, float(effects[i])) for i in places[sizes > 0].tolist()]
