@@ -37,6 +37,7 @@ class Estimator(Predicting):
     task: str | None
     no_features: bool
 
+    @torch.inference_mode(False)
     def fit(self, data: Any, y: Any = None) -> Self:
         """Learn from the data's own split, as the command does; or without one, from every label.
 
@@ -106,14 +107,14 @@ class Estimator(Predicting):
             1.0
         """
         how = {"overwrite": overwrite, "resume": resume, "checkpoint_every": checkpoint_every}
-        options = self._options(out=Path(out), **how)
+        options = self._options(out=(out := Path(out).expanduser()), **how)
         with logged(self.verbose), seeded(options.seed):
             dataset = for_files(read_data(data, y, self.task, None, not self.no_features))
             method = self._method(not isinstance(data, PublicDataset), dataset.level, options)
             is_main = run_method(method, lambda: dataset, options) is not None
         if is_main:
-            model = open_model(Path(out)).to(Hardware.of(options.device, options.backend))
-            self._adopt(model, Evaluation.read(Path(out)))
+            model = open_model(out).to(Hardware.of(options.device, options.backend))
+            self._adopt(model, Evaluation.read(out))
         return self
 
     @property
@@ -171,8 +172,9 @@ class Estimator(Predicting):
             >>> Transfer().fit(data).save(folder)
         """
         check_is_fitted(self)
-        with output.claimed(Options(out=Path(folder), overwrite=overwrite)):
-            output.write(Path(folder), {output.MODEL: self.model_.serialise()}, self._inputs())
+        folder = Path(folder).expanduser()
+        with output.claimed(Options(out=folder, overwrite=overwrite)):
+            output.write(folder, {output.MODEL: self.model_.serialise()}, self._inputs())
 
     @classmethod
     def load(cls, folder: str | PathLike[str], *, device: str | None = None) -> Self:
@@ -233,6 +235,7 @@ class Estimator(Predicting):
     def _adopt(self, model: Any, evaluation: Any) -> None:
         self.model_, self._evaluation = model, evaluation
 
+    @torch.inference_mode(False)
     def _evaluated(self) -> Evaluation:
         if (found := getattr(self, "_evaluation", None)) is None:
             raise NotFittedError(

@@ -22,6 +22,7 @@ from ..data.tables.graph_files import networkx_frames
 from ..data.tables.labels import with_classes_of
 from ..data.tables.options import Tables
 from ..data.tables.reading import Schema, read_tables
+from ..data.tables.table import key
 from ..errors import InputError
 from .labels import encoded, with_classes, with_labels_by_id
 
@@ -59,7 +60,11 @@ def read_data(
         data, y = replace(data, label=names), None
     if y is None:
         return _read(data, None, task, schema, with_features)
-    if isinstance(y, Mapping):
+    if _are_columns([name := getattr(y, "name", None)], data):  # or it would be a feature too
+        data = replace(data, label=(*data.label, name))
+    if isinstance(y, Mapping) or (
+        isinstance(y, pd.Series) and key(y.index.name) == id_column(data)
+    ):
         return with_labels_by_id(_unlabelled(data, schema, with_features), y, task)
     labels, classes = encoded(y, task)
     if isinstance(data, PublicDataset | str | PathLike):
@@ -68,11 +73,13 @@ def read_data(
         return with_classes(_read(data, labels, task, schema, with_features), classes)
     if data.split_column or data.time or data.edge_label:
         raise InputError("with split_column, time or edge_label, y must be a column's name")
-    if _are_columns([getattr(y, "name", None)], data):  # or it would be a feature too
-        data = replace(data, label=y.name)
     return with_classes(
         with_labels(_unlabelled(data, schema, with_features), labels, task), classes
     )
+
+
+def id_column(data: Any) -> str:
+    return key(data.id if isinstance(data, Tables) and data.id else "id")
 
 
 def _unlabelled(data: Any, schema: Schema | None, with_features: bool) -> Dataset:
@@ -129,7 +136,7 @@ def _as_tables(data: Any) -> Tables | None:
         return Tables(edges=data)
     if is_frame(data):
         raise InputError("say what this frame holds: Tables(nodes=frame), or Tables(edges=frame)")
-    if not (isinstance(data, tuple) and len(data) == 2 and any(map(_is_table, data))):
+    if not (isinstance(data, tuple | list) and len(data) == 2 and any(map(_is_table, data))):
         return None
     nodes, edges = data
     if nodes is not None and not _is_table(nodes):
@@ -157,7 +164,7 @@ def _as_arrays(data: Any) -> dict[str, np.ndarray] | None:
         return {name: as_array(values) for name, values in data.items()}
     if _is_matrix(data):
         return edge_arrays(data, None)
-    if isinstance(data, tuple) and len(data) == 2 and _is_matrix(data[0]):
+    if isinstance(data, tuple | list) and len(data) == 2 and _is_matrix(data[0]):
         return edge_arrays(data[1], data[0].shape[0]) | {"x": as_array(data[0])}
     return None
 

@@ -47,13 +47,16 @@ def with_classes(dataset: Dataset, classes: list[Any]) -> Dataset:
     return replace(dataset, schema=(dataset.schema or {}) | {"classes": classes})
 
 
-def with_labels_by_id(dataset: Dataset, y: Mapping[Any, Any], task: str | None) -> Dataset:
+def with_labels_by_id(
+    dataset: Dataset, y: Mapping[Any, Any] | pd.Series, task: str | None
+) -> Dataset:
     """Only these rows have labels, and there is no split."""
     dataset = dataset.unlabelled(pairs=None)
     cells = np.full(dataset.rows, None, object)
-    cells[rows_named(dataset, list(y))] = [
-        each.item() if hasattr(each, "item") else each for each in y.values()
-    ]
+    rows = rows_named(dataset, [node for node, _ in y.items()])
+    if len(np.unique(rows)) < len(rows):
+        raise InputError(f"one {dataset.level} is given two labels")
+    cells[rows] = [each.item() if hasattr(each, "item") else each for _, each in y.items()]
     labels, classes = encoded(cells, task)
     return with_classes(with_labels(dataset, labels, task), classes)
 

@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, c
 
 from ..data.tables.node_ids import rows_among
 from ..errors import InputError
+from .inputs import id_column
 
 
 class _OnNodes(BaseEstimator):
@@ -20,12 +21,12 @@ class _OnNodes(BaseEstimator):
         """Clones share the graph, which none of them changes."""
         return type(self)(clone(self.estimator), self.data)
 
-    def _fit(self, X: Any, y: np.ndarray, task: str) -> Self:
+    def _fit(self, X: Any, y: np.ndarray, task: str, name: Any) -> Self:
         check_consistent_length(ids := _ids(X), y)
         if self.estimator.task not in (None, task):
             raise InputError(f"{type(self).__name__} cannot have task={self.estimator.task!r}")
-        if len(labels := dict(zip(ids, y, strict=True))) < len(ids):
-            raise InputError("X names a node twice")
+        index = pd.Index(ids, name=id_column(self.data), tupleize_cols=False)
+        labels = pd.Series(y, index, name=name)  # a column of that name is then no feature
         self.estimator_ = clone(self.estimator).set_params(task=task).fit(self.data, labels)
         self.table_ = self.estimator_.predict_table(self.data)
         return self
@@ -56,9 +57,9 @@ class NodeClassifier(ClassifierMixin, _OnNodes):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Learn from the nodes X, [rows] or [rows, 1], and their classes y."""
-        check_classification_targets(y := column_or_1d(y))
-        self.classes_, codes = np.unique(y, return_inverse=True)
-        return self._fit(X, codes, "classes")
+        check_classification_targets(labels := column_or_1d(y))
+        self.classes_, codes = np.unique(labels, return_inverse=True)
+        return self._fit(X, codes, "classes", getattr(y, "name", None))
 
     def predict(self, X: Any) -> np.ndarray:
         """The classes of the nodes X."""
@@ -84,7 +85,7 @@ class NodeRegressor(RegressorMixin, _OnNodes):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Learn from the nodes X, [rows] or [rows, 1], and their values y."""
-        return self._fit(X, column_or_1d(y, dtype=float), "regression")
+        return self._fit(X, column_or_1d(y, dtype=float), "regression", getattr(y, "name", None))
 
     def predict(self, X: Any) -> np.ndarray:
         """The values of the nodes X."""

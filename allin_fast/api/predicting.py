@@ -180,7 +180,7 @@ class Predicting(BaseEstimator, ABC):
             >>> list(Transfer().fit(data).explain(data, [0, 1]).shares)
             ['id', 'prediction', 'own', 'neighbours', 'labels', 'structure']
         """
-        with logged(self.verbose):
+        with logged(self.verbose), torch.inference_mode(False):
             dataset = self._read(data)
             return explain_nodes(self.model_, dataset, ids, top_k, output, allow_new_graph)
 

@@ -151,5 +151,8 @@ class Trainer(Estimator):
         if not isinstance(model, TrainedModel):
             raise InputError("this model is from `transfer`: open it with Transfer.load")
         task = {"binary": "multilabel"}.get(model.task.name, model.task.name)
-        shown = {"task": task, "metric": model.task.metric, "seed": model.model.encoder.seed}
+        # The file does not say whether a default metric was asked for, which `score` would heed.
+        usual = "rocauc" if len(model.task.classes) == 2 else "rmse"
+        metric = None if model.task.metric == usual else model.task.metric
+        shown = {"task": task, "metric": metric, "seed": model.model.encoder.seed}
         return asdict(model.settings) | shown

@@ -42,7 +42,6 @@ def require_room(dataset: Dataset) -> None:
     require_memory(bytes_needed(dataset), f"explaining {dataset.name}", advice)
 
 
-@torch.inference_mode(False)
 @torch.enable_grad()
 def explain(
     model: NodeModel,

@@ -105,6 +105,12 @@ def test_pickles_and_files_predict_alike(estimator, tmp_path):
         (Trainer if isinstance(model, Transfer) else Transfer).load(tmp_path)
 
 
+@pytest.mark.parametrize("y", [Y > 0, GRAPH.x[:, 0].numpy() + Y], ids=["classes", "values"])
+def test_a_loaded_trainer_scores_as_it_did(y, tmp_path):
+    (model := Trainer(epochs=3).fit(DATA, y)).save(tmp_path)
+    assert Trainer.load(tmp_path).score(DATA, y) == model.score(DATA, y)
+
+
 def test_score_takes_the_labels_that_the_fit_did_not_see():
     values = GRAPH.x[:, 0].numpy() + Y
     seen = np.where(np.arange(300) < 200, values, np.nan)

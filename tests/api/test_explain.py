@@ -86,6 +86,14 @@ def test_neighbours_without_features_weigh_by_their_labels():
     assert len(found.neighbours) == 5 and 0 not in set(found.neighbours.neighbour)
 
 
+@torch.inference_mode()
+def test_each_of_many_labels_has_its_own_cause_in_any_mode():
+    data = X[:100, :4], ADJACENCY[:100, :100]
+    model = Transfer("none").fit(data, (X[:100, :2] > 0).astype(int))
+    assert [model.explain(data, output=i).importance.column[0] for i in (0, 1)] == [0, 1]
+    assert "Why these" in model.report().html
+
+
 def test_a_group_that_is_no_filter_is_traced_alike(monkeypatch):
     data = X[:100], ADJACENCY[:100, :100]
     model = Transfer().fit(data, AROUND[:100])

@@ -60,6 +60,15 @@ def test_ids_and_labels_come_back_as_they_came(ids, labels):
     assert model.feature_names_in_.tolist() == ["Size 2", "Size 0", "Size 1"]
 
 
+def test_a_series_is_matched_by_id_and_its_column_is_no_feature(expected):
+    data = nodes, _ = frames()
+    assert predicted(data, nodes.set_index("id").label[::-1]).equals(expected)
+    wrapper = NodeClassifier(Transfer("none"), data).fit(nodes.id, nodes.label)
+    assert "label" not in wrapper.estimator_.feature_names_in_
+    with pytest.raises(ValueError, match="two labels"):
+        wrapper.fit(IDS[[0, 0, 1]], [0, 1, 1])
+
+
 def test_polars_keeps_integers_that_have_gaps(expected):
     nodes, edges = map(pl.from_pandas, frames())
     assert predicted((nodes, edges), "label").equals(expected)
