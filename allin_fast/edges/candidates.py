@@ -27,9 +27,9 @@ class Candidates:
     def of(self, sources: np.ndarray) -> np.ndarray:
         """[2, pairs], sorted, with no link that is present and none between the wrong sides."""
         snapshot, sides = self.snapshot, self.snapshot.sides
-        near = np.full((len(sources), self.most), -1)
-        graph = snapshot.links.rows, snapshot.present.rows, sides.of, sides.allowed
-        run(walks.nearest, len(sources), walks.COST * len(sources), sources, *graph, near)
+        near, budget = np.full((len(sources), self.most), -1), snapshot.view.budget
+        graph = snapshot.links.rows, budget, snapshot.present.rows, sides.of, sides.allowed
+        run(walks.nearest, len(sources), walks.COST * budget * len(sources), sources, *graph, near)
         lacking = np.maximum(self.least - (near >= 0).sum(1), 0)
         found = [_as_pairs(sources, near), popular(snapshot, sources, self.most // 8)]
         found.append(popular(snapshot, sources[lacking > 0], self.least))

@@ -22,6 +22,7 @@ from .snapshot import OWN_COLUMNS, Snapshot, View
 from .trees import boosted, outputs
 
 _ROUNDS, _RATE, _VALID_SHARE = 200, 0.1, 0.15
+_BUDGETS, _ALL_BUDGETS = (512, 4096), 10**8  # of one node's walk, and of those of all the nodes
 _BLOCK_PAIRS = 5_000_000  # about 1 GB. Smaller blocks repeat more walks
 
 
@@ -32,7 +33,8 @@ class LinkModel(EdgeModel):
     def fit(graph: Dataset, preprocessor: Preprocessor, seed: int, backend: str) -> "LinkModel":
         """From all the graph's edges."""
         nodes = NodeFeatures.fit(graph, preprocessor, OWN_COLUMNS, seed)
-        view = View(preprocessor.directed, preprocessor.with_edges, seed, backend)
+        budget = int(np.clip(_ALL_BUDGETS / graph.num_nodes, *_BUDGETS))
+        view = View(preprocessor.directed, preprocessor.with_edges, budget, seed, backend)
         x = nodes(graph)
         (pairs, features, is_link, rates), density = examples(
             _edges_of(graph, preprocessor), x, view
@@ -46,7 +48,7 @@ class LinkModel(EdgeModel):
         trees = boosted(features, is_link, _ROUNDS, seed, is_valid, offsets, **how)
         task = Binary(graph.metric, [], [0.0], [1.0], density)
         facts = {"has_weights": graph.edge_weight is not None, "has_sides": graph.sides is not None}
-        return LinkModel(nodes, task, trees, seed, facts, backend=backend)
+        return LinkModel(nodes, task, trees, seed, facts | {"budget": budget}, backend=backend)
 
     def snapshot(self, graph: Dataset) -> Snapshot:
         if (graph.edge_weight is not None) != self.facts["has_weights"]:
@@ -57,7 +59,13 @@ class LinkModel(EdgeModel):
                 raise InputError(f"the model's graph had two sides, and {graph.name} has not")
             graph = replace(graph, sides=sides)
         preprocessor, x = self.preprocessor, self.nodes(graph)
-        view = View(preprocessor.directed, preprocessor.with_edges, self.seed, self.backend)
+        view = View(
+            preprocessor.directed,
+            preprocessor.with_edges,
+            self.facts["budget"],
+            self.seed,
+            self.backend,
+        )
         return Snapshot(_edges_of(graph, preprocessor), x, view)
 
     def predict(

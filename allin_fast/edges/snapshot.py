@@ -34,6 +34,7 @@ class View(NamedTuple):
 
     directed: bool
     with_edges: bool
+    budget: int  # edges that a walk may follow in one step
     seed: int
     backend: str
 
@@ -113,8 +114,9 @@ class Snapshot:
         order = sources.argsort(kind="stable")
         starts = np.append(np.flatnonzero(np.diff(sources[order], prepend=-1)), len(order))
         out = np.zeros((len(sources), walks.WIDTH + self.channels.shape[1]), np.float32)
-        tasks, graph = len(starts) - 1, (self.links.rows, self.channels)
-        run(walks.describe, tasks, walks.COST * tasks, starts, order, sources, targets, *graph, out)
+        tasks, graph = len(starts) - 1, (self.links.rows, self.view.budget, self.channels)
+        cost = walks.COST * self.view.budget * tasks
+        run(walks.describe, tasks, cost, starts, order, sources, targets, *graph, out)
         return out.reshape(pairs.shape[1], 2 * out.shape[1])
 
     def _vectors(self) -> Iterator[tuple[Tensor, Tensor]]:
