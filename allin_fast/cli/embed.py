@@ -24,6 +24,7 @@ class _Flags:
 def main(arguments: list[str] | None = None) -> None:
     with running():
         flags = parse("embed", _Flags(), arguments)
+        flags.source.notice_unused_root()
         run = flags.run
         given = flags.encoder, run.directed, run.no_features, run.no_graph, run.seed
         if flags.model is not None and given != ("v1", False, False, False, 0):

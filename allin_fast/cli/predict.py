@@ -28,6 +28,7 @@ class _Flags:
 def main(arguments: list[str] | None = None) -> None:
     with running():
         flags = parse("predict", _Flags(), arguments)
+        flags.source.notice_unused_root()
         if flags.model is None:
             raise InputError("pass --model DIR, the --out folder of `transfer` or `train`")
         if flags.top_k is None and flags.sources is not None:

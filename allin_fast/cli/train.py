@@ -26,6 +26,7 @@ class _Flags:
 def main(arguments: list[str] | None = None) -> None:
     with running():
         flags = parse("train", _Flags(), arguments)
+        flags.data.source.notice_unused_root()
         if flags.data.source.level == "edge":
             raise InputError("--edge-label is for `allin-fast transfer`")
         train(

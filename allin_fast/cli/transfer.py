@@ -21,6 +21,7 @@ class _Flags:
 def main(arguments: list[str] | None = None) -> None:
     with running():
         flags = parse("transfer", _Flags(), arguments)
+        flags.source.notice_unused_root()
         from ..api.methods import transfer_method
         from ..api.runs import run_method
 

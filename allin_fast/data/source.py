@@ -1,5 +1,6 @@
 """The flags that name a dataset. Imports no torch, so that --help is quick."""
 
+import logging
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -41,6 +42,10 @@ class Source:
     @property
     def files(self) -> list[Path]:
         return [path for path in (self.graph, *self.nodes, self.edges, self.pairs) if path]
+
+    def notice_unused_root(self) -> None:
+        if self.dataset is None and self.root != Source.root:
+            logging.getLogger(__name__).warning("No effect without --dataset: --root.")
 
     def read(
         self, with_features: bool, task: str | None = None, schema: dict[str, Any] | None = None

@@ -1,0 +1,143 @@
+"""In every task, each flag changes the result, or is named in an error or a notice."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from ratings import ratings, save
+from releases.record import flags_of
+
+from allin_fast.edges import examples
+
+# These name the data, the folder and the hardware, and have tests of their own.
+ELSEWHERE = {"--dataset", "--graph", "--nodes", "--edges", "--model", "--out", "--overwrite"}
+ELSEWHERE |= {"--resume", "--checkpoint-every", "--device", "--backend"}
+VALUES = {
+    "--allow-new-graph": "",
+    "--bipartite": "",
+    "--categorical": "size",
+    "--date-order": "month",
+    "--decimal": ",",
+    "--directed": "",
+    "--edge-label": "how",
+    "--edge-type": "verdict",
+    "--encoder": "random",
+    "--encoding": "cp1252",
+    "--features": "size",
+    "--finetune": "",
+    "--graph-id": "group",
+    "--history": "amount",
+    "--id": "alias",
+    "--ignore": "size",
+    "--label": "group",
+    "--metric": "ap",
+    "--missing": "12",
+    "--no-baselines": "",
+    "--no-features": "",
+    "--no-graph": "",
+    "--pairs": "@edges.csv",
+    "--root": "elsewhere",
+    "--runs": "2",
+    "--seed": "1",
+    "--source": "alias",
+    "--sources": "@nodes.csv",
+    "--split": "1",
+    "--split-column": "part",
+    "--target": "alias",
+    "--task": "regression",
+    "--text": "group",
+    "--text-model": "absent",
+    "--time": "time",
+    "--top-k": "2",
+    "--type": "size",
+    "--unknown-ids": "drop",
+    "--weight": "amount",
+}
+DATA = "--nodes @nodes.csv --edges @edges.csv --unknown-ids add --date-order day"
+TASKS = {"nodes": "--label plan", "links": "--task link", "edges": "--edge-label verdict"}
+
+
+@pytest.fixture
+def outcome(command, tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(examples, "_MOST_LINKS", 100)
+    monkeypatch.setattr("allin_fast.adaptation.fitting._FINETUNE_STEPS", 2)
+    random, edges, parts = np.random.RandomState(0), ratings(400, 61), ["train", "train", "valid", "test"]
+    ids = [f"é{i}" for i in range(60)]  # the edges name one more
+    edges[["source", "target"]] = edges[["source", "target"]].replace("n", "é", regex=True)
+    save(edges.assign(alias=random.choice(ids, 400), part=np.resize(parts, 400)), tmp_path)
+    nodes = {
+        "id": ids,
+        "alias": random.permutation(ids),
+        "size": random.choice(["1.500", "12", "30", "2.250"], 60),
+        "joined": [f"{day}/{month}/2024" for day, month in random.randint(1, 13, (60, 2))],
+        "group": random.choice(["north side", "south side", "north end"], 60),
+        "plan": np.arange(60) % 4 // 3,
+        "part": random.choice(parts, 60),
+    }
+    save(pd.DataFrame(nodes), tmp_path, "nodes")
+
+    def run(name, flags):
+        """What was written, or None; and the errors and warnings."""
+        caplog.clear()
+        try:
+            found = command(name, f"{DATA} {flags}")
+        except SystemExit as error:
+            return None, str(error)
+        metrics, table = found if name == "transfer" else ({}, found)
+        scores = [metrics.get(each) for each in ("metric", "test", "baselines")]
+        warnings = [each.getMessage() for each in caplog.records if each.levelname == "WARNING"]
+        return (scores, table.to_csv()), " ".join(warnings)
+
+    return run
+
+
+def passed_over(outcome, name, base):
+    """The flags that left no trace."""
+    expected, found = outcome(name, base)[0], []
+    assert expected is not None
+    for flag in sorted(flags_of(name).keys() - ELSEWHERE):
+        if flag == "--no-baselines":  # which `command` passes unless it is told not to
+            result, said = outcome(name, f"{base} --baselines")
+        else:
+            result, said = outcome(name, f"{base} {flag} {VALUES[flag]}")
+        if result == expected and flag not in said:
+            found.append(flag)
+    return found
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("task", TASKS)
+def test_no_flag_is_passed_over(outcome, task):
+    assert passed_over(outcome, "transfer", TASKS[task]) == []
+    assert outcome("transfer", TASKS[task])[0]
+    pairs = "--pairs @edges.csv" * (task == "links")
+    assert set(passed_over(outcome, "predict", f"--model @transfer {pairs}")) <= set(pairs.split())
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "named"),
+    [
+        ("transfer", "--task link --label plan", "--label"),
+        ("transfer", "--task link --edge-label how", "--edge-label"),
+        ("transfer", "--task link --graph-id group", "--graph-id"),
+        ("transfer", "--task link --time time --finetune", "--time"),
+        ("transfer", "--task link --bipartite", "--bipartite"),
+        ("transfer", "--edge-label how --label plan", "--label"),
+        ("transfer", "--edge-label how --finetune", "--finetune"),
+        ("transfer", "--edge-label how --task multilabel", "--task multilabel"),
+        ("transfer", "--label plan --history amount", "--history"),
+        ("transfer", "--label plan --time time --split-column part", "--time"),
+        ("train", "--edge-label how", "--edge-label"),
+        ("embed", "--pairs @edges.csv", "--pairs"),
+        ("embed", "--edge-label how", "--edge-label"),
+        ("predict", "--model @absent --sources @nodes.csv", "--sources"),
+        ("predict", "--model @absent --top-k 2 --pairs @edges.csv", "--top-k"),
+    ],
+)
+def test_a_flag_for_another_question_is_refused_by_name(outcome, name, flags, named):
+    result, said = outcome(name, flags)
+    assert result is None and named in said
+
+
+def test_arrays_refuse_the_flags_of_tables_by_name(command):
+    with pytest.raises(SystemExit, match="--time, --weight: the flags for tables need"):
+        command("transfer", "--task link --weight w --time t")
