@@ -8,6 +8,8 @@ from torch import Tensor
 
 from .dataset import Dataset
 
+_LEAST_CYCLES = 10  # a tree is bipartite whatever its nodes are, and a few cycles are by chance
+
 
 def find_sides(dataset: Dataset) -> Tensor | None:
     """The nodes' kinds; or 1 and 2 for the two sides of a bipartite graph, and 0 for no edges."""
@@ -25,8 +27,10 @@ def find_sides(dataset: Dataset) -> Tensor | None:
     has_edges = sides.numpy() > 0
     if (even == odd).any():
         return None
-    if 2 * np.bincount(np.minimum(even, odd)).max() <= has_edges.sum():
-        return None  # small pieces are bipartite by chance
+    pairs = (source.minimum(target) * count + source.maximum(target)).unique()
+    if len(pairs) - count + len(np.unique(np.minimum(even, odd))) < _LEAST_CYCLES:
+        return None
+    # In each piece, the side of its first node is 1.
     return torch.from_numpy(np.where(even < odd, 1, 2) * has_edges)
 
 

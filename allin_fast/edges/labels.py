@@ -161,18 +161,17 @@ class _Features:
 
 def _nodes_of(dataset: Dataset) -> Dataset:
     """For the preprocessor. Trees take the edges' columns as they are."""
-    return replace(dataset, edge_attr=None, edge_weight=None, relations={})
+    return replace(dataset, edge_attr=None, relations={})
 
 
 def _own_columns(dataset: Dataset) -> np.ndarray:
-    """[E, columns]: the weight and plain numbers first, then those of categories and texts."""
-    columns = [torch.zeros(dataset.num_edges, 0)]
-    columns += [] if dataset.edge_weight is None else [dataset.edge_weight[:, None]]
-    if dataset.edge_attr is not None:
-        names = [feature.name for feature in dataset.features["edge_attr"]]
-        widths = Counter(names)
-        columns.append(dataset.edge_attr[:, np.argsort([widths[n] for n in names], kind="stable")])
-    return torch.cat(columns, 1).numpy().clip(-1e30, 1e30)  # their means must fit float32
+    """[E, columns]: plain numbers first, then the columns of categories and texts."""
+    if dataset.edge_attr is None:
+        return np.zeros((dataset.num_edges, 0))
+    names = [feature.name for feature in dataset.features["edge_attr"]]
+    widths = Counter(names)
+    order = np.argsort([widths[name] for name in names], kind="stable")
+    return dataset.edge_attr.numpy()[:, order].clip(-1e30, 1e30)  # they must fit float32
 
 
 def _objective(task: Task) -> dict[str, Any]:

@@ -28,9 +28,8 @@ def runs_of(method: Method, dataset: Dataset, options: RunOptions) -> Iterator[R
 
 def needs_refit(dataset: Dataset, options: RunOptions) -> bool:
     """Without edges, nodes that have no features are all alike, and a fit could only guess."""
-    own = [dataset.x, dataset.edge_attr, dataset.edge_weight][: 3 if dataset.level == "edge" else 1]
-    has_features = any(each is not None for each in own) and not options.no_features
-    differ = has_features or dataset.level == "graph"
+    has_own = dataset.x is not None or (dataset.level == "edge" and dataset.edge_attr is not None)
+    differ = (has_own and not options.no_features) or dataset.level == "graph"
     return differ and dataset.num_edges > 0 and not (options.no_baselines or options.no_graph)
 
 

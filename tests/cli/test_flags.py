@@ -6,7 +6,7 @@ import pytest
 from ratings import ratings, save
 from releases.record import flags_of
 
-from allin_fast.edges import examples
+from allin_fast.edges import examples, labels, links
 
 # These name the data, the folder and the hardware, and have tests of their own.
 ELSEWHERE = {"--dataset", "--graph", "--nodes", "--edges", "--model", "--out", "--overwrite"}
@@ -59,8 +59,14 @@ TASKS = {"nodes": "--label plan", "links": "--task link", "edges": "--edge-label
 @pytest.fixture
 def outcome(command, tmp_path, caplog, monkeypatch):
     monkeypatch.setattr(examples, "_MOST_LINKS", 100)
+    for module, name in (links, "_ROUNDS"), (labels, "_ROUNDS"), (labels, "_FOLDS"):
+        monkeypatch.setattr(module, name, 3)
     monkeypatch.setattr("allin_fast.adaptation.fitting._FINETUNE_STEPS", 2)
-    random, edges, parts = np.random.RandomState(0), ratings(400, 61), ["train", "train", "valid", "test"]
+    random, edges, parts = (
+        np.random.RandomState(0),
+        ratings(400, 61),
+        ["train", "train", "valid", "test"],
+    )
     ids = [f"é{i}" for i in range(60)]  # the edges name one more
     edges[["source", "target"]] = edges[["source", "target"]].replace("n", "é", regex=True)
     save(edges.assign(alias=random.choice(ids, 400), part=np.resize(parts, 400)), tmp_path)
@@ -85,7 +91,8 @@ def outcome(command, tmp_path, caplog, monkeypatch):
         metrics, table = found if name == "transfer" else ({}, found)
         scores = [metrics.get(each) for each in ("metric", "test", "baselines")]
         warnings = [each.getMessage() for each in caplog.records if each.levelname == "WARNING"]
-        return (scores, table.to_csv()), " ".join(warnings)
+        page = (tmp_path / "transfer/report.html").read_text() if metrics else ""  # it maps inputs
+        return (scores, table.to_csv(), page), " ".join(warnings)
 
     return run
 
@@ -110,7 +117,7 @@ def test_no_flag_is_passed_over(outcome, task):
     assert passed_over(outcome, "transfer", TASKS[task]) == []
     assert outcome("transfer", TASKS[task])[0]
     pairs = "--pairs @edges.csv" * (task == "links")
-    assert set(passed_over(outcome, "predict", f"--model @transfer {pairs}")) <= set(pairs.split())
+    assert passed_over(outcome, "predict", f"--model @transfer {pairs}") == pairs.split()[:1]
 
 
 @pytest.mark.parametrize(

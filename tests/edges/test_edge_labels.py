@@ -62,7 +62,7 @@ def test_no_label_reaches_its_own_edge_its_reverse_or_a_parallel_one(directed):
     table = ratings(600, 30).assign(stars=np.arange(600) % 7)
     ends = np.sort(table[["source", "target"]].to_numpy(str), 1)
     before = features(table, directed, history="stars")
-    for row in range(3):
+    for row in np.flatnonzero(table.duplicated(["source", "target"]))[:3]:
         is_same = (ends == ends[row]).all(1)
         changed = table.assign(verdict=table.verdict.mask(is_same, flipped(table.verdict)))
         changed.loc[is_same, "stars"] = 6 - changed.stars
@@ -133,7 +133,13 @@ def test_new_edges_are_scored_as_if_they_were_in_the_table(command, tmp_path, fl
 
 def test_direction_is_what_tells_an_edge_from_its_reverse(command, tmp_path):
     save(table := ratings(), tmp_path)
-    save(table.tail(2).assign(source=["n1", "n4"], target=["n4", "n1"]).assign(time=999, amount=1, how="cash"), tmp_path, "pairs")
+    save(
+        table.tail(2)
+        .assign(source=["n1", "n4"], target=["n4", "n1"])
+        .assign(time=999, amount=1, how="cash"),
+        tmp_path,
+        "pairs",
+    )
     command("transfer", f"{FIT} --time time")
     there, back = command("predict", f"{AGAIN} --pairs @pairs.csv").probability_bad
     assert there == back
@@ -142,6 +148,7 @@ def test_direction_is_what_tells_an_edge_from_its_reverse(command, tmp_path):
     assert there > 0.5 > back
 
 
+@pytest.mark.slow
 def test_values_and_many_classes_from_the_edges_own_columns(command, tmp_path):
     table = ratings()
     value = np.log(table.amount) + 2 * (table.how == "card")
@@ -157,7 +164,9 @@ def test_values_and_many_classes_from_the_edges_own_columns(command, tmp_path):
         command("predict", AGAIN)
 
 
-def test_a_column_that_gives_the_label_away_is_noticed_or_kept_as_history(command, tmp_path, caplog):
+def test_a_column_that_gives_the_label_away_is_noticed_or_kept_as_history(
+    command, tmp_path, caplog
+):
     table = ratings()
     table["verdict"] = np.random.RandomState(0).permutation(table.verdict)
     save(table.assign(stars=table.amount * np.where(table.verdict == "bad", -1, 1)), tmp_path)
@@ -168,9 +177,17 @@ def test_a_column_that_gives_the_label_away_is_noticed_or_kept_as_history(comman
 
 def test_dropped_edges_keep_the_others_row_numbers(command, tmp_path):
     save(table := ratings(), tmp_path)
-    save(pd.DataFrame({"id": [f"n{i}" for i in range(1, 80)], "age": np.arange(1, 80) % 4}), tmp_path, "nodes")
-    metrics, found = command("transfer", f"{FIT} --nodes @nodes.csv --unknown-ids drop --no-graph --directed")
-    assert found.id.tolist() == table.index[(table.source != "n0") & (table.target != "n0")].tolist()
+    save(
+        pd.DataFrame({"id": [f"n{i}" for i in range(1, 80)], "age": np.arange(1, 80) % 4}),
+        tmp_path,
+        "nodes",
+    )
+    metrics, found = command(
+        "transfer", f"{FIT} --nodes @nodes.csv --unknown-ids drop --no-graph --directed"
+    )
+    assert (
+        found.id.tolist() == table.index[(table.source != "n0") & (table.target != "n0")].tolist()
+    )
     assert metrics["test"] > 0.85  # from the nodes' column alone
 
 
@@ -182,7 +199,7 @@ def test_dropped_edges_keep_the_others_row_numbers(command, tmp_path):
         ({"time": [None, *range(1499)]}, "--time time", "line 2, .* every edge needs one"),
         ({}, "--time when", "no column 'when' for --time"),
         ({}, "--history verdict", "cannot be --history"),
-        ({}, "--weight verdict", "is an end, weight or time"),
+        ({}, "--history source", "is an end or the time"),
         ({}, "--features verdict", "so it is no feature"),
         ({"part": ["test", "train"] * 750}, "--time time --split-column part", "clash"),
         ({"verdict": "bad"}, "", "all of one class"),
@@ -194,14 +211,16 @@ def test_bad_input_is_named(command, tmp_path, change, flags, message):
         command("transfer", f"{FIT} {flags}")
 
 
-@pytest.mark.parametrize("name", ["transfer", "train --epochs 1"])
+@pytest.mark.parametrize("name", ["transfer --encoder none", "train --epochs 1"])
 @pytest.mark.parametrize("column", ["joined", "time"])
 def test_nodes_are_split_by_their_own_time_or_their_first_edges(command, tmp_path, name, column):
     save(table := ratings(), tmp_path)
     nodes = pd.DataFrame({"id": [f"n{i}" for i in range(80)], "plan": list("abcd") * 20})
     save(nodes := nodes.assign(joined=np.arange(80) * 37 % 80 // 2), tmp_path, "nodes")
     name, _, flags = name.partition(" ")
-    found = command(name, f"{flags} --nodes @nodes.csv --edges @edges.csv --label plan --time {column}")[1]
+    found = command(
+        name, f"{flags} --nodes @nodes.csv --edges @edges.csv --label plan --time {column}"
+    )[1]
     first = table.melt("time", ["source", "target"]).groupby("value").time.min()
     times = nodes.joined if column == "joined" else nodes.id.map(first)
     spans = times.groupby(found.split).agg(["min", "max"])

@@ -21,6 +21,8 @@ def check_flags(
         changed = [name for name in own if getattr(tables, name) != saved["options"].get(name)]
         if changed:
             refuse("here: the model has its own, or none", *changed)
+        if not saved["options"].get("type"):
+            tables.notice("on a model that was fitted without it", "type")
         return
     has_nodes = not (tables.nodes is None or (isinstance(tables.nodes, list) and not tables.nodes))
     if task == "none":
@@ -31,6 +33,7 @@ def check_flags(
         refuse("with --task link, which needs one graph", "graph_id")
     elif tables.edge_label is not None:
         refuse("with --edge-label", "label", "graph_id")
+        refuse("with --edge-label, for which its column is a feature like any other", "weight")
         if task == "multilabel":
             raise InputError("--task multilabel cannot be used with --edge-label: it is one column")
     else:

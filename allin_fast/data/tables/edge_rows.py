@@ -106,7 +106,7 @@ class EdgeRows:
         history = History(y, torch.from_numpy(told[is_kept]), len(y), torch.from_numpy(numbers))
         if pairs is not None:
             if times is not None:
-                times = torch.cat([times, torch.from_numpy(self._times_of(pairs, options))])
+                times = torch.cat([times, torch.tensor(self._times_of(pairs, options))])
             history = history._replace(row_numbers=torch.arange(len(pairs)))
             asked = dataset.edge_index[:, len(y) :]
             return dataset.unlabelled(pairs=asked, history=history, edge_time=times)

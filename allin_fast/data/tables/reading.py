@@ -214,10 +214,8 @@ def _schema(
         kinds = edges.codes(edges.find(tables.edge_type, "--edge-type")).nunique()
         if kinds > _MOST_RELATIONS:
             raise InputError(f"--edge-type allows {_MOST_RELATIONS} kinds, and there are {kinds}")
-    if both := kept_back & {*ends, key(tables.weight or ""), key(tables.time or "")}:
-        raise InputError(
-            f"{both.pop()!r} is an end, weight or time, so not --edge-label or --history"
-        )
+    if both := kept_back & {*ends, key(tables.time or "")}:
+        raise InputError(f"{both.pop()!r} is an end or the time, so not --edge-label or --history")
     roles = {
         "node_columns": (nodes, {key(tables.id or "id")}, None),
         "edge_columns": (edges, {*ends, key(tables.weight or "")}, rows.is_early),
