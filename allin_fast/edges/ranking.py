@@ -5,7 +5,7 @@ import torch
 from scipy.sparse import csr_array
 
 from ..data.dataset import Dataset
-from ..tasks.metrics import measure
+from ..tasks.metrics import score
 from .candidates import Candidates, best, is_open, popular, popularity, ranks_within
 from .links import LinkModel
 from .products import Links
@@ -38,7 +38,7 @@ def ranking_measures(
     degrees = (snapshot.present.degrees[pairs[0]] * popularity(snapshot)[pairs[1]]).astype(float)
     rules = {"popularity": degrees, "resource_allocation": _resources(snapshot, pairs)}
     found["pairs"] = {
-        name: measure(dataset.metric, y, torch.from_numpy(scores)[:, None])
+        name: score(dataset, rows, torch.from_numpy(scores)[:, None])
         for name, scores in rules.items()
     }
     return found

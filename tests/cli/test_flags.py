@@ -6,6 +6,7 @@ import pytest
 from ratings import ratings, save
 from releases.record import flags_of
 
+from allin_fast.data.preprocessing import Preprocessor
 from allin_fast.edges import examples, labels, links
 
 # These name the data, the folder and the hardware, and have tests of their own.
@@ -34,7 +35,7 @@ VALUES = {
     "--no-baselines": "",
     "--no-features": "",
     "--no-graph": "",
-    "--pairs": "@edges.csv",
+    "--pairs": "@pairs.csv",
     "--root": "elsewhere",
     "--runs": "2",
     "--seed": "1",
@@ -53,7 +54,11 @@ VALUES = {
     "--weight": "amount",
 }
 DATA = "--nodes @nodes.csv --edges @edges.csv --unknown-ids add --date-order day"
-TASKS = {"nodes": "--label plan", "links": "--task link", "edges": "--edge-label verdict"}
+TASKS = {
+    "nodes": "--label plan --weight time --encoder none",
+    "links": "--task link",
+    "edges": "--edge-label verdict",
+}
 
 
 @pytest.fixture
@@ -70,6 +75,7 @@ def outcome(command, tmp_path, caplog, monkeypatch):
     ids = [f"é{i}" for i in range(60)]  # the edges name one more
     edges[["source", "target"]] = edges[["source", "target"]].replace("n", "é", regex=True)
     save(edges.assign(alias=random.choice(ids, 400), part=np.resize(parts, 400)), tmp_path)
+    save(pd.read_csv(tmp_path / "edges.csv").head(), tmp_path, "pairs")
     nodes = {
         "id": ids,
         "alias": random.permutation(ids),
@@ -81,9 +87,18 @@ def outcome(command, tmp_path, caplog, monkeypatch):
     }
     save(pd.DataFrame(nodes), tmp_path, "nodes")
 
+    def preprocess(*arguments):
+        found = original(*arguments)
+        inputs.append(None if found.x is None else found.x.numpy().tobytes())
+        return found
+
+    inputs, original = [], Preprocessor.__call__  # a model may find no use for a column
+    monkeypatch.setattr(Preprocessor, "__call__", preprocess)
+
     def run(name, flags):
-        """What was written, or None; and the errors and warnings."""
+        """What the model saw and wrote, or None; and the errors and warnings."""
         caplog.clear()
+        inputs.clear()
         try:
             found = command(name, f"{DATA} {flags}")
         except SystemExit as error:
@@ -91,8 +106,8 @@ def outcome(command, tmp_path, caplog, monkeypatch):
         metrics, table = found if name == "transfer" else ({}, found)
         scores = [metrics.get(each) for each in ("metric", "test", "baselines")]
         warnings = [each.getMessage() for each in caplog.records if each.levelname == "WARNING"]
-        page = (tmp_path / "transfer/report.html").read_text() if metrics else ""  # it maps inputs
-        return (scores, table.to_csv(), page), " ".join(warnings)
+        page = (tmp_path / "transfer/report.html").read_text() if metrics else ""
+        return (scores, table.to_csv(), list(inputs), page), " ".join(warnings)
 
     return run
 
@@ -117,7 +132,7 @@ def test_no_flag_is_passed_over(outcome, task):
     assert passed_over(outcome, "transfer", TASKS[task]) == []
     assert outcome("transfer", TASKS[task])[0]
     pairs = "--pairs @edges.csv" * (task == "links")
-    assert passed_over(outcome, "predict", f"--model @transfer {pairs}") == pairs.split()[:1]
+    assert passed_over(outcome, "predict", f"--model @transfer {pairs}") == []
 
 
 @pytest.mark.parametrize(

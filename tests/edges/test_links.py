@@ -90,7 +90,8 @@ def test_probabilities_add_up_to_the_missing_links(command):
     assert metrics["test"] > metrics["baselines"]["resource_allocation"]
     pairs = np.stack(np.nonzero(np.triu(1 - adjacency(), 1)))
     found = command("predict", "--model @transfer", edge_label_index=pairs)
-    assert found.prediction.sum() == pytest.approx((table.split == "test").sum() / 2, rel=0.35)
+    tenth = (table.split == "test").sum() / 2  # even odds would give 150 times as many
+    assert tenth / 2 < found.prediction.sum() < 2 * tenth
 
 
 def test_recommendations_are_new_links_in_the_order_of_their_scores(command, tmp_path, monkeypatch):

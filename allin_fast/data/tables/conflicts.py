@@ -21,8 +21,11 @@ def check_flags(
         changed = [name for name in own if getattr(tables, name) != saved["options"].get(name)]
         if changed:
             refuse("here: the model has its own, or none", *changed)
-        if not saved["options"].get("type"):
-            tables.notice("on a model that was fitted without it", "type")
+        if saved["options"].get("edge_label"):
+            refuse("with a model of edge labels", "weight", "graph_id")
+        for name in "type", "edge_type":
+            if not saved["options"].get(name):
+                tables.notice("on a model that was fitted without it", name)
         return
     has_nodes = not (tables.nodes is None or (isinstance(tables.nodes, list) and not tables.nodes))
     if task == "none":
