@@ -132,7 +132,8 @@ def test_no_flag_is_passed_over(outcome, task):
     assert passed_over(outcome, "transfer", TASKS[task]) == []
     assert outcome("transfer", TASKS[task])[0]
     pairs = "--pairs @edges.csv" * (task == "links")
-    assert passed_over(outcome, "predict", f"--model @transfer {pairs}") == []
+    unneeded = ["--allow-new-graph"] * (task == "nodes")  # it lifts a refusal, and here is none
+    assert passed_over(outcome, "predict", f"--model @transfer {pairs}") == unneeded
 
 
 @pytest.mark.parametrize(
