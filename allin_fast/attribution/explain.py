@@ -60,7 +60,7 @@ def explain(
         checks.whole_number("output", output, 0)
     if output >= outputs:
         raise InputError(
-            f"output must be below {outputs}, the number of labels a node, not {output}"
+            f"output must be below {outputs}, the number of each node's labels, not {output}"
         )
     linear: Linearised = (
         LinearisedHeads(model, scaled, *known)
