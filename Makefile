@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 OLDEST_TRITON := .venv/oldest-triton
 
-.PHONY: demo check test lint bench results gpu-check gpu-report
+.PHONY: demo check test lint docs bench results gpu-check gpu-report
 
 demo: .venv/installed
 	$(BIN)/allin-fast demo
@@ -18,6 +18,9 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+docs: .venv/installed
+	$(BIN)/mkdocs build
 
 bench: .venv/installed
 	$(BIN)/pytest bench/ --benchmark-only
