@@ -22,13 +22,15 @@ from ..pipeline.hardware import Hardware
 from ..tasks.predictions import Predictions
 from ..tasks.task import Task
 from .episodes import train_encoder
-from .features.extractor import GRAPH_RANK, RANK, FeatureExtractor
+from .features.extractor import GRAPH_RANK, RANK, VERSION, WIDE_RANK, FeatureExtractor
+from .features.node import node_tree_inputs
 from .heads.heads import Heads
 from .memory import count_outputs, require_room, streaming
 from .model import GROUPS, PLANS, TransferModel, labels_as_group
 
 _HIDDEN_SHARE, _MOST_HIDDEN = 0.15, 20_000  # of the links, hidden to be learned from
 _FINETUNE_STEPS, _FINETUNE_LR = 60, {"shared": 5e-3, "paper": 3e-4}
+_LANDMARKS = {"node": 512, "graph": 2048}
 log = logging.getLogger(__name__)
 
 
@@ -60,42 +62,51 @@ class Fitter:
         seed: int,
         finetune: bool,
         ranks: Ranks = ALONE,
-        backend: str = "cpu",
+        hardware: Hardware | None = None,
     ) -> None:
-        """`backend` serves all but the encoder, on the CPU."""
         if finetune and encoder is None:
             raise InputError("there is no encoder to fine-tune")
         self.dataset, self.preprocessor, self.finetune = dataset, preprocessor, finetune
         rank = GRAPH_RANK if dataset.level == "graph" else RANK
-        self.extractor = FeatureExtractor(encoder, seed, preprocessor.directed, {}, rank, backend)
+        how = rank, "cpu" if hardware is None else hardware.host_backend, VERSION, hardware
+        self.extractor = FeatureExtractor(encoder, seed, preprocessor.directed, {}, *how)
         outputs = count_outputs(dataset)
         shard_for = None if finetune else streaming(dataset, self.extractor, outputs, ranks)
+        require_room(dataset, self.extractor, finetune, shard_for)
         self.scaled = preprocessor(dataset, shard_for)
         self.groups: Tensors = {}
-        require_room(self.scaled, self.extractor, finetune)
 
     @torch.no_grad()
     def fit(self, split: Split) -> tuple[TransferModel, Predictions]:
-        level, extractor, scaled = self.dataset.level, self.extractor, self.scaled
+        level, extractor, scaled = (
+            self.dataset.level,
+            self.extractor,
+            self.extractor.placed(self.scaled),
+        )
+        if level == "node" and not self.groups and len(split.train) >= WIDE_RANK:
+            extractor.rank = WIDE_RANK
         learning = self._hidden_links() if level == "link" else scaled
         train = learning.splits[0].train if level == "link" else split.train
         task, known, partition = Task.fit(learning, train), None, scaled.partition
         if self.finetune:
-            extractor = self._finetuned(learning, train)
+            extractor = self._finetuned(learning if level == "link" else self.scaled, train)
         if self.finetune or not self.groups:
             log.info("Computing the feature groups")
             self.groups = GROUPS[level](extractor, scaled)
-        groups, how = self.groups, (task, extractor.seed, extractor.backend)
+        groups, how = self.groups, (task, extractor.seed, extractor.backend_for(scaled.edge_index))
         if level == "link":  # the rows to learn from go after the dataset's own
             extra = GROUPS[level](extractor, learning)
             joined = {name: torch.cat([group, extra[name]]) for name, group in groups.items()}
             y, split = torch.cat([scaled.y, learning.y]), split._replace(train=train + scaled.rows)
             heads = Heads.fit(joined, PLANS[level](joined), y, split, *how)
         else:
+            trees, landmarks = None, _LANDMARKS[level]
             if level == "node":
                 known = KnownNodes.of(self.dataset, train)
                 groups = groups | labels_as_group(scaled, extractor, task, train, known.labels)
-            heads = Heads.fit(groups, PLANS[level](groups), scaled.y, split, *how, partition)
+                trees = node_tree_inputs(groups)
+            plan = PLANS[level](groups)
+            heads = Heads.fit(groups, plan, scaled.y, split, *how, partition, trees, landmarks)
         heads = partition.ranks.broadcast_result(lambda: heads)  # machines may round otherwise
         model = TransferModel(level, self.preprocessor, extractor, task, heads, known)
         return model, model.from_groups(groups, partition.ranks)

@@ -3,7 +3,7 @@
 from ..core.memory import fits_whole, require_memory
 from ..data.dataset import Dataset
 from ..distributed.ranks import Ranks
-from .features.extractor import RANK, FeatureExtractor
+from .features.extractor import CHUNKED_NODES, RANK, WIDE_RANK, FeatureExtractor
 
 
 def streaming(
@@ -12,10 +12,11 @@ def streaming(
     """For a dataset as read: the ranks that stream it as shards, or None to hold it whole."""
     if dataset.level != "node":
         return None
-    fits = fits_whole(_estimate(dataset, extractor, outputs, False), None)
-    if (encoder := extractor.encoder) is not None:
-        on_gpu = 4 * 13 * dataset.num_nodes * encoder.out_channels + 96 * dataset.num_edges
-        fits &= fits_whole(on_gpu, encoder.projection_seed.device)
+    needed = estimate(dataset, extractor, outputs)
+    fits = fits_whole(needed, None)
+    if (hardware := extractor.hardware) is not None and hardware.device.type != "cpu":
+        channels = 0 if extractor.encoder is None else extractor.encoder.out_channels
+        fits &= fits_whole(max(needed, 4 * 13 * dataset.num_nodes * channels), hardware.device)
     return dataset.sharing(ranks) if fits else ranks
 
 
@@ -23,25 +24,38 @@ def count_outputs(dataset: Dataset) -> int:
     return len(dataset.y.unique()) if dataset.task == "classes" else dataset.y.shape[1]
 
 
-def require_room(dataset: Dataset, extractor: FeatureExtractor, finetune: bool) -> None:
+def require_room(
+    dataset: Dataset, extractor: FeatureExtractor, finetune: bool, shard_for: Ranks | None
+) -> None:
+    """For a dataset as read, before anything is made of it."""
     advice = "Use --encoder none, or fewer features (--no-features, --ignore); or use `train`."
-    needed = _estimate(dataset, extractor, count_outputs(dataset), finetune)
+    needed = estimate(dataset, extractor, count_outputs(dataset), finetune, shard_for)
     require_memory(needed, f"transfer to {dataset.name}", advice)
 
 
-def _estimate(dataset: Dataset, extractor: FeatureExtractor, outputs: int, finetune: bool) -> float:
+def estimate(
+    dataset: Dataset,
+    extractor: FeatureExtractor,
+    outputs: int,
+    finetune: bool = False,
+    shard_for: Ranks | None = None,
+) -> float:
     """In bytes. The constants count the matrices that are alive at the peak."""
     channels = 0 if extractor.encoder is None else extractor.encoder.out_channels
-    rank = 2 if dataset.x is None else min(dataset.x.shape[1], RANK)
-    if dataset.shard is not None:  # finished matrices wait in files
-        widest = max(
-            2 * channels + min(rank, 128), 4 * rank, 12 * outputs * (1 + extractor.is_directed)
-        )
-        return 4 * dataset.shard.num_nodes * widest + 8 * dataset.num_edges
+    features, ways = 2 if dataset.x is None else dataset.x.shape[1], 1 + extractor.is_directed
+    rank, nodes = min(features, RANK), dataset.num_nodes
+    wide = min(features, WIDE_RANK) * (features > RANK)
+    groups = channels + rank * (4 + 2 * ways) + wide + 4 * ways * outputs
+    held = min(dataset.rows, 2**14) * (groups + 4 * (5 * rank + 512) + 40 * outputs)
+    if shard_for is not None:  # finished matrices wait in files
+        widest = features + max(2 * channels + min(rank, 128), 4 * rank, 14 * ways * outputs)
+        return 4 * (nodes * widest / shard_for.world_size + held) + 8 * dataset.num_edges
     if dataset.level == "graph":  # nodes go through a chunk at a time
-        floats = dataset.rows * 3 * (2048 + 2 * channels + 6 * min(rank, 256) + outputs)
+        floats = dataset.rows * 3 * (2048 + 2 * channels + 6 * rank + outputs) + 40 * 2048**2
     else:
-        groups = channels + rank * (10 + 2 * extractor.is_directed) + 12 * outputs
-        groups += 1024 * (dataset.level == "link")
-        floats = dataset.num_nodes * max(groups, channels * (13 + 20 * finetune))
-    return 4 * floats + 96 * dataset.num_edges
+        is_chunked = nodes > CHUNKED_NODES and not finetune
+        encoding = channels * (4 if is_chunked else 13 + 20 * finetune)
+        floats = max(nodes * encoding, nodes * (groups + 2 * rank + 10 * ways * outputs) + held)
+        if dataset.level == "link":
+            floats += 1024 * nodes + 3 * 100 * dataset.rows
+    return 4 * (floats + nodes * features) + 150 * dataset.num_edges

@@ -60,7 +60,7 @@ class Adaptation:
         if (fitter := self.fitter) is None:
             hardware, ranks = context.hardware, context.ranks
             encoder = open_encoder(self.settings.encoder, seed, hardware)
-            how = self.settings.finetune, ranks, hardware.host_backend
+            how = self.settings.finetune, ranks, hardware
             self.fitter = fitter = Fitter(dataset, self.preprocessor, encoder, seed, *how)
             if fitter.scaled.shard is not None:
                 log.info("processes: %d; streaming through %s", ranks.world_size, gettempdir())

@@ -43,7 +43,7 @@ class TransferModel:
         vars(self).update(state)
 
     def to(self, hardware: Hardware) -> "TransferModel":
-        self.extractor.backend = hardware.host_backend
+        self.extractor.backend, self.extractor.hardware = hardware.host_backend, hardware
         if self.extractor.encoder is not None:
             self.extractor.encoder.to(hardware.device).backend = hardware.backend
         return self
@@ -51,18 +51,21 @@ class TransferModel:
     @torch.no_grad()
     def predict(self, dataset: Dataset, allow_new_graph: bool, ranks: Ranks = ALONE) -> Predictions:
         shard_for = streaming(dataset, self.extractor, self.task.width, ranks)
-        scaled, labels = self.preprocessor(dataset, shard_for), {}
+        scaled, labels = self.extractor.placed(self.preprocessor(dataset, shard_for)), {}
         if self.known is not None:
             rows, y = self.known.labels_in(dataset, allow_new_graph)
             labels = labels_as_group(scaled, self.extractor, self.task, rows, y)
         return self.from_groups(GROUPS[self.level](self.extractor, scaled) | labels, ranks)
 
     def from_groups(self, groups: Tensors, ranks: Ranks = ALONE) -> Predictions:
-        outputs, offsets = self.heads(groups, self.extractor.backend)
+        outputs, offsets = self.heads(
+            groups, self.extractor.backend_for(next(iter(groups.values())))
+        )
         return self.task.predictions(ranks.gather(outputs), offsets)
 
     def serialise(self) -> bytes:
         (inputs, scalings), encoder = self.preprocessor.stored(), self.extractor.encoder
+        plan, heads = self.heads.stored()
         header = {
             "level": self.level,
             "inputs": inputs,
@@ -70,13 +73,14 @@ class TransferModel:
             "design": None if encoder is None else asdict(encoder.config),
             "seed": self.extractor.seed,
             "arguments": self.arguments,
-            "plan": self.heads.plan,
+            "groups": {"version": self.extractor.version, "rank": self.extractor.rank},
+            **plan,
         }
         sections = {
             "encoder": {} if encoder is None else encoder.state_dict(),
             "scaling": scalings,
             "views": self.extractor.statistics,
-            "heads": self.heads.stored(),
+            "heads": heads,
             "known": {} if self.known is None else self.known._asdict(),
         }
         return pack("transfer", header, sections)
@@ -89,10 +93,14 @@ class TransferModel:
             level=header["level"],
             preprocessor=preprocessor,
             extractor=FeatureExtractor(
-                encoder, header["seed"], preprocessor.directed, section(tensors, "views")
+                encoder,
+                header["seed"],
+                preprocessor.directed,
+                section(tensors, "views"),
+                **header.get("groups", {}),
             ),
             task=Task.restored(header["targets"]),
-            heads=Heads.restored(header["plan"], section(tensors, "heads")),
+            heads=Heads.restored(header, section(tensors, "heads")),
             known=KnownNodes(**section(tensors, "known")) if header["level"] == "node" else None,
             arguments=header.get("arguments"),  # format 1 has none
         )

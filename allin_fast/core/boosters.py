@@ -1,12 +1,43 @@
-"""LightGBM's trees as a tensor of their text form, so that a model's file holds no pickle."""
+"""LightGBM's boosted trees: fitting them repeatably, and storing them with no pickle."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 if TYPE_CHECKING:
     from lightgbm import Booster
+
+
+def boosted(
+    x: np.ndarray,
+    y: np.ndarray,
+    rounds: int,
+    seed: int,
+    is_valid: np.ndarray | None,
+    offsets: np.ndarray | None,
+    patience: int,
+    **settings: Any,
+) -> "Booster":
+    """Stops early on the rows `is_valid`. The trees learn what to add to `offsets`."""
+    import lightgbm
+
+    def rows(at: Any) -> "lightgbm.Dataset":
+        return lightgbm.Dataset(x[at], y[at], init_score=None if offsets is None else offsets[at])
+
+    settings |= {"seed": seed % 2**31, "num_threads": torch.get_num_threads()}
+    settings |= {"deterministic": True, "force_col_wise": True, "verbosity": -1}
+    if is_valid is None or is_valid.all() or not is_valid.any():
+        return lightgbm.train(settings, rows(slice(None)), rounds)
+    stopping = lightgbm.early_stopping(patience, verbose=False)
+    return lightgbm.train(settings, rows(~is_valid), rounds, [rows(is_valid)], callbacks=[stopping])
+
+
+def outputs(trees: "Booster", x: np.ndarray) -> np.ndarray:
+    """[rows, outputs]: logits, or values."""
+    found = trees.predict(x, raw_score=True, num_threads=torch.get_num_threads()) if len(x) else []
+    return np.reshape(found, (len(x), trees.num_model_per_iteration()))
 
 
 def as_tensor(booster: "Booster") -> Tensor:

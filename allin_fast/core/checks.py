@@ -1,5 +1,6 @@
 """Checks of arguments that several public classes share."""
 
+import math
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from numbers import Integral
@@ -70,7 +71,7 @@ def finite(name: str, tensor: Tensor) -> None:
     values = (
         tensor if tensor.layout == torch.strided else tensor.to_sparse_coo().coalesce().values()
     )
-    if values.detach().sum().isfinite():  # one pass settles nearly every case
+    if math.isfinite(values.detach().sum()):  # one pass settles nearly every case
         return
     parts = blocks(values.detach()) if values.is_cpu else [values.detach()]
     if values.numel() and not all(torch.stack(part.aminmax()).isfinite().all() for part in parts):

@@ -26,7 +26,8 @@ class Batching(NamedTuple):
         graph_of = torch.repeat_interleave(ptr.diff(), output_size=num_nodes)
         members = SparseMatrix(Csr(ptr, nodes[:-1].int(), ones), Csr(nodes, graph_of.int(), ones))
         position = None if order is None else order.argsort()
-        return Batching(Segments(ptr), members, order, position).to(ptr.device)
+        batching = Batching(Segments(ptr), members, order, position)
+        return batching if ptr.is_cpu else batching.to(ptr.device)  # which schedules a GPU's work
 
     @property
     def sizes(self) -> Tensor:
@@ -59,14 +60,15 @@ def read_batch(
             raise ValueError(f"ptr must rise from 0 to the number of nodes, {num_nodes}")
     if batch is not None:
         batch = _checked("batch", batch, device)
-        if len(batch) != num_nodes or (batch < 0).any():
+        ids, sizes = batch.unique_consecutive(return_counts=True)
+        if len(batch) != num_nodes or (len(ids) and int(ids.min()) < 0):
             raise ValueError(
                 f"batch must hold a graph id of 0 or more for each of {num_nodes} nodes"
             )
         if ptr is None:
-            if (batch.diff() < 0).any():
+            if (ids.diff() < 0).any():
                 batch, order = batch.sort(stable=True)
-            sizes = batch.unique_consecutive(return_counts=True)[1]
+                sizes = batch.unique_consecutive(return_counts=True)[1]
             ptr = torch.cat([sizes.new_zeros(1), sizes.cumsum(0)])
         elif not torch.equal(batch, torch.repeat_interleave(ptr.diff())):
             raise ValueError("batch and ptr disagree about which nodes are in which graph")

@@ -66,13 +66,14 @@ class _InCache(torch.autograd.Function):
 
         ctx.save_for_backward(z, gates)
         ctx.constants, ctx.composed = (adjacency.columns, f, ptr), composed
-        return gated(z.detach(), gates, adjacency.rows, f, ptr)
+        return gated(z, gates, adjacency.rows, f, ptr)[0]
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        from allin_kernels.cpu.gated import gated_backward
+        from allin_kernels.cpu.gated import gated
 
         z, gates = ctx.saved_tensors
         if torch.is_grad_enabled() or not is_plain_eager(grad):  # for a higher derivative
             return *torch.func.vjp(ctx.composed, z, gates)[1](grad), None, None, None, None
-        return *gated_backward(grad, z, gates, *ctx.constants), None, None, None, None
+        transposed, f, ptr = ctx.constants
+        return *gated(z, gates, transposed, f, ptr, grad), None, None, None, None

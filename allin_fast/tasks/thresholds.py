@@ -10,8 +10,6 @@ from .metrics import measure
 
 def decision_offsets(logits: Tensor, encoded: Tensor, metric: str) -> Tensor:
     """What to add to the logits before taking the largest. Zero is best for accuracy."""
-    from sklearn.metrics import matthews_corrcoef
-
     classes = logits.shape[1]
     candidates, counts = [torch.zeros(classes)], encoded.bincount(minlength=classes)
     if metric == "acc":
@@ -26,6 +24,13 @@ def decision_offsets(logits: Tensor, encoded: Tensor, metric: str) -> Tensor:
     judge: Callable[[Tensor], float] = (
         (lambda guess: measure("f1", encoded, guess) or 0.0)
         if metric == "f1"
-        else (lambda guess: matthews_corrcoef(encoded, guess))
+        else (lambda guess: _matthews(encoded, guess, classes))
     )
     return max(candidates, key=lambda offsets: judge((logits + offsets).argmax(1)))
+
+
+def _matthews(truth: Tensor, guess: Tensor, classes: int) -> float:
+    """Matthews' correlation, or 0 where either side has one class."""
+    a, b = (each.bincount(minlength=classes).double() / len(truth) for each in (truth, guess))
+    spread = float((1 - a @ a) * (1 - b @ b))
+    return float((truth == guess).double().mean() - a @ b) / spread**0.5 if spread > 0 else 0.0

@@ -134,11 +134,12 @@ def test_held_out_predictions_ignore_their_own_label(width, monkeypatch):
     monkeypatch.setattr(ridge, "_PENALTIES", torch.tensor([0.5]).double())
     x, y, rows = torch.randn(30, width) * width**-0.5, torch.randn(30, 2), torch.arange(30)
     y -= y.mean(0)
-    left_out = fit_head([x], False, Problem(rows, y, rows, y, 30, RowPartition(0, 30)))[1]
-    rest = y[1:] - y[1:].mean(0)
-    refitted = fit_head(
-        [x], False, Problem(rows[1:], rest, rows[1:], rest, 29, RowPartition(0, 30))
-    )[0]
+
+    def fitted(rows, y):
+        problem = Problem(rows, y, y, len(rows), RowPartition(0, 30))
+        return fit_head(["x"], False, {"x": x}, {"x": x[rows]}, problem)
+
+    left_out, refitted = fitted(rows, y)[1], fitted(rows[1:], y[1:] - y[1:].mean(0))[0]
     torch.testing.assert_close(left_out[:1], refitted([x[:1]], "cpu"), atol=1e-4, rtol=0)
 
 

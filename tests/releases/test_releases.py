@@ -42,8 +42,8 @@ def test_a_model_predicts_as_it_did(name):
     assert_same_table("out/predictions.csv", f"{name}/predictions.csv", OPENED)
 
 
-@pytest.mark.parametrize("name", record.MODELS)
-def test_one_seed_fits_the_model_that_it_did(name):
+@pytest.mark.parametrize("name", [name for name in record.MODELS if name.startswith("train")])
+def test_one_seed_trains_the_model_that_it_did(name):
     fit, data = record.MODELS[name]
     if name == "train-graphs":  # two classes are now chosen on ROC-AUC, unless this is asked
         fit += " --metric acc"

@@ -19,12 +19,17 @@ from ...distributed.ranks import Ranks
 from ...graph.shard import Shard
 from ...nn.chunked.shared import forward_chunks
 from ...nn.encoder import Encoder
+from ...ops.products import gram, linear
 from ...ops.sparse import SparseMatrix
-from ...pipeline.encoding import on_host, pooled, prepare
+from ...pipeline.encoding import graph_of, on_host, pooled, prepare
+from ...pipeline.hardware import Hardware
 
 Unit = Literal["rows", "columns", "whole"]
-# Wider features are cut to so many leading components, for nodes, graphs and the encoder.
-RANK, GRAPH_RANK, ENCODER_RANK = 1024, 256, 128
+# Wider features are cut to so many leading components. For nodes: in all groups, and in one more
+# where there are labels enough. Then for graphs, and for the encoder.
+RANK, WIDE_RANK, GRAPH_RANK, ENCODER_RANK = 256, 1024, 256, 128
+VERSION = 2  # of the groups. Those of version 1 were all at WIDE_RANK, and had fewer of labels
+CHUNKED_NODES = 50_000  # beyond so many, the encoder's signals would outweigh all the groups
 
 
 @dataclass
@@ -32,25 +37,37 @@ class FeatureExtractor:
     encoder: Encoder | None
     seed: int
     is_directed: bool
-    statistics: Tensors = field(default_factory=dict)
-    rank: int = ENCODER_RANK  # the most that `features` will be asked for
-    backend: str = "cpu"  # for all but the encoder, on the CPU
+    statistics: Tensors = field(default_factory=dict)  # on the host
+    rank: int = WIDE_RANK  # the most that `features` will be asked for
+    backend: str = "cpu"  # on the host
+    version: int = 1
+    hardware: Hardware | None = None  # for a whole graph's nodes. All else stays on the host
+
+    def placed(self, dataset: Dataset) -> Dataset:
+        if self.hardware is None or dataset.level != "node" or dataset.shard is not None:
+            return dataset
+        names = "x", "edge_index", "edge_weight", "edge_attr"
+        given = {name: each for name in names if (each := getattr(dataset, name)) is not None}
+        return replace(dataset, **{n: each.to(self.hardware.device) for n, each in given.items()})
+
+    def backend_for(self, rows: Tensor) -> str:
+        return self.backend if rows.is_cpu or self.hardware is None else self.hardware.backend
 
     def features(self, dataset: Dataset, rank: int) -> Tensor:
         x = dataset.x
         assert x is not None
         if x.shape[1] <= rank:
             return dense(x)
+        matrix, backend = SparseMatrix.from_tensor(x) if x.is_sparse else x, self.backend_for(x)
         if "components" not in self.statistics:
-            count = max(each for each in (RANK, self.rank, ENCODER_RANK) if each < x.shape[1])
-            ranks = dataset.partition.ranks
-            self.statistics["components"] = _components(x, count, self.seed, ranks, self.backend)
-        components = self.statistics["components"][:, :rank]
-        return (
-            SparseMatrix.from_tensor(x).times(components, self.backend)
-            if x.is_sparse
-            else x @ components
-        )
+            ranks = self.rank, ENCODER_RANK, RANK if self.version > 1 else rank
+            count = max(each for each in ranks if each < x.shape[1])
+            start = torch.randn(
+                x.shape[1], count, generator=torch.Generator().manual_seed(self.seed)
+            )
+            found = _components(matrix, start.to(x.device), dataset.partition.ranks, backend)
+            self.statistics["components"] = found.cpu()
+        return _times(matrix, self.statistics["components"][:, :rank].to(x.device), backend)
 
     def for_encoder(self, dataset: Dataset) -> Dataset:
         """A random projection of wide features loses more than their trailing components hold."""
@@ -64,12 +81,13 @@ class FeatureExtractor:
         def encode(part: Dataset) -> Tensor:
             operators = prepare(encoder, part)
             h = encoder(operators.x, operators)
-            return (h if part.ptr is None else pooled(h, operators)).cpu()
+            return (h if part.ptr is None else pooled(h, operators)).to(part.edge_index.device)
 
-        if dataset.shard is not None and dataset.x is not None:
-            operators = on_host(encoder).prepare(
-                dataset.x, dataset.shard, edge_attr=dataset.edge_attr
-            )
+        is_large = dataset.ptr is None and dataset.num_nodes > CHUNKED_NODES
+        if dataset.shard is not None or (is_large and encoder.projection_seed.is_cpu):
+            assert dataset.x is not None
+            graph = graph_of(dataset, torch.device("cpu"))
+            operators = on_host(encoder).prepare(dataset.x, graph, edge_attr=dataset.edge_attr)
             in_files = [memmap.spilled(memmap.blocks(each)) for each in operators.factors]
             operators = operators.with_factors(in_files)
             return memmap.spilled(forward_chunks(encoder, operators))
@@ -87,39 +105,43 @@ class FeatureExtractor:
         if f"{name}.mean" not in self.statistics:
             variance, mean = _variance_and_mean(group, shard)
             variance = variance * len(mean) if unit == "columns" else variance.sum()
-            self.statistics[f"{name}.mean"] = mean
-            self.statistics[f"{name}.gain"] = (variance + 1e-6).rsqrt()
+            self.statistics[f"{name}.mean"] = mean.cpu()
+            self.statistics[f"{name}.gain"] = (variance + 1e-6).rsqrt().cpu()
+        mean, gain = (
+            self.statistics[f"{name}.{part}"].to(group.device) for part in ("mean", "gain")
+        )
 
         def scaled(rows: Tensor) -> Tensor:
-            rows = rows - self.statistics[f"{name}.mean"]
-            rows *= self.statistics[f"{name}.gain"]
+            rows = (rows - mean).mul_(gain)
             return rows.div_(rows.norm(dim=1, keepdim=True) + 1e-2) if unit == "rows" else rows
 
         return scaled(group) if shard is None else memmap.spilled(map(scaled, memmap.blocks(group)))
 
 
 def _variance_and_mean(group: Tensor, shard: Shard | None) -> tuple[Tensor, Tensor]:
-    if shard is None:
-        return torch.var_mean(group, 0, correction=0)
-
     def mean_of(function: Callable[[Tensor], Tensor]) -> Tensor:
         sums = torch.stack([function(block).sum(0) for block in memmap.blocks(group)])
+        if shard is None:
+            return sums.sum(0) / len(group)
         return (shard.ranks.sum(sums.double().sum(0)) / shard.total_nodes).float()
 
     mean = mean_of(lambda block: block)
     return mean_of(lambda block: (block - mean).square_()), mean
 
 
-def _components(x: Tensor, rank: int, seed: int, ranks: Ranks, backend: str) -> Tensor:
-    """About the leading right singular vectors, [d, rank], by subspace iteration."""
-    matrix = SparseMatrix.from_tensor(x) if x.is_sparse else None
+def _times(x: Tensor | SparseMatrix, right: Tensor, backend: str) -> Tensor:
+    return linear(x, right, backend) if isinstance(x, Tensor) else x.times(right, backend)
+
+
+def _components(x: Tensor | SparseMatrix, basis: Tensor, ranks: Ranks, backend: str) -> Tensor:
+    """About the leading right singular vectors, [d, rank], by subspace iteration from `basis`."""
 
     def squared(basis: Tensor) -> Tensor:
-        if matrix is None:
-            return ranks.sum(x.T @ (x @ basis))
-        return ranks.sum(matrix.T.times(matrix.times(basis, backend), backend))
+        y = _times(x, basis, backend)
+        return ranks.sum(
+            gram(x, y, 1, backend)[0] if isinstance(x, Tensor) else x.T.times(y, backend)
+        )
 
-    basis = torch.randn(x.shape[1], rank, generator=torch.Generator().manual_seed(seed))
     for _ in range(3):
         basis = torch.linalg.qr(squared(basis)).Q
     return basis @ torch.linalg.eigh(basis.T @ squared(basis)).eigenvectors.flip(1)

@@ -7,14 +7,17 @@ from ...core import memmap
 from ...core.progress import progress
 from ...core.storage import Tensors
 from ...data.dataset import Dataset
-from ...errors import as_input_error
+from ...errors import InputError, as_input_error
 from ...graph.base import GraphLike
 from ...graph.graph import Graph
 from ...nn.walks import return_probabilities
 from ..heads.heads import LABELS, Plan
-from .extractor import RANK, FeatureExtractor, Unit
+from ..heads.trees import Inputs
+from .extractor import RANK, WIDE_RANK, FeatureExtractor, Unit
 
-_DIFFUSIONS = 2, 4, 8, 16
+# For each version of the groups: the steps of diffusion for features, and for labels.
+_DIFFUSIONS, _LABEL_DIFFUSIONS = {1: (2, 4, 8, 16), 2: (2, 4, 16)}, {1: (4,), 2: (4, 10)}
+_TREE_COLUMNS, _TREE_COMPONENTS = 64, 24  # of narrow features, and of those that were cut
 _WALK_LENGTH, _LABEL_FOLDS = 8, 10
 
 
@@ -59,24 +62,31 @@ def node_groups(extractor: FeatureExtractor, dataset: Dataset) -> Tensors:
 
     if extractor.encoder is not None:  # first, while the other groups take no memory
         add("encoder", extractor.encoded(dataset), "rows")
-    x, around = extractor.features(dataset, RANK), Neighbourhood(dataset, extractor.backend)
+    x = extractor.features(dataset, RANK if extractor.version > 1 else WIDE_RANK)
+    around = Neighbourhood(dataset, backend := extractor.backend_for(x))
     add("own", x)
+    if x.shape[1] < min(extractor.rank, dataset.x.shape[1]):
+        add("wide", extractor.features(dataset, extractor.rank))
     add("hop2", around.mean(add("hop1", around.mean(x))))
     structure = [around.structure(extractor.seed)]
     if extractor.is_directed:
-        against = Neighbourhood(dataset, extractor.backend, "target_to_source")
+        against = Neighbourhood(dataset, backend, "target_to_source")
         add("back2", against.mean(add("back1", against.mean(x))))
         structure.append(against.graph.log_degrees())
     if dataset.edge_attr is not None:
-        edges = around.graph.edge_mean(torch.float32).times(dataset.edge_attr, extractor.backend)
+        edges = around.graph.edge_mean(torch.float32).times(dataset.edge_attr, backend)
         add("edges", torch.cat([edges, around.mean(edges)], 1), "whole")
     if dataset.edge_weight is not None:
-        structure.append(around.graph.strengths(extractor.backend).nan_to_num(0).log1p())
+        structure.append(around.graph.strengths(backend).nan_to_num(0).log1p())
+    fitted = extractor.statistics.get("structure.mean")
+    if fitted is not None and len(fitted) != sum(each.shape[1] for each in structure):
+        how = "with" if dataset.edge_weight is None else "without"
+        raise InputError(f"the model was fitted {how} edge weights (--weight), unlike this graph")
     add("structure", torch.cat(structure, 1), "columns")
 
     # A keeps a constant's trend with the degree, so the mean goes before diffusing.
-    x, done = x - extractor.statistics["own.mean"], 0
-    for steps in progress(_DIFFUSIONS, "diffusing", "range"):
+    x, done = x - extractor.statistics["own.mean"].to(x.device), 0
+    for steps in progress(_DIFFUSIONS[extractor.version], "diffusing", "range"):
         x, done = add(f"diffused{steps}", around.diffused(x, steps - done)), steps
     return groups
 
@@ -84,25 +94,31 @@ def node_groups(extractor: FeatureExtractor, dataset: Dataset) -> Tensors:
 def label_group(
     dataset: Dataset, rows: Tensor, values: Tensor, extractor: FeatureExtractor
 ) -> Tensor:
-    """The mean of the known `values` at several ranges. No node's own is among them."""
-    flows = ["source_to_target", "target_to_source"][: 1 + extractor.is_directed]
-    neighbourhoods = [Neighbourhood(dataset, extractor.backend, flow) for flow in flows]
-    signal, partition = torch.cat([values, torch.ones(len(rows), 1)], 1), dataset.partition
+    """The mean of the known `values` at several ranges, and then the share of near nodes that
+    have one. No node's own is among them."""
+    flows, device = ["source_to_target", "target_to_source"], dataset.edge_index.device
+    backend, partition = extractor.backend_for(dataset.edge_index), dataset.partition
+    neighbourhoods = [
+        Neighbourhood(dataset, backend, f) for f in flows[: 1 + extractor.is_directed]
+    ]
+    rows, signal = rows.to(device), torch.cat([values, torch.ones(len(rows), 1)], 1).to(device)
 
     def spread(is_shown: Tensor, wanted: Tensor | slice) -> Tensor:
-        known = torch.zeros(partition.stop - partition.start, signal.shape[1])
+        known = signal.new_zeros(partition.stop - partition.start, signal.shape[1])
         shown = signal[is_shown]
         shown[:, :-1] -= shown[:, :-1].mean(0)  # else the other folds' mean would betray this one's
         places, own = partition.among(rows[is_shown])
         known[own] = shown[places]
         ranges = []
         for around in neighbourhoods:
-            first = around.mean(known)
-            second = around.mean(first)
-            ranges += [first[wanted], second[wanted], around.diffused(second, 4)[wanted]]
-        return torch.cat([each[:, :-1] / (each[:, -1:] + 1e-3) for each in ranges], 1)
+            h = known
+            for steps in 0, 0, *_LABEL_DIFFUSIONS[extractor.version]:
+                h = around.diffused(h, steps) if steps else around.mean(h)
+                ranges.append(h[wanted])
+        shares = [each[:, -1:] for each in ranges[:2]] if extractor.version > 1 else []
+        return torch.cat([each[:, :-1] / (each[:, -1:] + 1e-3) for each in ranges] + shares, 1)
 
-    fold = torch.arange(len(rows)) % _LABEL_FOLDS
+    fold = torch.arange(len(rows), device=device) % _LABEL_FOLDS
     group = spread(fold >= 0, slice(None))
     for hidden in progress(range(_LABEL_FOLDS), "spreading labels", "fold"):
         own = partition.among(rows[fold == hidden])[1]
@@ -114,8 +130,19 @@ def node_plan(groups: Tensors) -> Plan:
     def present(*names: str) -> list[str]:
         return [name for name in names if name in groups]
 
-    local = present("own", "hop1", "hop2", "back1", "edges", "structure")
+    local = present("own", "hop1", "back1", "edges", "structure", LABELS)
     plan: Plan = [("linear", [name]) for name in groups]
-    plan += [("kernel", ["own"]), ("kernel", local), ("kernel", present("hop1", "back1"))]
+    plan += [("linear", [*local, "hop2"]), ("kernel", [*local, "diffused4"]), ("kernel", ["own"])]
     plan += [("kernel", present(LABELS, "structure"))]
+    if LABELS in groups:  # label propagation, and a head like the above for a graph without labels
+        plan += [("2", [LABELS]), ("3", [LABELS]), ("kernel", [*local[:-1], "hop2"])]
     return plan + [("kernel", [name]) for name in present("encoder")]
+
+
+def node_tree_inputs(groups: Tensors) -> Inputs:
+    width = groups["own"].shape[1]
+    first = min(width, _TREE_COLUMNS if width < RANK else _TREE_COMPONENTS)
+    widths = dict.fromkeys(["own", "hop1", "back1"], first)
+    widths |= dict.fromkeys(["hop2", "diffused4"], min(first, max(_TREE_COMPONENTS, first) // 2))
+    widths |= {n: groups[n].shape[1] for n in ("edges", "structure", LABELS) if n in groups}
+    return [(name, width) for name, width in widths.items() if name in groups]

@@ -1,6 +1,6 @@
-"""Every head for one split, and the stack that joins them."""
+"""Every head for one split, the stack that joins them, and the trees that correct it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -11,16 +11,20 @@ from ...core.progress import progress
 from ...core.storage import Tensors, section
 from ...data.dataset import Split
 from ...distributed.partition import RowPartition
-from ...tasks.metrics import signed_score
 from ...tasks.task import Task
 from ...tasks.thresholds import decision_offsets
 from .ridge import BLOCK_ROWS, Head, Problem, fit_head
-from .stack import beyond_chance, fit_stack, held_out_score
+from .stack import stack
+from .trees import Inputs, Trees
 
 LABELS = "labels"  # the group that only a graph with known labels has
-_LEFT_OUT_ROWS, _VALID_ROWS = 4096, 20_000  # at most so many are held out
+_LEFT_OUT_ROWS, _VALID_ROWS = 8192, 8192  # at most so many are held out
+_SCREENED_ROWS = 4 * _LEFT_OUT_ROWS  # with more labels, heads must first win on a sample
+_PREDICTED_ROWS = {"cpu": BLOCK_ROWS, "cuda": 2**17}
 
-Plan = list[tuple[str, list[str]]]  # each head's kind, "linear" or "kernel", and its groups
+# Each head's kind and groups. A kind is "linear", "kernel", or a number i: the i-th block of
+# columns of its group is the prediction itself.
+Plan = list[tuple[str, list[str]]]
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,7 @@ class Heads:
     weights: Tensor  # [2, heads]: the stack with labels as a group, and without
     biases: Tensor  # [2, outputs]
     offsets: Tensor  # [2, outputs], for deciding among classes
+    trees: Trees | None = None  # for the first stack
 
     @staticmethod
     def fit(
@@ -41,96 +46,115 @@ class Heads:
         seed: int,
         backend: str,
         partition: RowPartition | None = None,
+        tree_inputs: Inputs | None = None,
+        landmarks: int = 1024,
     ) -> "Heads":
         """Held-out rows are the validation rows, and training rows left out one at a time."""
         generator = torch.Generator().manual_seed(seed)
         train, valid = (rows[torch.randperm(len(rows), generator=generator)] for rows in split[:2])
+        partition, device = partition or RowPartition(0, len(y)), _device_of(groups)
+        if len(train) > _SCREENED_ROWS:
+            sample = split._replace(train=train[:_LEFT_OUT_ROWS])
+            how = task, seed, backend, partition, None, landmarks
+            winners = Heads.fit(groups, plan, y, sample, *how).plan or plan
+            plan = partition.ranks.broadcast_result(lambda: winners)
         if task.name == "classes":
             valid = valid[torch.isin(y[valid], torch.tensor(task.classes))]
         own = min(len(train), _LEFT_OUT_ROWS)
-        held = torch.cat([train[:own], valid[:_VALID_ROWS]])
-        encoded = task.encode(y[held])
-        values, held_values = (task.as_values(y[rows]) for rows in (train, held))
-        mean = values.nanmean(0).nan_to_num(0)
-        centred, held_centred = ((each - mean).nan_to_num(0) for each in (values, held_values))
-        problem = Problem(
-            train, centred, held, held_centred, own, partition or RowPartition(0, len(y)), backend
-        )
-        fitted = [
-            fit_head([groups[v] for v in names], kind == "kernel", problem)
-            for kind, names in progress(plan, "heads", "head")
-        ]
-        predictions = torch.stack([each[1] for each in fitted])
+        rows = torch.cat([train[:own], valid[:_VALID_ROWS]])
+        values, held_values = (task.as_values(y[each]) for each in (train, rows))
+        encoded, mean = task.encode(y[rows]), values.nanmean(0).nan_to_num(0)
+        centred, deviations = ((each - mean).nan_to_num(0) for each in (values, held_values))
+        on_device = train.to(device), centred.to(device), deviations.to(device)
+        problem = Problem(*on_device, own, partition, backend, landmarks)
+        held = {name: partition.picked(group, rows) for name, group in groups.items()}
+        fitted = [_fit(*each, groups, held, problem) for each in progress(plan, "heads", "head")]
 
-        prior = task.prior(mean)
         # Ridge predicts a change of probability, and a rare task's logit moves further for it.
         slopes = 1 / (mean * (1 - mean) + 1e-3) if task.name == "binary" else torch.ones_like(mean)
-        heads = [h._replace(weight=h.weight * slopes, bias=h.bias * slopes) for h, _ in fitted]
-        uses_labels = torch.tensor([LABELS in names for _, names in plan])
-        masks = [torch.ones_like(uses_labels), ~uses_labels][: 1 + bool(uses_labels.any())]
-        masks = [beyond_chance(predictions, problem.held_targets, mask) for mask in masks]
-        stacks = [_best_stack(predictions * slopes, mask, encoded, prior, task) for mask in masks]
-        weights, biases, offsets = map(torch.stack, zip(stacks[0], stacks[-1], strict=True))
+        heads = [head.to("cpu") for head, _ in fitted]
+        heads = [h._replace(weight=h.weight * slopes, bias=h.bias * slopes) for h in heads]
+        predictions = torch.stack([each.cpu() for _, each in fitted]) * slopes
+        uses_labels = torch.tensor([LABELS in names for _, names in plan], dtype=torch.bool)
+        stacks = []
+        for mask in [torch.ones_like(uses_labels), ~uses_labels][: 1 + bool(uses_labels.any())]:
+            weights, about = torch.zeros(len(plan)), (deviations, encoded, task.prior(mean), task)
+            weights[mask], bias = stack(predictions[mask], *about)
+            outputs, offsets = torch.tensordot(weights, predictions, 1) + bias, bias * 0
+            if task.name == "classes":
+                offsets = decision_offsets(outputs, encoded, task.metric)
+            stacks.append((weights, bias, offsets, outputs))
+        trees = tree_inputs and Trees.fit(tree_inputs, held, stacks[0][3], encoded, own, task)
+        weights, biases, offsets = (torch.stack([stacks[0][i], stacks[-1][i]]) for i in range(3))
         used = weights.any(0).nonzero()[:, 0].tolist()
-        return Heads(
-            [plan[i] for i in used], [heads[i] for i in used], weights[:, used], biases, offsets
-        )
+        plan, heads = [plan[i] for i in used], [heads[i] for i in used]
+        return Heads(plan, heads, weights[:, used], biases, offsets, trees or None)
 
     def __call__(self, groups: Tensors, backend: str) -> tuple[Tensor, Tensor]:
         """Logits or z-scores for every row, and the offsets to decide with."""
-        stack, rows = int(LABELS not in groups), len(next(iter(groups.values())))
-        outputs = self.biases[stack].repeat(rows, 1)
-        for block in progress(memmap.spans(rows, 1, BLOCK_ROWS), "predicting", "block"):
-            for (_, names), head, weight in zip(
-                self.plan, self.heads, self.weights[stack], strict=True
-            ):
-                if weight:
-                    outputs[block] += weight * head(
-                        [groups[name][block] for name in names], backend
-                    )
-        return outputs, self.offsets[stack]
+        device, rows = _device_of(groups), len(next(iter(groups.values())))
+        heads, trees = self._weighted(groups), self._trees_for(groups)
+        outputs = self.biases[int(LABELS not in groups)].to(device).repeat(rows, 1)
+        spans = memmap.spans(rows, 1, _PREDICTED_ROWS.get(device.type, BLOCK_ROWS))
+        for span in progress(spans, "predicting", "block"):
+            block = {name: group[span] for name, group in groups.items()}
+            for names, head, weight in heads:
+                outputs[span] += weight * head([block[name] for name in names], backend)
+            if trees is not None:
+                outputs[span] += trees(block, outputs[span])
+        return outputs, self.offsets[int(LABELS not in groups)]
 
     def slopes(self, groups: Tensors, directions: Tensor, backend: str) -> Tensors:
         """For a few rows, the gradient of (outputs · directions) for each group."""
         slopes = {name: torch.zeros_like(group) for name, group in groups.items()}
-        weights = self.weights[int(LABELS not in groups)]
-        for (_, names), head, weight in zip(self.plan, self.heads, weights, strict=True):
-            if weight:
-                joined = head.slopes(torch.cat([groups[v] for v in names], 1), directions, backend)
-                widths = [groups[name].shape[1] for name in names]
-                for name, part in zip(names, joined.split(widths, 1), strict=True):
-                    slopes[name] += weight * part
+        if (trees := self._trees_for(groups)) is not None:
+            outputs = replace(self, trees=None)(groups, backend)[0]
+            *of_inputs, of_outputs = trees.slopes(groups, outputs, directions)
+            directions = directions + of_outputs
+            for (name, width), each in zip(trees.inputs, of_inputs, strict=True):
+                slopes[name][:, :width] += each
+        for names, head, weight in self._weighted(groups):
+            own = [groups[name] for name in names]
+            parts = head.slopes(own, directions, backend).split([g.shape[1] for g in own], 1)
+            for name, part in zip(names, parts, strict=True):
+                slopes[name] += weight * part
         return slopes
 
-    def stored(self) -> Tensors:
+    def _weighted(self, groups: Tensors) -> list[tuple[list[str], Head, float]]:
+        weights, device = self.weights[int(LABELS not in groups)].tolist(), _device_of(groups)
+        each = zip(self.plan, self.heads, weights, strict=True)
+        return [(names, head.to(device), weight) for (_, names), head, weight in each if weight]
+
+    def _trees_for(self, groups: Tensors) -> Trees | None:
+        is_served = self.trees is not None and all(name in groups for name, _ in self.trees.inputs)
+        return self.trees if is_served else None
+
+    def stored(self) -> tuple[dict[str, Any], Tensors]:
         tensors = {"weights": self.weights, "biases": self.biases, "offsets": self.offsets}
         for i, head in enumerate(self.heads):
             tensors |= {f"{i}.{name}": value for name, value in head._asdict().items()}
-        return tensors
+        if self.trees is None:
+            return {"plan": self.plan}, tensors
+        return {"plan": self.plan, "trees": self.trees.inputs}, tensors | {"trees": self.trees.text}
 
     @staticmethod
-    def restored(plan: list[Any], tensors: Tensors) -> "Heads":
-        heads = [Head(**section(tensors, str(i))) for i in range(len(plan))]
-        return Heads(plan, heads, tensors["weights"], tensors["biases"], tensors["offsets"])
+    def restored(header: dict[str, Any], tensors: Tensors) -> "Heads":
+        heads = [Head(**section(tensors, str(i))) for i in range(len(header["plan"]))]
+        trees = Trees(header["trees"], tensors["trees"]) if "trees" in header else None
+        stacks = tensors["weights"], tensors["biases"], tensors["offsets"]
+        return Heads(header["plan"], heads, *stacks, trees)
 
 
-def _best_stack(
-    predictions: Tensor, is_allowed: Tensor, encoded: Tensor, prior: Tensor, task: Task
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Of all the heads, or of their better half: whichever the metric prefers."""
+def _device_of(groups: Tensors) -> torch.device:
+    return next(iter(groups.values())).device
 
-    def judge(outputs: Tensor) -> float:
-        return signed_score(task.metric, held_out_score(outputs, encoded, task))
 
-    scores = torch.tensor(
-        [judge(each + prior * (task.name == "regression")) for each in predictions]
-    )
-    candidates = []
-    for mask in is_allowed, is_allowed & (scores >= scores[is_allowed].median()):
-        weights = torch.zeros(len(mask))
-        weights[mask], bias = fit_stack(predictions[mask], encoded, prior, task)
-        candidates.append((weights, bias, torch.tensordot(weights, predictions, 1) + bias))
-    weights, bias, outputs = max(candidates, key=lambda each: judge(each[2]))
-    if task.name != "classes":
-        return weights, bias, torch.zeros_like(bias)
-    return weights, bias, decision_offsets(outputs, encoded, task.metric)
+def _fit(
+    kind: str, names: list[str], groups: Tensors, held: Tensors, problem: Problem
+) -> tuple[Head, Tensor]:
+    if not kind.isdigit():
+        return fit_head(names, kind == "kernel", groups, held, problem)
+    rows, width = held[names[0]], problem.targets.shape[1]
+    columns = slice(int(kind) * width, (int(kind) + 1) * width)
+    identity = torch.eye(rows.shape[1], device=rows.device)
+    return Head.of_weight(identity[:, columns]), rows[:, columns]

@@ -1,4 +1,8 @@
-"""One head: ridge regression on some groups, directly or through a Laplacian kernel."""
+"""One head: ridge regression on some groups, directly or through a Laplacian kernel.
+
+Products over the rows run in float32 on the groups' own device. Only the small system that they
+add up to is solved in float64.
+"""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -6,14 +10,16 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from allin_kernels.layout import widest_float
+
 from ...core import memmap
+from ...core.storage import Tensors
 from ...distributed.partition import RowPartition
 from ...ops.products import gram, linear
 
 _PENALTIES = torch.logspace(-3, 3, 13, dtype=torch.float64)  # for rows of about unit length
-_LANDMARKS = 2048
-BLOCK_ROWS = 1024  # of a kernel, which then stays in the cache
-_SUMMED_ROWS, _CENTRING_ROWS = 16_384, 256
+BLOCK_ROWS = 2048  # of a kernel, which then stays in the cache
+_SUMMED_ROWS = 16_384
 
 
 class Problem(NamedTuple):
@@ -21,11 +27,11 @@ class Problem(NamedTuple):
 
     train: Tensor  # in random order
     targets: Tensor
-    held: Tensor
     held_targets: Tensor
     own: int
     partition: RowPartition  # the rows that the groups have
     backend: str = "cpu"
+    landmarks: int = 512
 
 
 class Head(NamedTuple):
@@ -36,25 +42,30 @@ class Head(NamedTuple):
     landmarks: Tensor  # rows of the joined groups, divided by `bandwidth`; none for a linear head
     bandwidth: Tensor
 
-    def __call__(self, groups: list[Tensor], backend: str) -> Tensor:
-        return (
-            linear(self.features(torch.cat(groups, 1), backend), self.weight, backend) + self.bias
-        )
+    @staticmethod
+    def of_weight(weight: Tensor) -> "Head":
+        return Head(weight, weight.new_zeros(weight.shape[1]), weight[:0, 0], weight.new_ones(()))
 
-    def slopes(self, joined: Tensor, directions: Tensor, backend: str) -> Tensor:
-        """The gradient of (outputs · directions), shaped like `joined`."""
+    def to(self, device: torch.device | str) -> "Head":
+        return Head._make(each.to(device) for each in self)
+
+    def __call__(self, groups: list[Tensor], backend: str) -> Tensor:
+        return linear(self.features(joined(groups), backend), self.weight, backend) + self.bias
+
+    def slopes(self, groups: list[Tensor], directions: Tensor, backend: str) -> Tensor:
+        """The gradient of (outputs · directions), for the groups side by side."""
         pulls = directions @ self.weight.T
         if not len(self.landmarks):
             return pulls
-        rows = joined / self.bandwidth
+        rows = joined(groups) / self.bandwidth
         distances = _distances(rows, self.landmarks, backend)
         pulls *= (-distances).exp() / distances
         return (pulls @ self.landmarks - pulls.sum(1, keepdim=True) * rows) / self.bandwidth
 
-    def features(self, joined: Tensor, backend: str) -> Tensor:
+    def features(self, rows: Tensor, backend: str) -> Tensor:
         if not len(self.landmarks):
-            return joined
-        return _distances(joined / self.bandwidth, self.landmarks, backend).neg_().exp_()
+            return rows
+        return _distances(rows / self.bandwidth, self.landmarks, backend).neg_().exp_()
 
 
 class _Spectrum(NamedTuple):
@@ -66,69 +77,82 @@ class _Spectrum(NamedTuple):
     products: Tensor  # Xᵀ targets
 
 
-def fit_head(groups: list[Tensor], is_kernel: bool, problem: Problem) -> tuple[Head, Tensor]:
-    """The head, and its predictions for the held rows, each made without that row's label."""
+def joined(groups: list[Tensor]) -> Tensor:
+    return groups[0] if len(groups) == 1 else torch.cat(groups, 1)
 
-    def picked(rows: Tensor) -> Tensor:
-        return torch.cat([problem.partition.picked(group, rows) for group in groups], 1)
 
-    backend = problem.backend
-    empty, sample = torch.empty(0), picked(problem.train[:_LANDMARKS])
-    head, whitening = Head(empty, empty, empty, torch.tensor(1.0)), None
+def fit_head(
+    names: list[str], is_kernel: bool, groups: Tensors, held: Tensors, problem: Problem
+) -> tuple[Head, Tensor]:
+    """The head, and its predictions for the `held` rows, each made without that row's label."""
+    backend, own, count = problem.backend, problem.own, len(problem.train)
+    rows = joined([held[name] for name in names])
+    head, whitening = Head.of_weight(rows[:0]), None
     if is_kernel:  # Nyström features, which are exact when every training row is a landmark
-        bandwidth = (2 * sample.var(0, correction=0).sum()).sqrt().clamp(min=1e-3)
+        sample = rows[: min(own, problem.landmarks)]
+        bandwidth = (2 * (sample - sample.mean(0)).square().sum() / len(sample)).sqrt()
+        # Among rows that are all alike, a narrower one would leave distances that are rounding.
+        bandwidth = bandwidth.maximum(0.03 * sample.norm(dim=1).max()).clamp(min=1e-3)
         head = head._replace(landmarks=sample / bandwidth, bandwidth=bandwidth)
-        identity = torch.eye(len(sample), dtype=torch.float64)
-        factor = torch.linalg.cholesky(head.features(sample, backend).double() + 1e-2 * identity)
+        identity = torch.eye(len(sample), dtype=widest_float(rows.device), device=rows.device)
+        factor = torch.linalg.cholesky(head.features(sample, backend) + 1e-2 * identity)
         whitening = torch.linalg.solve_triangular(factor.T, identity, upper=True).float()
 
-    def features(joined: Tensor) -> Tensor:
-        blocks = (head.features(block, backend) for block in joined.split(BLOCK_ROWS))
-        return torch.cat(
-            [b if whitening is None else linear(b, whitening, backend) for b in blocks]
-        )
+    def features(rows: Tensor) -> Tensor:
+        if whitening is None:
+            return rows
+        blocks = (head.features(block, backend) for block in rows.split(BLOCK_ROWS))
+        return torch.cat([linear(block, whitening, backend) for block in blocks])
 
-    near_mean = features(sample[:_CENTRING_ROWS]).mean(0)
-    if len(problem.train) < len(near_mean):
-        spectrum = _of_few_rows(features(picked(problem.train)), problem.targets, backend)
-    else:
-        places, rows = problem.partition.ascending(problem.train)  # the order of a file
-        parts = (
-            features(torch.cat([memmap.taken(group, block) for group in groups], 1))
-            for block in rows.split(_SUMMED_ROWS)
+    rows = features(rows)
+    near_mean = rows[:own].mean(0)
+    if own == count and count < rows.shape[1]:
+        spectrum = _of_few_rows(rows[:own] - near_mean, near_mean, problem)
+    else:  # the held rows are at hand, on every rank
+        is_main, targets = problem.partition.ranks.is_main, problem.targets
+        places, others = problem.partition.ascending(problem.train[own:])  # the order of a file
+        blocks = (
+            (features(joined([memmap.taken(groups[name], block) for name in names])), block_targets)
+            for block, block_targets in zip(
+                others.split(_SUMMED_ROWS), targets[own:][places].split(_SUMMED_ROWS), strict=True
+            )
+            if len(block)
         )
-        targets = problem.targets[places].split(_SUMMED_ROWS)
-        spectrum = _of_many_rows(zip(parts, targets, strict=True), near_mean, problem)
-    held = features(picked(problem.held)).sub_(spectrum.mean)
-    weight, predictions = _solve(spectrum, held, problem)
+        first = rows[: own * is_main], targets[: own * is_main]
+        spectrum = _of_many_rows(first, blocks, near_mean, problem)
+    weight, predictions = _solve(spectrum, rows - spectrum.mean, problem)
     bias = -spectrum.mean @ weight
     weight = weight if whitening is None else whitening @ weight
     return head._replace(weight=weight, bias=bias), predictions
 
 
-def _of_few_rows(train: Tensor, targets: Tensor, backend: str) -> _Spectrum:
-    mean = train.mean(0)
-    wide = train.sub_(mean).double()
+def _of_few_rows(centred: Tensor, mean: Tensor, problem: Problem) -> _Spectrum:
+    wide = centred.to(widest_float(centred.device))
     values, vectors = torch.linalg.eigh(wide @ wide.T)
     is_kept = values > 1e-8
     basis = (wide.T @ vectors[:, is_kept] / values[is_kept].sqrt()).float()
-    return _Spectrum(mean, values[is_kept], basis, gram(train, targets, 1, backend)[0])
+    products = gram(centred, problem.targets, 1, problem.backend)[0]
+    return _Spectrum(mean, values[is_kept], basis, products)
 
 
 def _of_many_rows(
-    blocks: Iterable[tuple[Tensor, Tensor]], near_mean: Tensor, problem: Problem
+    first: tuple[Tensor, Tensor],
+    blocks: Iterable[tuple[Tensor, Tensor]],
+    near_mean: Tensor,
+    problem: Problem,
 ) -> _Spectrum:
     """Sums about a point near the mean lose nothing when they are moved to the mean itself."""
-    width, count = len(near_mean), len(problem.train)
-    totals = torch.zeros(width, width + problem.targets.shape[1] + 1, dtype=torch.float64)
-    for block, targets in blocks:
-        block.sub_(near_mean)
-        totals[:, :width] += gram(block, block, 1, problem.backend)[0]
-        totals[:, width:-1] += gram(block, targets, 1, problem.backend)[0]
-        totals[:, -1] += block.sum(0)
-    squares, products, sums = problem.partition.ranks.sum(totals).tensor_split([width, -1], 1)
+    wide, count = widest_float(near_mean.device), len(problem.train)
+
+    def sums_of(block: Tensor, targets: Tensor) -> Tensor:
+        block = block - near_mean
+        sums = [gram(block, each, 1, problem.backend)[0] for each in (block, targets)]
+        return torch.cat([*sums, block.sum(0)[:, None]], 1).to(wide)
+
+    totals = problem.partition.ranks.sum(sum((sums_of(*b) for b in blocks), sums_of(*first)))
+    squares, products, sums = totals.tensor_split([len(near_mean), -1], 1)
     values, basis = torch.linalg.eigh(squares - sums @ sums.T / count)
-    products = products - sums * problem.targets.double().mean(0)
+    products = products - sums * problem.targets.to(wide).mean(0)
     mean = near_mean + (sums[:, 0] / count).float()
     return _Spectrum(mean, values.clamp(min=0), basis.float(), products.float())
 
@@ -145,20 +169,19 @@ def _solve(train: _Spectrum, held: Tensor, problem: Problem) -> tuple[Tensor, Te
     One eigendecomposition gives every penalty's fit, and its leave-one-out predictions.
     """
     count, own, (_, spectrum, basis, products) = len(problem.train), problem.own, train
-    moments = basis.T @ products
     held, y = linear(held, basis, problem.backend), problem.held_targets
     floor = 1e-6 * float(spectrum.max()) if len(spectrum) else 0  # float32's noise lies below it
-    shrinkage = (spectrum[:, None] + _PENALTIES.clamp(min=floor)).reciprocal().float()
-    leverages = held[:own].square() @ shrinkage + 1 / count
-
-    best = -torch.inf, moments * 0, y * 0
-    for shrink, leverage in zip(shrinkage.T, leverages.T, strict=True):
-        coefficients, share = shrink[:, None] * moments, leverage[:, None]
-        predictions = linear(held, coefficients, problem.backend)
-        # Leaving a row out also moves the mean, which says nothing about the features.
-        left_out = (predictions[:own] - share * y[:own]) / (1 - share).clamp(min=1e-4)
-        predictions[:own] = left_out + y[:own] / max(1, count - 1)
-        fit = float((predictions * y).sum() / (predictions.norm() + 1e-4 * y.norm()))
-        if fit > best[0]:
-            best = fit, coefficients, predictions
-    return basis @ best[1], best[2]
+    penalties = _PENALTIES.clamp(min=floor).to(spectrum.device, spectrum.dtype)
+    shrinkage = (spectrum[:, None] + penalties).reciprocal().float()
+    leverage = linear(held[:own].square(), shrinkage, problem.backend)[..., None] + 1 / count
+    coefficients = shrinkage[..., None] * (basis.T @ products)[:, None]
+    predictions = linear(held, coefficients.flatten(1), problem.backend)
+    predictions = predictions.unflatten(1, coefficients.shape[1:])  # [rows, penalties, outputs]
+    left_out = predictions[:own].addcmul_(leverage, y[:own, None], value=-1)
+    # Leaving a row out also moves the mean, which says nothing about the features.
+    left_out.div_((1 - leverage).clamp(min=1e-4)).add_(y[:own, None] / max(1, count - 1))
+    fits = torch.stack(
+        [(p * y).sum() / (p.norm() + 1e-4 * y.norm()) for p in predictions.unbind(1)]
+    )
+    best = int(fits.argmax())
+    return basis @ coefficients[:, best], predictions[:, best].clone()

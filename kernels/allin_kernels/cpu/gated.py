@@ -6,10 +6,12 @@ from torch import Tensor
 
 from ..layout import Csr
 from .buffers import empty
-from .gemm import Block, aligned, multiply, workspace
+from .gemm import aligned, multiply, part, workspace
 from .propagate import Sparse, propagate_rows, sparse
 from .runtime import Matrix, array, inline, kernel, matrix, run
 from .simd import item
+
+_SLAB = 32  # columns. Threads share a single graph by those
 
 
 @inline
@@ -28,61 +30,58 @@ def _gated(
     csr: Sparse,
     f: Matrix,
     gates: np.ndarray,
-    source: Matrix,
-    other: Matrix,
-    out: Matrix,
-    shape: tuple[int, int],
-    gate_grads: np.ndarray,  # [graphs, gates], or [graphs, 0] on the way forward
+    z: np.ndarray,  # [rows, 2 · width]
+    grad: np.ndarray,  # [rows, width], or empty on the way forward
+    out: np.ndarray,  # shaped like z on the way back
+    gate_grads: np.ndarray,  # [graphs, slabs of columns, gates]
 ) -> None:
-    """Forward, `source` is Z and `other` Z₀. Backward, they are the gradient and Z."""
-    (columns, width), is_backward = shape, gate_grads.shape[1] > 0
-    span = columns // (len(gates) - 1) * width  # of one hop's rows in Fᵀ Z
+    slabs, width, is_backward = gate_grads.shape[1], z.shape[1] // 2, grad.size > 0
+    columns, step = f[1], out.shape[1]
     panel, reduced, again = workspace(None), aligned(columns * width), aligned(columns * width)
-    for graph in range(first, last):
-        start, stop = ptr[graph], ptr[graph + 1]
-        left, sizes = (f[0], start * f[1], 1, f[1]), (columns, stop - start, width)
-        target: Block = out[0], start * out[1], out[1]
-        propagate_rows(start, stop, csr, source, width, target)
+    for task in range(first, last):
+        graph, slab = divmod(task, slabs)
+        (start, stop), (at, count) = (ptr[graph], ptr[graph + 1]), part(width, slabs, slab)
+        own, shared = (z.ravel()[at:], 2 * width), (z.ravel()[width + at :], 2 * width)
+        source = (grad.ravel()[at:], width) if is_backward else shared
+        result = out.ravel()[step - width + at :]
+        propagate_rows(start, stop, csr, source, count, (result, start * step, step))
         for i in range(start, stop):
+            row = result[i * step : i * step + count]
             if is_backward:
-                gate_grads[graph, 0] += _dot(out[0], i * out[1], other[0], i * other[1], width)
-            for j in range(width):
-                own = np.float32(0) if is_backward else item(other[0], i * other[1] + j)
-                out[0][np.uint64(i * out[1] + j)] = gates[0] * item(out[0], i * out[1] + j) + own
+                gate_grads[graph, slab, 0] += _dot(row, 0, shared[0], i * shared[1], count)
+                for j in range(count):
+                    row[j] *= gates[0]
+                    out[i, np.uint64(at + j)] = item(source[0], i * width + j)
+            else:
+                for j in range(count):
+                    row[j] = gates[0] * row[j] + item(own[0], i * own[1] + j)
+        left, sizes = (f[0], start * columns, 1, columns), (columns, stop - start, count)
         rows = source[0], start * source[1], source[1]
-        multiply(left, rows, (reduced, 0, width), sizes, False, panel, None)
+        multiply(left, rows, (reduced, 0, count), sizes, False, panel, None)
         if is_backward:
-            rows = other[0], start * other[1], other[1]
-            multiply(left, rows, (again, 0, width), sizes, False, panel, None)
+            rows = shared[0], start * shared[1], shared[1]
+            multiply(left, rows, (again, 0, count), sizes, False, panel, None)
+        span = columns // (len(gates) - 1) * count  # of one hop's rows in Fᵀ Z
         for hop in range(len(gates) - 1):
             if is_backward:
-                gate_grads[graph, 1 + hop] = _dot(reduced, hop * span, again, hop * span, span)
+                gate_grads[graph, slab, 1 + hop] = _dot(
+                    reduced, hop * span, again, hop * span, span
+                )
             block = reduced[hop * span : (hop + 1) * span]
             block *= gates[1 + hop]
-        sizes = stop - start, columns, width
-        multiply((f[0], left[1], f[1], 1), (reduced, 0, width), target, sizes, True, panel, None)
+        target, sizes = (result, start * step, step), (stop - start, columns, count)
+        multiply((f[0], left[1], columns, 1), (reduced, 0, count), target, sizes, True, panel, None)
 
 
-def _launch(
-    csr: Csr, f: Tensor, ptr: Tensor, gates: Tensor, operands: list[Tensor], grads: int
-) -> np.ndarray:
-    graphs, width = len(ptr) - 1, operands[0].shape[1]
-    gate_grads, shape = np.zeros((graphs, grads)), (f.shape[1], width)
-    given = array(ptr), sparse(csr), matrix(f), array(gates), *map(matrix, operands)
-    run(_gated, graphs, 6 * f.numel() * width, *given, shape, gate_grads)
-    return gate_grads
-
-
-def gated(z: Tensor, gates: Tensor, adjacency: Csr, f: Tensor, ptr: Tensor) -> Tensor:
-    own, shared = z.chunk(2, 1)
-    _launch(adjacency, f, ptr, gates, [shared, own, out := empty(len(z), own.shape[1], z)], 0)
-    return out
-
-
-def gated_backward(
-    grad: Tensor, z: Tensor, gates: Tensor, transposed: Csr, f: Tensor, ptr: Tensor
+def gated(
+    z: Tensor, gates: Tensor, csr: Csr, f: Tensor, ptr: Tensor, grad: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
-    own, shared = (z_grad := empty(len(z), z.shape[1], z)).chunk(2, 1)
-    operands = [own.copy_(grad), z.chunk(2, 1)[1], shared]
-    gate_grads = _launch(transposed, f, ptr, gates, operands, len(gates))
-    return z_grad, torch.from_numpy(gate_grads.sum(0)).float()
+    """The sum, and zeros. Given its `grad` and A transposed: the gradients for z and gates."""
+    (rows, both), graphs = z.shape, ptr.shape[0] - 1
+    slabs = 1 if graphs > 1 else max(1, both // 2 // _SLAB)
+    out = empty(rows, both // 2 if grad is None else both, z)
+    given = np.empty((0, 0), np.float32) if grad is None else array(grad)
+    gate_grads = np.zeros((graphs, slabs, gates.shape[0]))
+    operands = matrix(f.contiguous()), array(gates), array(z), given, array(out), gate_grads
+    run(_gated, graphs * slabs, 3 * f.numel() * both, array(ptr), sparse(csr), *operands)
+    return out, torch.from_numpy(gate_grads.sum((0, 1)).astype(np.float32))

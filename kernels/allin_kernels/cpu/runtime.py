@@ -57,12 +57,14 @@ def run(function: Callable[..., None], tasks: int, flops: float, *arguments: Any
 
 
 def array(tensor: Tensor) -> np.ndarray:
-    return tensor.detach().contiguous().numpy()
+    return np.asarray(tensor.numpy(force=True), order="C")
 
 
 def matrix(tensor: Tensor) -> Matrix:
     if tensor.dtype != torch.float32:
         raise TypeError(f"the cpu kernels take float32, not {tensor.dtype}")
+    if tensor.is_contiguous():
+        return tensor.numpy(force=True).ravel(), tensor.shape[1]
     tensor = row_major(tensor.detach())
     (rows, width), stride = tensor.shape, tensor.stride(0)
     span = (rows - 1) * stride + width if rows and width else 0
