@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from ..core.memmap import taken
-from .dataset import Dataset
+from .dataset import Dataset, Split
+from .links import keys_of
 
 _LEAST_ROWS, _CELLS = 20, 4 * 10**6
 log = logging.getLogger(__name__)
@@ -19,11 +20,19 @@ def notice_copies_of_the_label(dataset: Dataset, names: Sequence[str]) -> None:
         _notice(dataset, dataset.x, dataset.is_labelled.nonzero()[:, 0], names, "--ignore")
 
 
-def notice_edge_copies(dataset: Dataset, rows: Tensor) -> None:
-    """Among these labelled edges' own columns."""
+def notice_edge_leaks(dataset: Dataset, split: Split) -> None:
+    """A copy among the edges' own columns, or test edges with a twin to be learned from."""
+    keys = keys_of(dataset.edge_index, dataset.num_nodes)
+    twins = int(torch.isin(keys[split.test], keys[split.train]).sum())
+    if twins and dataset.edge_time is None:
+        log.warning(
+            "%d test edges join the same two nodes as a training edge. If they repeat its label, "
+            "the scores are too good.",
+            twins,
+        )
     if dataset.edge_attr is not None:
         names = [repr(each.name) for each in dataset.features["edge_attr"]]
-        _notice(dataset, dataset.edge_attr, rows, names, "--ignore, or --history")
+        _notice(dataset, dataset.edge_attr, split.train, names, "--ignore, or --history")
 
 
 def _notice(dataset: Dataset, x: Tensor, rows: Tensor, names: Sequence[str], flags: str) -> None:

@@ -14,7 +14,7 @@ from torch.nn.functional import normalize
 from ..core.memory import require_memory
 from ..core.progress import progress
 from ..data.dataset import Dataset, Split
-from ..data.leaks import notice_edge_copies
+from ..data.leaks import notice_edge_leaks
 from ..data.preprocessing import Preprocessor
 from ..data.splits import carved
 from ..data.tables.table import as_text
@@ -29,6 +29,7 @@ from .trees import boosted, outputs
 
 _ROUNDS, _RATE, _FOLDS = 600, 0.05, 10
 _MOST_AVERAGED = 8  # of the classes, and of the edges' own columns
+_LARGEST = 1e30  # features must fit float32
 
 
 class LabelModel(EdgeModel):
@@ -40,18 +41,16 @@ class LabelModel(EdgeModel):
     ) -> tuple["LabelModel", Predictions, np.ndarray]:
         """With predictions and features for all the edges. The validation edges first choose the
         number of trees, and are predicted then; after that they are learned from too."""
-        notice_edge_copies(dataset, split.train)
+        notice_edge_leaks(dataset, split)
         task, known = Task.fit(dataset, split.train), torch.cat(split[:2])
         nodes = NodeFeatures.fit(_nodes_of(dataset), preprocessor, RANK, seed)
-        ends = dataset.edge_index[:, split.train]
-        frequent = (
-            dataset.y[split.train].bincount().argsort(descending=True, stable=True)
-            if task.classes
-            else torch.zeros(0)
-        )
+        ends, averaged = dataset.edge_index[:, split.train], task.classes[1:]
+        if task.width > 2:
+            frequent = dataset.y[split.train].bincount().argsort(descending=True, stable=True)
+            averaged = frequent[:_MOST_AVERAGED].tolist()
         facts: dict[str, Any] = {
             "is_oriented": preprocessor.directed or not torch.isin(*ends).any(),
-            "averaged": task.classes[1:] if task.width == 2 else frequent[:_MOST_AVERAGED].tolist(),
+            "averaged": averaged,  # the classes whose shares are history
         }
         shown = None if dataset.edge_time is not None else split.train
         x = _Features(nodes, facts, seed).of(dataset, shown)
@@ -98,10 +97,11 @@ class _Features:
 
         Only the labels of the edges `shown` are history, or else all.
         """
-        assert dataset.pairs is not None
+        assert dataset.pairs is not None and dataset.history is not None
         x, own = self.nodes(_nodes_of(dataset)), _own_columns(dataset)
         first, ways = dataset.num_edges - dataset.rows, 2 - self.facts["is_oriented"]
-        width = 200 + 20 * min(own.shape[1], _MOST_AVERAGED) + own.shape[1]
+        averaged = min(own.shape[1], _MOST_AVERAGED) + dataset.history.columns.shape[1]
+        width = 100 + 20 * (averaged + len(self.facts["averaged"])) + own.shape[1]
         width += 0 if x is None else 2 * x.shape[1]
         advice = "Use fewer edges, or fewer columns."
         require_memory(10 * ways * dataset.rows * width, f"labelling {dataset.name}", advice)
@@ -125,16 +125,12 @@ class _Features:
         if shown is not None:
             is_labelled &= torch.isin(torch.arange(count), shown)
         classes = torch.tensor(self.facts["averaged"])
-        told = torch.cat(
-            [labels[:, None] == classes if len(classes) else labels[:, None], columns], 1
-        )
+        values = labels[:, None] == classes if len(classes) else labels[:, None]
+        told = torch.cat([values, columns], 1).clamp(-_LARGEST, _LARGEST)
         is_timed = dataset.edge_time is not None
-        times = (
-            np.zeros(dataset.num_edges) if dataset.edge_time is None else dataset.edge_time.numpy()
-        )
-        edges = Events(
-            dataset.edge_index.numpy()[:, :count], times[:count], own[:count, :_MOST_AVERAGED]
-        )
+        times = np.asarray(dataset.edge_time) if is_timed else np.zeros(dataset.num_edges)
+        ends = dataset.edge_index.numpy()[:, :count]
+        edges = Events(ends, times[:count], own[:count, :_MOST_AVERAGED])
         labelled, first = edges._replace(values=told.numpy()), dataset.num_edges - dataset.rows
         asked = Events(pairs, times[first:] + (not is_timed), own[first:, :0])
         is_oriented, nodes = self.facts["is_oriented"], dataset.num_nodes
@@ -171,7 +167,7 @@ def _own_columns(dataset: Dataset) -> np.ndarray:
     names = [feature.name for feature in dataset.features["edge_attr"]]
     widths = Counter(names)
     order = np.argsort([widths[name] for name in names], kind="stable")
-    return dataset.edge_attr.numpy()[:, order].clip(-1e30, 1e30)  # they must fit float32
+    return dataset.edge_attr.numpy()[:, order].clip(-_LARGEST, _LARGEST)
 
 
 def _objective(task: Task) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..core.memory import require_memory
 from ..core.progress import progress
 from ..data.dataset import Dataset
 from ..data.links import keys_of
@@ -17,7 +18,7 @@ from ..tasks.predictions import Predictions
 from ..tasks.task import Binary
 from .candidates import Candidates, best
 from .examples import examples
-from .model import EdgeModel, NodeFeatures
+from .model import RANK, EdgeModel, NodeFeatures
 from .snapshot import OWN_COLUMNS, Snapshot, View
 from .trees import boosted, outputs
 
@@ -32,13 +33,12 @@ class LinkModel(EdgeModel):
     @staticmethod
     def fit(graph: Dataset, preprocessor: Preprocessor, seed: int, backend: str) -> "LinkModel":
         """From all the graph's edges."""
+        _require_room(graph)
         nodes = NodeFeatures.fit(graph, preprocessor, OWN_COLUMNS, seed)
         budget = int(np.clip(_ALL_BUDGETS / graph.num_nodes, *_BUDGETS))
         view = View(preprocessor.directed, preprocessor.with_edges, budget, seed, backend)
-        x = nodes(graph)
-        (pairs, features, is_link, rates), density = examples(
-            _edges_of(graph, preprocessor), x, view
-        )
+        found, density = examples(_edges_of(graph, preprocessor), nodes(graph), view)
+        pairs, features, is_link, rates = found
         keys, pair = keys_of(torch.from_numpy(pairs), graph.num_nodes).unique(return_inverse=True)
         is_valid = (np.random.RandomState(seed).rand(len(keys)) < _VALID_SHARE)[pair]
         # Drawing only some of the other pairs raises a link's odds by a known factor. With that
@@ -58,14 +58,9 @@ class LinkModel(EdgeModel):
             if (sides := find_sides(graph)) is None:
                 raise InputError(f"the model's graph had two sides, and {graph.name} has not")
             graph = replace(graph, sides=sides)
-        preprocessor, x = self.preprocessor, self.nodes(graph)
-        view = View(
-            preprocessor.directed,
-            preprocessor.with_edges,
-            self.facts["budget"],
-            self.seed,
-            self.backend,
-        )
+        _require_room(graph)
+        preprocessor, x, budget = self.preprocessor, self.nodes(graph), self.facts["budget"]
+        view = View(preprocessor.directed, preprocessor.with_edges, budget, self.seed, self.backend)
         return Snapshot(_edges_of(graph, preprocessor), x, view)
 
     def predict(
@@ -96,6 +91,14 @@ class LinkModel(EdgeModel):
             kept = best(pairs, logits[:, 0].numpy(), most)
             found.append((pairs[:, kept], logits[kept]))
         return np.concatenate([each[0] for each in found], 1), torch.cat([e[1] for e in found])
+
+
+def _require_room(graph: Dataset) -> None:
+    """Lists of edges and their sorting; the nodes' eigenvectors and features; a block of pairs."""
+    width, pairs = 0 if graph.x is None else graph.x.shape[1], min(graph.rows, _BLOCK_PAIRS)
+    of_node = 1500 + 4 * width + 20 * min(width, RANK)
+    needed = 300 * graph.num_edges + of_node * graph.num_nodes + 200 * pairs
+    require_memory(needed, f"finding links in {graph.name}", "Use a part of the graph.")
 
 
 def _edges_of(graph: Dataset, preprocessor: Preprocessor) -> Dataset:

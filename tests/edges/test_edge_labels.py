@@ -1,11 +1,13 @@
 """Labels on edges, and what may and may not reach an edge's features."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
 from ratings import ratings, save
 
-from allin_fast import Tables
+from allin_fast import Tables, Transfer
 from allin_fast.data.preprocessing import Preprocessor
 from allin_fast.data.tables.reading import read_tables
 from allin_fast.edges.history import Events, Past
@@ -105,13 +107,14 @@ def test_the_split_is_by_time_and_dates_are_like_numbers(command, tmp_path):
     np.testing.assert_allclose(dated.probability_bad, found.probability_bad, atol=1e-6)
 
 
-def test_without_time_no_test_label_affects_a_prediction(command, tmp_path):
+def test_without_time_no_test_label_affects_a_prediction(command, tmp_path, caplog):
     table = ratings().assign(part=np.resize(["train", "train", "train", "valid", "test"], 1500))
     found = []
     for verdict in table.verdict, table.verdict.mask(table.part == "test", "bad"):
         save(table.assign(verdict=verdict), tmp_path)
         found.append(command("transfer", f"{FIT} --split-column part --directed")[1])
     assert found[0].equals(found[1]) and found[0].split.tolist() == table.part.tolist()
+    assert "test edges join the same two nodes as a training edge" in caplog.text
 
 
 @pytest.mark.parametrize("flags", ["--time time", "--ignore time"])
@@ -225,3 +228,15 @@ def test_nodes_are_split_by_their_own_time_or_their_first_edges(command, tmp_pat
     times = nodes.joined if column == "joined" else nodes.id.map(first)
     spans = times.groupby(found.split).agg(["min", "max"])
     assert spans["max"].train < spans["min"].valid and spans["max"].valid < spans["min"].test
+
+
+@pytest.mark.parametrize("time", ["time", None])
+def test_python_predicts_alike_after_saving_and_pickling(tmp_path, time):
+    table = ratings(600, 40).eval("verdict = verdict == 'bad'", engine="python")
+    tables = Tables(edges=table, edge_label="verdict", time=time)
+    model = Transfer(directed=True).fit(tables)
+    found = model.predict_table(tables)
+    assert found.prediction.dtype == bool and (found.prediction == table.verdict).mean() > 0.85
+    model.save(tmp_path)
+    for again in Transfer.load(tmp_path), pickle.loads(pickle.dumps(model)):
+        assert again.directed and again.predict_table(tables).equals(found)

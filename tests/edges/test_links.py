@@ -223,3 +223,9 @@ def test_only_trees_for_links_recommend(command):
     command("transfer", "--task link --encoder random")
     with pytest.raises(SystemExit, match="trained to rank"):
         command("predict", "--model @transfer --top-k 3")
+
+
+def test_a_graph_that_cannot_fit_in_memory_is_refused(command, monkeypatch):
+    monkeypatch.setenv("ALLIN_MEMORY_GB", "0.0001")
+    with pytest.raises(SystemExit, match=r"finding links in .* needs about"):
+        command("transfer", "--task link")
