@@ -30,9 +30,9 @@ class Candidates:
         near, budget = np.full((len(sources), self.most), -1), snapshot.view.budget
         graph = snapshot.links.rows, budget, snapshot.present.rows, sides.of, sides.allowed
         run(walks.nearest, len(sources), walks.COST * budget * len(sources), sources, *graph, near)
-        lacking = np.maximum(self.least - (near >= 0).sum(1), 0)
+        is_short = (near >= 0).sum(1) < self.least
         found = [_as_pairs(sources, near), popular(snapshot, sources, self.most // 8)]
-        found.append(popular(snapshot, sources[lacking > 0], self.least))
+        found.append(popular(snapshot, sources[is_short], self.least))
         if snapshot.x is not None:
             found.append(_as_pairs(sources, self._alike[sources]))
         pairs = np.concatenate(found, 1)

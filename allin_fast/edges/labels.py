@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from ..core.boosters import outputs
 from ..core.memory import require_memory
 from ..core.progress import progress
 from ..data.dataset import Dataset, Split
@@ -25,7 +26,7 @@ from ..tasks.thresholds import decision_offsets
 from .history import Events, history_features
 from .model import RANK, EdgeModel, NodeFeatures
 from .products import inner_products
-from .trees import boosted, outputs
+from .trees import boosted
 
 _ROUNDS, _RATE, _FOLDS = 600, 0.05, 10
 _MOST_AVERAGED = 8  # of the classes, and of the edges' own columns

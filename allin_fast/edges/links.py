@@ -1,11 +1,13 @@
 """A model of links: the probability of any pair, and each node's best new targets."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ..core.boosters import outputs
 from ..core.memory import require_memory
 from ..core.progress import progress
 from ..data.dataset import Dataset
@@ -20,7 +22,7 @@ from .candidates import Candidates, best
 from .examples import examples
 from .model import RANK, EdgeModel, NodeFeatures
 from .snapshot import OWN_COLUMNS, Snapshot, View
-from .trees import boosted, outputs
+from .trees import boosted
 
 _ROUNDS, _RATE, _VALID_SHARE = 200, 0.1, 0.15
 _BUDGETS, _ALL_BUDGETS = (512, 4096), 10**8  # of one node's walk, and of those of all the nodes
@@ -47,13 +49,16 @@ class LinkModel(EdgeModel):
         how = {"objective": "binary", "learning_rate": _RATE}
         trees = boosted(features, is_link, _ROUNDS, seed, is_valid, offsets, **how)
         task = Binary(graph.metric, [], [0.0], [1.0], density)
-        facts = {"has_weights": graph.edge_weight is not None, "has_sides": graph.sides is not None}
-        return LinkModel(nodes, task, trees, seed, facts | {"budget": budget}, backend=backend)
+        facts: dict[str, Any] = {"has_weights": graph.edge_weight is not None, "has_sides": graph.sides is not None}
+        facts |= {"budget": budget, "kinds": _kinds(graph)}
+        return LinkModel(nodes, task, trees, seed, facts, backend=backend)
 
     def snapshot(self, graph: Dataset) -> Snapshot:
         if (graph.edge_weight is not None) != self.facts["has_weights"]:
             had = "had" if self.facts["has_weights"] else "had no"
             raise InputError(f"the model's graph {had} edge weights, unlike {graph.name}")
+        if (kinds := self.facts["kinds"]) and (found := _kinds(graph)) != kinds:
+            raise InputError(f"the model's kinds of node are {kinds}, and {graph.name} has {found}")
         if self.facts["has_sides"] and graph.sides is None:
             if (sides := find_sides(graph)) is None:
                 raise InputError(f"the model's graph had two sides, and {graph.name} has not")
@@ -91,6 +96,10 @@ class LinkModel(EdgeModel):
             kept = best(pairs, logits[:, 0].numpy(), most)
             found.append((pairs[:, kept], logits[kept]))
         return np.concatenate([each[0] for each in found], 1), torch.cat([e[1] for e in found])
+
+
+def _kinds(graph: Dataset) -> list[str]:
+    return [] if graph.kinds is None else sorted(set(graph.kinds) - {""})
 
 
 def _require_room(graph: Dataset) -> None:
