@@ -15,7 +15,9 @@ def find_sides(dataset: Dataset) -> Tensor | None:
     """The nodes' kinds; or 1 and 2 for the two sides of a bipartite graph, and 0 for no edges."""
     if dataset.kinds is not None:
         # Nodes of no kind are 0 whether there are any or not, so that the others' numbers stay.
-        return torch.from_numpy(np.unique(np.append(dataset.kinds, ""), return_inverse=True)[1][:-1])
+        return torch.from_numpy(
+            np.unique(np.append(dataset.kinds, ""), return_inverse=True)[1][:-1]
+        )
     count, (source, target) = dataset.num_nodes, dataset.edge_index.long()
     sides = torch.zeros(count, dtype=torch.int64)
     sides[source], sides[target] = 1, 2

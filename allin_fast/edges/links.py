@@ -49,7 +49,10 @@ class LinkModel(EdgeModel):
         how = {"objective": "binary", "learning_rate": _RATE}
         trees = boosted(features, is_link, _ROUNDS, seed, is_valid, offsets, **how)
         task = Binary(graph.metric, [], [0.0], [1.0], density)
-        facts: dict[str, Any] = {"has_weights": graph.edge_weight is not None, "has_sides": graph.sides is not None}
+        facts: dict[str, Any] = {
+            "has_weights": graph.edge_weight is not None,
+            "has_sides": graph.sides is not None,
+        }
         facts |= {"budget": budget, "kinds": _kinds(graph)}
         return LinkModel(nodes, task, trees, seed, facts, backend=backend)
 

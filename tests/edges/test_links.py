@@ -165,9 +165,9 @@ def test_two_sided_graphs_recommend_only_across_the_sides(command, tmp_path, how
     assert (source % 4 == target % 4)[source < 60].mean() > 0.85
     assert metrics["ranking"]["recall@10"]["model"] > 0.8
     if how == "kinds":
-        save(pd.DataFrame({"id": range(101), "sort": "one"}), tmp_path, "users")
+        save(pd.DataFrame({"id": range(101)}), tmp_path, "users")
         with pytest.raises(SystemExit, match="kinds of node are"):
-            command("predict", f"{AGAIN} --nodes @users.csv --type sort --top-k 2")
+            command("predict", f"{AGAIN} --nodes @users.csv --top-k 2")
 
 
 def test_a_graph_with_an_odd_cycle_or_with_no_cycle_has_no_sides():
