@@ -22,6 +22,7 @@ VARIANTS = {
     "sum": ({"combine": "sum", "num_layers": 2, "smoothing": True, "self_training": 1.0}, ""),
     "one layer": ({"num_layers": 1, "hops": 0}, "featureless"),
     "deep": ({"num_layers": 4, "input_dropout": 0.3, "scale": "none", "hops": 1}, ""),
+    "shared": ({"combine": "shared", "scale": "whitened", "projection_dim": 8}, "directed"),
     "words": ({"input_dropout": 0.5, "projection_dim": None, "combine": "sum"}, "sparse"),
     "projected": ({"projection_dim": 48}, "sparse"),
     "directed": ({"edge_operators": True}, "directed weights edge_attr"),

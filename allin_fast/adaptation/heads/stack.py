@@ -11,7 +11,7 @@ from ...tasks.task import Task
 _PENALTY = 2.0  # in units of one row's loss; it spreads the weight over heads that agree
 _CHANCE = 3.0  # standard errors
 # Below so many held-out labels for each class, fitting a weight for each head would fit noise.
-_FEW_LABELS, _SHARPNESS = 25, 3.0
+_FEW_LABELS, _SHARPNESS = 15, 3.0
 # Heads are nearly collinear, so the loss is flat near its optimum. In float32, or with SciPy's
 # defaults, the search stops short, at a point that rounding moves by 1e-3 in probability.
 _STOPPING = {"maxiter": 300, "maxcor": 30, "ftol": 0, "gtol": 1e-8}
@@ -24,7 +24,7 @@ def stack(
     """Weights for [heads, rows, outputs] predictions of the labels' `deviations`, and a bias."""
     agreement = (predictions * deviations).sum(2)
     z = agreement.sum(1) / agreement.norm(dim=1).clamp(min=1e-12)  # standard errors above chance
-    if len(encoded) < _FEW_LABELS * max(3, len(task.classes)):
+    if len(encoded) < _FEW_LABELS * max(4, len(task.classes)):
         shares = (_SHARPNESS * z).softmax(0) * _gains(predictions)
         mean = torch.tensordot(shares, predictions, 1)[None]
         weight, bias = fit_stack(mean, encoded, prior, task, _PENALTY / 4, start=0.5)
