@@ -30,7 +30,7 @@ from .model import GROUPS, PLANS, TransferModel, labels_as_group
 
 _HIDDEN_SHARE, _MOST_HIDDEN = 0.15, 20_000  # of the links, hidden to be learned from
 _FINETUNE_STEPS, _FINETUNE_LR = 60, {"shared": 5e-3, "paper": 3e-4}
-_LANDMARKS = {"node": 512, "graph": 2048}
+_LANDMARKS = {"node": 1024, "graph": 2048}
 log = logging.getLogger(__name__)
 
 
@@ -77,7 +77,7 @@ class Fitter:
         self.groups: Tensors = {}
 
     @torch.no_grad()
-    def fit(self, split: Split) -> tuple[TransferModel, Predictions]:
+    def fit(self, split: Split, with_trees: bool = True) -> tuple[TransferModel, Predictions]:
         level, extractor, scaled = (
             self.dataset.level,
             self.extractor,
@@ -104,7 +104,7 @@ class Fitter:
             if level == "node":
                 known = KnownNodes.of(self.dataset, train)
                 groups = groups | labels_as_group(scaled, extractor, task, train, known.labels)
-                trees = node_tree_inputs(groups)
+                trees = node_tree_inputs(groups) if with_trees else None
             plan = PLANS[level](groups)
             heads = Heads.fit(groups, plan, scaled.y, split, *how, partition, trees, landmarks)
         heads = partition.ranks.broadcast_result(lambda: heads)  # machines may round otherwise

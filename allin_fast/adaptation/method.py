@@ -46,6 +46,8 @@ class Adaptation:
                 "With --encoder or --finetune, links get heads on the encoder. Their predictions "
                 "are scores, not probabilities, and they cannot serve --top-k."
             )
+        if self.settings.no_trees and dataset.level != "node":
+            raise InputError("--no-trees is for labels on nodes")
         return dataset, self.settings.stored()
 
     def for_seed(self, dataset: Dataset, seed: int) -> Dataset:
@@ -64,7 +66,7 @@ class Adaptation:
             self.fitter = fitter = Fitter(dataset, self.preprocessor, encoder, seed, *how)
             if fitter.scaled.shard is not None:
                 log.info("processes: %d; streaming through %s", ranks.world_size, gettempdir())
-        model, predictions = fitter.fit(split)
+        model, predictions = fitter.fit(split, not self.settings.no_trees)
         arguments = {"metric": self.options.metric, "split": self.options.split or 0}
         model = replace(model, arguments=self.settings.stored() | arguments)
         embeddings = partial(fitter.scaled.partition.picked, next(iter(fitter.groups.values())))

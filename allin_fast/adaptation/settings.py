@@ -12,6 +12,8 @@ class TransferSettings:
     """The shipped encoder, a folder from `pretrain`, random, or none. Links need none."""
     finetune: bool = False
     """Train the encoder on the training labels before the heads."""
+    no_trees: bool = False
+    """For labels on nodes, leave out the trees that correct the heads."""
     task: Literal["classes", "multilabel", "regression", "link"] | None = None
     """Otherwise the dataset's own, or guessed from y. With link, 15% of the links are held out."""
 

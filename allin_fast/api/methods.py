@@ -24,6 +24,8 @@ def transfer_method(
         raise InputError(
             "--encoder and --finetune cannot be used with --edge-label: trees learn it"
         )
+    if settings.no_trees and (level in ("edge", "link") or settings.task == "link"):
+        raise InputError("--no-trees is for labels on nodes")
     if not asks_for_encoder and (level in ("edge", "link") or settings.task == "link"):
         return Boosting(settings.stored(), options, holds_out)
     return Adaptation(settings, options, is_own)

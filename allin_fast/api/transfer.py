@@ -40,11 +40,12 @@ class Transfer(Estimator):
         split: Which of the data's splits or folds to use. With None, `metrics_` takes split i in
             run i, or every fold.
         seed: Determines every random draw.
-        device: Where the encoder runs. None takes CUDA if there is one.
+        device: Where the work runs. None takes CUDA if there is one.
         backend: The kernels: "auto", "triton", "cpu" or "torch".
         no_features: Ignore the features of nodes and edges.
         no_graph: Ignore the edges.
         runs: The number of runs behind `metrics_`, with seeds from `seed` onward.
+        no_trees: For labels on nodes, leave out the trees that correct the heads.
         no_baselines: In `metrics_`, skip the fit without the edges.
         verbose: Show the command's messages and progress.
 
@@ -71,12 +72,14 @@ class Transfer(Estimator):
         no_graph: bool = False,
         runs: int = 1,
         no_baselines: bool = False,
+        no_trees: bool = False,
         verbose: bool = False,
     ) -> None:
         self.encoder, self.task, self.metric, self.finetune = encoder, task, metric, finetune
         self.directed, self.split, self.seed, self.device = directed, split, seed, device
         self.backend, self.no_features, self.no_graph = backend, no_features, no_graph
         self.runs, self.no_baselines, self.verbose = runs, no_baselines, verbose
+        self.no_trees = no_trees
 
     def transform(self, data: Any) -> np.ndarray:
         """Embed each node or graph. It needs no `fit`, but after one, all data share one space.

@@ -137,7 +137,7 @@ def test_held_out_predictions_ignore_their_own_label(width, monkeypatch):
 
     def fitted(rows, y):
         problem = Problem(rows, y, y, len(rows), RowPartition(0, 30))
-        return fit_head(["x"], False, {"x": x}, {"x": x[rows]}, problem)
+        return fit_head("linear", ["x"], {"x": x}, {"x": x[rows]}, problem)
 
     left_out, refitted = fitted(rows, y)[1], fitted(rows[1:], y[1:] - y[1:].mean(0))[0]
     torch.testing.assert_close(left_out[:1], refitted([x[:1]], "cpu"), atol=1e-4, rtol=0)

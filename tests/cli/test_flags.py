@@ -12,6 +12,7 @@ from allin_fast.edges import examples, labels, links
 # These name the data, the folder and the hardware, and have tests of their own.
 ELSEWHERE = {"--dataset", "--graph", "--nodes", "--edges", "--model", "--out", "--overwrite"}
 ELSEWHERE |= {"--resume", "--checkpoint-every", "--device", "--backend"}
+ELSEWHERE |= {"--no-trees"}  # this graph has too few labels for any
 VALUES = {
     "--allow-new-graph": "",
     "--bipartite": "",
@@ -143,6 +144,7 @@ def test_no_flag_is_passed_over(outcome, task):
         ("transfer", "--task link --edge-label how", "--edge-label"),
         ("transfer", "--task link --graph-id group", "--graph-id"),
         ("transfer", "--task link --time time --finetune", "--time"),
+        ("transfer", "--task link --no-trees", "--no-trees"),
         ("transfer", "--task link --bipartite", "--bipartite"),
         ("transfer", "--edge-label how --label plan", "--label"),
         ("transfer", "--edge-label how --finetune", "--finetune"),

@@ -61,8 +61,8 @@ def test_transfer_predict_and_embed(command):
     graph = example("weights edge_attr")
     arrays = {name: getattr(graph, name) for name in ("edge_index", "edge_weight", "edge_attr")}
     arrays |= {"x": graph.x, "y": graph.y, "train_mask": None, "val_mask": None, "test_mask": None}
-    expected = command("transfer", "--directed", **arrays)[1]
-    out, _ = shared(command, "transfer", "--graph @graph.npz --directed")
+    expected = command("transfer", "--directed --no-trees", **arrays)[1]
+    out, _ = shared(command, "transfer", "--graph @graph.npz --directed --no-trees")
     assert_same_table(out, expected, 2e-4)
     expected = command("predict", "--model @transfer", **arrays)
     out, _ = shared(command, "predict", "--graph @graph.npz --model @transfer")

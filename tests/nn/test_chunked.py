@@ -59,7 +59,8 @@ def test_train_and_predict_go_in_blocks_when_the_whole_does_not_fit(command, not
     "traits", ["", "sparse", "featureless", "regression weights", "directed weights edge_attr"]
 )
 def test_streamed_transfer_and_predict(command, nothing_fits, caplog, traits):
-    arrays, flags = arrays_of(traits), "--directed" * ("directed" in traits)
+    """Without trees, in which rounding can move a row across a split."""
+    arrays, flags = arrays_of(traits), "--no-trees" + " --directed" * ("directed" in traits)
     expected = command("transfer", flags, **arrays)[1]
     nothing_fits()
     later = command("predict", "--model @transfer", **arrays)

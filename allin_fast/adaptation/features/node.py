@@ -12,6 +12,7 @@ from ...graph.base import GraphLike
 from ...graph.graph import Graph
 from ...nn.walks import return_probabilities
 from ..heads.heads import LABELS, Plan
+from ..heads.ridge import LEADING
 from ..heads.trees import Inputs
 from .extractor import RANK, WIDE_RANK, FeatureExtractor, Unit
 
@@ -133,6 +134,9 @@ def node_plan(groups: Tensors) -> Plan:
     local = present("own", "hop1", "back1", "edges", "structure", LABELS)
     plan: Plan = [("linear", [name]) for name in groups]
     plan += [("linear", [*local, "hop2"]), ("kernel", [*local, "diffused4"]), ("kernel", ["own"])]
+    if groups["own"].shape[1] > LEADING:
+        names = present("own", "hop1", "diffused2", "diffused4", "diffused16")
+        plan += [("covariance", [name]) for name in names]
     plan += [("kernel", present(LABELS, "structure"))]
     if LABELS in groups:  # label propagation, and a head like the above for a graph without labels
         plan += [("2", [LABELS]), ("3", [LABELS]), ("kernel", [*local[:-1], "hop2"])]

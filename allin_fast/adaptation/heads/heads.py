@@ -14,7 +14,7 @@ from ...distributed.partition import RowPartition
 from ...tasks.task import Task
 from ...tasks.thresholds import decision_offsets
 from .ridge import BLOCK_ROWS, Head, Problem, fit_head
-from .stack import stack
+from .stack import are_few, stack
 from .trees import Inputs, Trees
 
 LABELS = "labels"  # the group that only a graph with known labels has
@@ -22,8 +22,8 @@ _LEFT_OUT_ROWS, _VALID_ROWS = 8192, 8192  # at most so many are held out
 _SCREENED_ROWS = 4 * _LEFT_OUT_ROWS  # with more labels, heads must first win on a sample
 _PREDICTED_ROWS = {"cpu": BLOCK_ROWS, "cuda": 2**17}
 
-# Each head's kind and groups. A kind is "linear", "kernel", or a number i: the i-th block of
-# columns of its group is the prediction itself.
+# Each head's kind and groups. A kind is "linear", "covariance", "kernel", or a number i: the
+# i-th block of columns of its group is the prediction itself.
 Plan = list[tuple[str, list[str]]]
 
 
@@ -62,6 +62,8 @@ class Heads:
             valid = valid[torch.isin(y[valid], torch.tensor(task.classes))]
         own = min(len(train), _LEFT_OUT_ROWS)
         rows = torch.cat([train[:own], valid[:_VALID_ROWS]])
+        if are_few(len(rows), task):  # too few to learn what a neighbour's label means
+            plan = [(kind, names) for kind, names in plan if kind.isdigit() or LABELS not in names]
         values, held_values = (task.as_values(y[each]) for each in (train, rows))
         encoded, mean = task.encode(y[rows]), values.nanmean(0).nan_to_num(0)
         centred, deviations = ((each - mean).nan_to_num(0) for each in (values, held_values))
@@ -132,7 +134,9 @@ class Heads:
     def stored(self) -> tuple[dict[str, Any], Tensors]:
         tensors = {"weights": self.weights, "biases": self.biases, "offsets": self.offsets}
         for i, head in enumerate(self.heads):
-            tensors |= {f"{i}.{name}": value for name, value in head._asdict().items()}
+            tensors |= {
+                f"{i}.{name}": value for name, value in head._asdict().items() if value is not None
+            }
         if self.trees is None:
             return {"plan": self.plan}, tensors
         return {"plan": self.plan, "trees": self.trees.inputs}, tensors | {"trees": self.trees.text}
@@ -153,7 +157,7 @@ def _fit(
     kind: str, names: list[str], groups: Tensors, held: Tensors, problem: Problem
 ) -> tuple[Head, Tensor]:
     if not kind.isdigit():
-        return fit_head(names, kind == "kernel", groups, held, problem)
+        return fit_head(kind, names, groups, held, problem)
     rows, width = held[names[0]], problem.targets.shape[1]
     columns = slice(int(kind) * width, (int(kind) + 1) * width)
     identity = torch.eye(rows.shape[1], device=rows.device)

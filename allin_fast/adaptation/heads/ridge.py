@@ -1,4 +1,5 @@
-"""One head: ridge regression on some groups, directly or through a Laplacian kernel.
+"""One head: ridge regression on some groups, directly, through their whitened covariance, or
+through a Laplacian kernel.
 
 Products over the rows run in float32 on the groups' own device. Only the small system that they
 add up to is solved in float64.
@@ -20,6 +21,7 @@ from ...ops.products import gram, linear
 _PENALTIES = torch.logspace(-3, 3, 13, dtype=torch.float64)  # for rows of about unit length
 BLOCK_ROWS = 2048  # of a kernel, which then stays in the cache
 _SUMMED_ROWS = 16_384
+LEADING, _LEADING_RIDGE = 64, 4.0  # components, and λ as a multiple of the mean eigenvalue
 
 
 class Problem(NamedTuple):
@@ -41,13 +43,14 @@ class Head(NamedTuple):
     bias: Tensor
     landmarks: Tensor  # rows of the joined groups, divided by `bandwidth`; none for a linear head
     bandwidth: Tensor
+    basis: Tensor | None = None  # rows are multiplied by it, and brought to length 1
 
     @staticmethod
     def of_weight(weight: Tensor) -> "Head":
         return Head(weight, weight.new_zeros(weight.shape[1]), weight[:0, 0], weight.new_ones(()))
 
     def to(self, device: torch.device | str) -> "Head":
-        return Head._make(each.to(device) for each in self)
+        return Head(*(each.to(device) for each in self if each is not None))
 
     def __call__(self, groups: list[Tensor], backend: str) -> Tensor:
         return linear(self.features(joined(groups), backend), self.weight, backend) + self.bias
@@ -55,6 +58,11 @@ class Head(NamedTuple):
     def slopes(self, groups: list[Tensor], directions: Tensor, backend: str) -> Tensor:
         """The gradient of (outputs · directions), for the groups side by side."""
         pulls = directions @ self.weight.T
+        if self.basis is not None:
+            rows = joined(groups) @ self.basis
+            lengths = rows.norm(dim=1, keepdim=True) + 1e-2
+            # Its length is held fixed, or a row that is scaled as a whole would have no cause.
+            return pulls / lengths @ self.basis.T
         if not len(self.landmarks):
             return pulls
         rows = joined(groups) / self.bandwidth
@@ -63,6 +71,9 @@ class Head(NamedTuple):
         return (pulls @ self.landmarks - pulls.sum(1, keepdim=True) * rows) / self.bandwidth
 
     def features(self, rows: Tensor, backend: str) -> Tensor:
+        if self.basis is not None:
+            rows = linear(rows, self.basis, backend)
+            return rows / (rows.norm(dim=1, keepdim=True) + 1e-2)
         if not len(self.landmarks):
             return rows
         return _distances(rows / self.bandwidth, self.landmarks, backend).neg_().exp_()
@@ -82,13 +93,15 @@ def joined(groups: list[Tensor]) -> Tensor:
 
 
 def fit_head(
-    names: list[str], is_kernel: bool, groups: Tensors, held: Tensors, problem: Problem
+    kind: str, names: list[str], groups: Tensors, held: Tensors, problem: Problem
 ) -> tuple[Head, Tensor]:
     """The head, and its predictions for the `held` rows, each made without that row's label."""
     backend, own, count = problem.backend, problem.own, len(problem.train)
     rows = joined([held[name] for name in names])
     head, whitening = Head.of_weight(rows[:0]), None
-    if is_kernel:  # Nyström features, which are exact when every training row is a landmark
+    if kind == "covariance":
+        head = head._replace(basis=_leading(groups[names[0]], problem))
+    if kind == "kernel":  # Nyström features, which are exact when every training row is a landmark
         sample = rows[: min(own, problem.landmarks)]
         bandwidth = (2 * (sample - sample.mean(0)).square().sum() / len(sample)).sqrt()
         # Among rows that are all alike, a narrower one would leave distances that are rounding.
@@ -100,7 +113,7 @@ def fit_head(
 
     def features(rows: Tensor) -> Tensor:
         if whitening is None:
-            return rows
+            return head.features(rows, backend)
         blocks = (head.features(block, backend) for block in rows.split(BLOCK_ROWS))
         return torch.cat([linear(block, whitening, backend) for block in blocks])
 
@@ -124,6 +137,16 @@ def fit_head(
     bias = -spectrum.mean @ weight
     weight = weight if whitening is None else whitening @ weight
     return head._replace(weight=weight, bias=bias), predictions
+
+
+def _leading(group: Tensor, problem: Problem) -> Tensor:
+    """B such that X B is K (K + λ)⁻¹ X in its leading components. K needs no labels, so it comes
+    from every row, and tells a head with few labels which directions are not noise."""
+    wide = widest_float(group.device)
+    squares = sum(gram(b, b, 1, problem.backend)[0].to(wide) for b in memmap.blocks(group))
+    values, vectors = torch.linalg.eigh(problem.partition.ranks.sum(torch.as_tensor(squares)))
+    gains = values / (values + _LEADING_RIDGE * values.mean() + 1e-12)
+    return (vectors * gains)[:, -LEADING:].float()
 
 
 def _of_few_rows(centred: Tensor, mean: Tensor, problem: Problem) -> _Spectrum:

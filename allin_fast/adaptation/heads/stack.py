@@ -18,13 +18,17 @@ _STOPPING = {"maxiter": 300, "maxcor": 30, "ftol": 0, "gtol": 1e-8}
 _THREADS = ThreadpoolController()
 
 
+def are_few(labels: int, task: Task) -> bool:
+    return labels < _FEW_LABELS * max(4, len(task.classes))
+
+
 def stack(
     predictions: Tensor, deviations: Tensor, encoded: Tensor, prior: Tensor, task: Task
 ) -> tuple[Tensor, Tensor]:
     """Weights for [heads, rows, outputs] predictions of the labels' `deviations`, and a bias."""
     agreement = (predictions * deviations).sum(2)
     z = agreement.sum(1) / agreement.norm(dim=1).clamp(min=1e-12)  # standard errors above chance
-    if len(encoded) < _FEW_LABELS * max(4, len(task.classes)):
+    if are_few(len(encoded), task):
         shares = (_SHARPNESS * z).softmax(0) * _gains(predictions)
         mean = torch.tensordot(shares, predictions, 1)[None]
         weight, bias = fit_stack(mean, encoded, prior, task, _PENALTY / 4, start=0.5)

@@ -1,0 +1,101 @@
+"""What each kind of head, the stack and the trees are for."""
+
+import networkx as nx
+import numpy as np
+import pytest
+import torch
+from commands import GRAPH
+from helpers import assert_close
+from sklearn.metrics import matthews_corrcoef
+
+from allin_fast import Transfer
+from allin_fast.adaptation.heads import heads
+from allin_fast.adaptation.heads.heads import Heads
+from allin_fast.adaptation.heads.ridge import Problem, fit_head
+from allin_fast.data.dataset import Split
+from allin_fast.distributed.partition import RowPartition
+from allin_fast.tasks.task import Classes
+from allin_fast.tasks.thresholds import _matthews
+
+
+def fitted(groups, plan, y, train, valid, **how):
+    split = Split(torch.arange(train), torch.arange(train, train + valid), torch.arange(0))
+    return Heads.fit(groups, plan, y, split, Classes("acc", y.unique().tolist()), 0, "cpu", **how)
+
+
+def accuracy(model, groups, y):
+    return float((model(groups, "cpu")[0].argmax(1) == y)[len(y) // 2 :].float().mean())
+
+
+def test_float32_is_enough_for_a_head_on_correlated_columns(target, monkeypatch):
+    monkeypatch.setattr(
+        "allin_fast.adaptation.heads.ridge._PENALTIES", torch.tensor([0.01]).double()
+    )
+    x = torch.randn(400, 20) * torch.logspace(0, -3, 20) @ torch.randn(20, 20) / 8
+    x, y = x - x.mean(0), (y := torch.randn(400, 2)) - y.mean(0)
+    rows, there, targets = (each.to(target.device) for each in (torch.arange(400), x, y))
+    problem = Problem(rows, targets, targets[:90], 90, RowPartition(0, 400), target.backend)
+    head = fit_head("linear", ["x"], {"x": there}, {"x": there[:90]}, problem)[0]
+    x, y = x.double(), y.double()
+    expected = x @ torch.linalg.solve(x.T @ x + 0.01 * torch.eye(20), x.T @ y)
+    assert_close(head([there], target.backend), expected, 1e-3)
+
+
+def test_the_covariance_of_all_rows_helps_a_head_with_few_labels():
+    y = torch.arange(2000) % 4
+    groups = {"x": (0.2 * torch.randn(4, 200)[y] + torch.randn(2000, 200)) / 14}
+    groups["x"] -= groups["x"].mean(0)
+    plain, leading = (
+        fitted(groups, [(kind, ["x"])], y, 12, 12) for kind in ("linear", "covariance")
+    )
+    assert accuracy(leading, groups, y) > accuracy(plain, groups, y) + 0.1
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_trees_learn_what_the_stack_cannot_and_are_stored(classes):
+    groups = {"x": (x := torch.randn(3000, 4))}
+    y = torch.bucketize(x[:, 0].abs(), torch.tensor([0.5, 1.0][: classes - 1]))
+    model = fitted(groups, [("linear", ["x"])], y, 1000, 500, tree_inputs=[("x", 4)])
+    assert accuracy(model, groups, y) > 0.9
+    assert torch.equal(Heads.restored(*model.stored())(groups, "cpu")[0], model(groups, "cpu")[0])
+    slopes = model.slopes({"x": x[:50]}, torch.eye(classes)[y[:50]] - 1 / classes, "cpu")["x"]
+    assert (slopes * x[:50]).mean(0).argmax() == 0
+
+
+def test_no_trees_leaves_them_out(command):
+    x = np.random.RandomState(0).randn(300, 12).astype(np.float32)
+    arrays = {"x": x, "y": (x[:, 0] > 0.3).astype(int)}
+    with_trees, without = (command("transfer", flag, **arrays)[0] for flag in ("", "--no-trees"))
+    assert with_trees["test"] > without["test"]
+
+
+def test_with_many_labels_only_the_heads_that_win_on_a_sample_are_fitted(monkeypatch):
+    monkeypatch.setattr(heads, "_LEFT_OUT_ROWS", 100)
+    monkeypatch.setattr(heads, "_SCREENED_ROWS", 200)
+    calls, fit = [], heads.fit_head
+    monkeypatch.setattr(
+        heads, "fit_head", lambda *a: calls.append((*a[1], len(a[4].train))) or fit(*a)
+    )
+    groups = {"signal": torch.randn(1000, 2), "noise": torch.randn(1000, 2)}
+    y = (groups["signal"][:, 0] > 0).long()
+    model = fitted(groups, [("linear", [name]) for name in groups], y, 400, 100)
+    assert calls == [("signal", 100), ("noise", 100), ("signal", 400)]
+    assert accuracy(model, groups, y) > 0.9
+
+
+def test_training_rows_that_are_all_alike():
+    model = Transfer().fit(graph := nx.path_graph(4), {0: "a", 3: "b"})
+    assert np.isfinite(model.predict_proba(graph)).all()
+
+
+def test_weights_that_the_fit_did_not_have_are_named(command):
+    command("transfer", "--encoder none")
+    with pytest.raises(SystemExit, match="fitted without edge weights"):
+        command("predict", "--model @transfer", edge_weight=np.ones(GRAPH.num_edges))
+
+
+@pytest.mark.parametrize("classes", [2, 5])
+def test_matthews_correlation(classes):
+    truth, guess = torch.randint(classes, (2, 50))
+    assert _matthews(truth, guess, classes) == pytest.approx(matthews_corrcoef(truth, guess))
+    assert _matthews(truth, guess * 0, classes) == 0
