@@ -14,6 +14,7 @@ from ...tasks.task import Task
 
 Inputs = list[tuple[str, int]]  # groups, and how many of their first columns
 _LEAST_ROWS, _MOST_CLASSES, _MOST_TREES, _PATIENCE = 100, 20, 1000, 12
+_PARTS = 16  # of the rows to stop on, whose spread gives that error
 _SETTINGS = {"num_leaves": 15, "learning_rate": 0.12, "feature_fraction": 0.3, "max_bin": 31}
 
 
@@ -26,7 +27,8 @@ class Trees:
     def fit(
         inputs: Inputs, held: Tensors, outputs: Tensor, encoded: Tensor, own: int, task: Task
     ) -> "Trees | None":
-        """On the first `own` held rows, for as long as the rest gain. None if they never do."""
+        """On the first `own` held rows, for as long as the rest gain. None unless that gain is
+        over one standard error, since the best of many rounds is always a little lucky."""
         classes = len(task.classes)
         if own < _LEAST_ROWS or classes > _MOST_CLASSES or (not classes and task.width > 1):
             return None
@@ -49,11 +51,14 @@ class Trees:
             **_SETTINGS,
         )
         trees = Trees(inputs, boosters.as_tensor(booster))
-        before, after = (
-            task.loss(each[first:], encoded[first:])
-            for each in (outputs, outputs + trees(held, outputs))
+        corrected = outputs + trees(held, outputs)
+        gains = torch.stack(
+            [
+                task.loss(outputs[rows], encoded[rows]) - task.loss(corrected[rows], encoded[rows])
+                for rows in torch.arange(first, len(encoded)).tensor_split(_PARTS)
+            ]
         )
-        return trees if after < before else None
+        return trees if gains.mean() > gains.std() / _PARTS**0.5 else None
 
     def __getstate__(self) -> dict[str, Any]:
         return {"inputs": self.inputs, "text": self.text}
