@@ -25,12 +25,12 @@ from .episodes import train_encoder
 from .features.extractor import GRAPH_RANK, RANK, VERSION, WIDE_RANK, FeatureExtractor
 from .features.node import node_tree_inputs
 from .heads.heads import Heads
+from .heads.ridge import landmarks_for
 from .memory import count_outputs, require_room, streaming
 from .model import GROUPS, PLANS, TransferModel, labels_as_group
 
 _HIDDEN_SHARE, _MOST_HIDDEN = 0.15, 20_000  # of the links, hidden to be learned from
 _FINETUNE_STEPS, _FINETUNE_LR = 60, {"shared": 5e-3, "paper": 3e-4}
-_LANDMARKS = {"node": 1024, "graph": 2048}
 log = logging.getLogger(__name__)
 
 
@@ -100,7 +100,7 @@ class Fitter:
             y, split = torch.cat([scaled.y, learning.y]), split._replace(train=train + scaled.rows)
             heads = Heads.fit(joined, PLANS[level](joined), y, split, *how)
         else:
-            trees, landmarks = None, _LANDMARKS[level]
+            trees, landmarks = None, landmarks_for(level, len(train))
             if level == "node":
                 known = KnownNodes.of(self.dataset, train)
                 groups = groups | labels_as_group(scaled, extractor, task, train, known.labels)

@@ -4,6 +4,7 @@ from ..core.memory import fits_whole, require_memory
 from ..data.dataset import Dataset
 from ..distributed.ranks import Ranks
 from .features.extractor import CHUNKED_NODES, RANK, WIDE_RANK, FeatureExtractor
+from .heads.ridge import landmarks_for
 
 
 def streaming(
@@ -45,13 +46,15 @@ def estimate(
     features, ways = 2 if dataset.x is None else dataset.x.shape[1], 1 + extractor.is_directed
     rank, nodes = min(features, RANK), dataset.num_nodes
     wide = min(features, WIDE_RANK) * (features > RANK)
-    groups = channels + rank * (4 + 2 * ways) + wide + 4 * ways * outputs
-    held = min(dataset.rows, 2**14) * (groups + 4 * (5 * rank + 512) + 40 * outputs)
+    groups = channels + rank * (4 + 2 * ways) + 2 * wide + 4 * ways * outputs
+    landmarks = min(dataset.rows, landmarks_for(dataset.level, dataset.rows))
+    held = min(dataset.rows, 2**14) * (groups + 10 * rank + 3 * landmarks + 40 * outputs)
+    held += 20 * max(landmarks, wide) ** 2
     if shard_for is not None:  # finished matrices wait in files
         widest = features + max(2 * channels + min(rank, 128), 4 * rank, 14 * ways * outputs)
         return 4 * (nodes * widest / shard_for.world_size + held) + 8 * dataset.num_edges
     if dataset.level == "graph":  # nodes go through a chunk at a time
-        floats = dataset.rows * 3 * (2048 + 2 * channels + 6 * rank + outputs) + 40 * 2048**2
+        floats = dataset.rows * 3 * (2048 + 2 * channels + 6 * rank + outputs) + held
     else:
         is_chunked = nodes > CHUNKED_NODES and not finetune
         encoding = channels * (4 if is_chunked else 13 + 20 * finetune)

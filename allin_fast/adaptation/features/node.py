@@ -67,7 +67,7 @@ def node_groups(extractor: FeatureExtractor, dataset: Dataset) -> Tensors:
     around = Neighbourhood(dataset, backend := extractor.backend_for(x))
     add("own", x)
     if x.shape[1] < min(extractor.rank, dataset.x.shape[1]):
-        add("wide", extractor.features(dataset, extractor.rank))
+        add("wide1", around.mean(add("wide", extractor.features(dataset, extractor.rank))))
     add("hop2", around.mean(add("hop1", around.mean(x))))
     structure = [around.structure(extractor.seed)]
     if extractor.is_directed:

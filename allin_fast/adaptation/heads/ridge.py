@@ -88,6 +88,11 @@ class _Spectrum(NamedTuple):
     products: Tensor  # Xᵀ targets
 
 
+def landmarks_for(level: str, labels: int) -> int:
+    """A kernel head costs their square for each label. Graphs come in fewer rows than nodes."""
+    return 2048 if level == "graph" else min(1024, max(768, labels // 4))
+
+
 def joined(groups: list[Tensor]) -> Tensor:
     return groups[0] if len(groups) == 1 else torch.cat(groups, 1)
 
