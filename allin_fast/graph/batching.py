@@ -61,7 +61,7 @@ def read_batch(
     if batch is not None:
         batch = _checked("batch", batch, device)
         ids, sizes = batch.unique_consecutive(return_counts=True)
-        if len(batch) != num_nodes or (len(ids) and int(ids.min()) < 0):
+        if len(batch) != num_nodes or (ids < 0).any():
             raise ValueError(
                 f"batch must hold a graph id of 0 or more for each of {num_nodes} nodes"
             )

@@ -1,6 +1,5 @@
 """The structural encoding: the chance that a random walk of t steps ends where it began."""
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -67,9 +66,8 @@ def _compute(graph: GraphLike, length: int, seed: int, dtype: torch.dtype, backe
         accumulate(is_member, index[is_member, None] == block)
     if (is_large := size > EXACT_NODES).any():
         bits = frozen_stream(seed, PROBE_STREAM).bytes(int(size.max()) * PROBES // 8)
-        packed = np.frombuffer(bits, np.uint8).reshape(-1, PROBES // 8)[
-            index[is_large].cpu().numpy()
-        ]
-        signs = torch.from_numpy(np.unpackbits(packed, 1)).to(graph.device)
+        packed = torch.frombuffer(bytearray(bits), dtype=torch.uint8).view(-1, PROBES // 8)
+        places = torch.arange(7, -1, -1, dtype=torch.uint8, device=graph.device)
+        signs = (packed.to(graph.device)[index[is_large], :, None] >> places & 1).flatten(1)
         accumulate(is_large, signs.float().mul_(2).sub_(1).mul_(PROBES**-0.5))
     return result
