@@ -78,11 +78,8 @@ class Fitter:
 
     @torch.no_grad()
     def fit(self, split: Split, with_trees: bool = True) -> tuple[TransferModel, Predictions]:
-        level, extractor, scaled = (
-            self.dataset.level,
-            self.extractor,
-            self.extractor.placed(self.scaled),
-        )
+        level, extractor = self.dataset.level, self.extractor
+        scaled = extractor.placed(self.scaled)
         if level == "node" and not self.groups and len(split.train) >= WIDE_RANK:
             extractor.rank = WIDE_RANK
         learning = self._hidden_links() if level == "link" else scaled

@@ -99,3 +99,20 @@ def test_matthews_correlation(classes):
     truth, guess = torch.randint(classes, (2, 50))
     assert _matthews(truth, guess, classes) == pytest.approx(matthews_corrcoef(truth, guess))
     assert _matthews(truth, guess * 0, classes) == 0
+
+
+def test_a_sample_that_lacks_a_class_and_is_won_by_labels_alone(monkeypatch):
+    monkeypatch.setattr(heads, "_LEFT_OUT_ROWS", 20)
+    monkeypatch.setattr(heads, "_SCREENED_ROWS", 200)
+    groups = {"labels": torch.randn(1000, 2), "own": torch.zeros(1000, 2)}
+    y = (groups["labels"][:, 0] > 0).long()
+    y[[7, 450]] = 2
+    model = fitted(groups, [("linear", [name]) for name in groups], y, 400, 100)
+    assert accuracy(model, groups, y) > 0.9
+    assert model({"own": groups["own"]}, "cpu")[0].isfinite().all()
+
+
+def test_a_large_graph_is_encoded_in_chunks_to_the_same_result(command, monkeypatch):
+    expected = command("embed")["embedding"]
+    monkeypatch.setattr("allin_fast.adaptation.features.extractor.CHUNKED_NODES", 10)
+    assert_close(*map(torch.from_numpy, (command("embed")["embedding"], expected)))

@@ -63,7 +63,7 @@ def test_one_seed_gives_what_the_command_gives(command, tmp_path, name, flags, e
 
 def test_a_held_out_score_refits_only_where_it_must(monkeypatch):
     fit, trained_on = Fitter.fit, []
-    monkeypatch.setattr(Fitter, "fit", lambda f, s: trained_on.append(len(s.train)) or fit(f, s))
+    monkeypatch.setattr(Fitter, "fit", lambda *a: trained_on.append(len(a[1].train)) or fit(*a))
     model = Transfer("none").fit(DATA)
     assert model.set_params(seed=5).metrics_["runs"][0]["seed"] == 0
     assert "<iframe" in model.report()._repr_html_() and "Why these" in model.report().html

@@ -16,6 +16,7 @@ from ...core.tensors import dense
 from ...data.collection import GraphCollection
 from ...data.dataset import Dataset
 from ...distributed.ranks import Ranks
+from ...errors import as_input_error
 from ...graph.shard import Shard
 from ...nn.chunked.shared import forward_chunks
 from ...nn.encoder import Encoder
@@ -44,7 +45,9 @@ class FeatureExtractor:
     hardware: Hardware | None = None  # for a whole graph's nodes. All else stays on the host
 
     def placed(self, dataset: Dataset) -> Dataset:
-        if self.hardware is None or dataset.level != "node" or dataset.shard is not None:
+        if self.hardware is None or self.hardware.device.type != "cuda":
+            return dataset  # other devices lack the heads' linear algebra
+        if dataset.level != "node" or dataset.shard is not None:
             return dataset
         names = "x", "edge_index", "edge_weight", "edge_attr"
         given = {name: each for name in names if (each := getattr(dataset, name)) is not None}
@@ -86,7 +89,8 @@ class FeatureExtractor:
         is_large = dataset.ptr is None and dataset.num_nodes > CHUNKED_NODES
         if dataset.shard is not None or (is_large and encoder.projection_seed.is_cpu):
             assert dataset.x is not None
-            graph = graph_of(dataset, torch.device("cpu"))
+            with as_input_error():
+                graph = graph_of(dataset, torch.device("cpu"))
             operators = on_host(encoder).prepare(dataset.x, graph, edge_attr=dataset.edge_attr)
             in_files = [memmap.spilled(memmap.blocks(each)) for each in operators.factors]
             operators = operators.with_factors(in_files)

@@ -18,8 +18,10 @@ from .stack import are_few, stack
 from .trees import Inputs, Trees
 
 LABELS = "labels"  # the group that only a graph with known labels has
-_LEFT_OUT_ROWS, _VALID_ROWS = 8192, 8192  # at most so many are held out
+# At most so many are held out. Validation gets more where outputs are few: a class may be rare.
+_LEFT_OUT_ROWS, _VALID_ROWS, _FEW_OUTPUTS = 8192, 20_000, 8
 _SCREENED_ROWS = 4 * _LEFT_OUT_ROWS  # with more labels, heads must first win on a sample
+_LEAST_VARIANCE = 0.05  # of the labels. Below it a sample holds too few of the rare ones
 _PREDICTED_ROWS = {"cpu": BLOCK_ROWS, "cuda": 2**17}
 
 # Each head's kind and groups. A kind is "linear", "covariance", "kernel", or a number i: the
@@ -53,7 +55,10 @@ class Heads:
         generator = torch.Generator().manual_seed(seed)
         train, valid = (rows[torch.randperm(len(rows), generator=generator)] for rows in split[:2])
         partition, device = partition or RowPartition(0, len(y)), _device_of(groups)
-        if len(train) > _SCREENED_ROWS:
+        values = task.as_values(y[train])
+        mean = values.nanmean(0).nan_to_num(0)
+        centred = (values - mean).nan_to_num(0)
+        if len(train) > _SCREENED_ROWS and centred.square().mean(0).sum() > _LEAST_VARIANCE:
             sample = split._replace(train=train[:_LEFT_OUT_ROWS])
             how = task, seed, backend, partition, None, landmarks
             winners = Heads.fit(groups, plan, y, sample, *how).plan or plan
@@ -61,12 +66,12 @@ class Heads:
         if task.name == "classes":
             valid = valid[torch.isin(y[valid], torch.tensor(task.classes))]
         own = min(len(train), _LEFT_OUT_ROWS)
-        rows = torch.cat([train[:own], valid[:_VALID_ROWS]])
+        most = _VALID_ROWS if task.width <= _FEW_OUTPUTS else _LEFT_OUT_ROWS
+        rows = torch.cat([train[:own], valid[:most]])
         if are_few(len(rows), task):  # too few to learn what a neighbour's label means
             plan = [(kind, names) for kind, names in plan if kind.isdigit() or LABELS not in names]
-        values, held_values = (task.as_values(y[each]) for each in (train, rows))
-        encoded, mean = task.encode(y[rows]), values.nanmean(0).nan_to_num(0)
-        centred, deviations = ((each - mean).nan_to_num(0) for each in (values, held_values))
+        encoded, deviations = task.encode(y[rows]), (task.as_values(y[rows]) - mean).nan_to_num(0)
+        prior = task.prior(mean).clamp(min=-30)  # a sample may lack a class
         on_device = train.to(device), centred.to(device), deviations.to(device)
         problem = Problem(*on_device, own, partition, backend, landmarks)
         held = {name: partition.picked(group, rows) for name, group in groups.items()}
@@ -80,7 +85,7 @@ class Heads:
         uses_labels = torch.tensor([LABELS in names for _, names in plan], dtype=torch.bool)
         stacks = []
         for mask in [torch.ones_like(uses_labels), ~uses_labels][: 1 + bool(uses_labels.any())]:
-            weights, about = torch.zeros(len(plan)), (deviations, encoded, task.prior(mean), task)
+            weights, about = torch.zeros(len(plan)), (deviations, encoded, prior, task)
             weights[mask], bias = stack(predictions[mask], *about)
             outputs, offsets = torch.tensordot(weights, predictions, 1) + bias, bias * 0
             if task.name == "classes":

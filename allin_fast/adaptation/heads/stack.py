@@ -26,6 +26,8 @@ def stack(
     predictions: Tensor, deviations: Tensor, encoded: Tensor, prior: Tensor, task: Task
 ) -> tuple[Tensor, Tensor]:
     """Weights for [heads, rows, outputs] predictions of the labels' `deviations`, and a bias."""
+    if not len(predictions):
+        return torch.zeros(0), prior
     agreement = (predictions * deviations).sum(2)
     z = agreement.sum(1) / agreement.norm(dim=1).clamp(min=1e-12)  # standard errors above chance
     if are_few(len(encoded), task):
