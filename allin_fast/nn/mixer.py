@@ -16,7 +16,7 @@ from ..ops.gated import gated_sum
 from ..ops.mix import mix
 from ..ops.products import gram, linear
 from ..ops.slices import expand_slices
-from ..ops.sparse import SparseMatrix
+from ..ops.sparse import SparseMatrix, product
 from .schedule import Schedule, choose_schedule
 
 # For "shared", chosen on validation data as docs/layer.md describes.
@@ -129,7 +129,7 @@ class Mixer(nn.Module):
             for f, each in zip(factors, inner, strict=True):
                 terms.append(_summed_covariances(f, h, each, hops, backend))
             return reduce(plus, terms)
-        z = linear(h, weight, backend) if isinstance(h, Tensor) else h.times(weight, backend)
+        z = product(h, weight, backend)
         if self.is_shared:
             assert self.gates is not None
             applied = operators.adjacency_matrix, factors, operators.segments

@@ -15,7 +15,7 @@ from ..graph.batching import Batching
 from ..ops import listed
 from ..ops.covariance import covariance
 from ..ops.products import expand, gram, linear
-from ..ops.sparse import SparseMatrix
+from ..ops.sparse import SparseMatrix, product, transposed_product
 from ..ops.whiten import cached_graphs, whiten
 from .factors import centred_hops, projected, propagated
 
@@ -69,14 +69,13 @@ def _turned(
         nodes = torch.arange(graph.num_nodes, device=c.device) + graph.node_offset
         y = _one_hot(nodes, c)
     else:
-        y = linear(x, c, backend) if isinstance(x, Tensor) else x.times(c, backend)
+        y = product(x, c, backend)
         for _ in range(hops):
             y = adjacency.times(y, backend)
         y = y - graph.ranks.sum(y.sum(0)) / graph.total_nodes
         for _ in range(hops):
             y = adjacency.T.times(y, backend)
-    m = gram(x, y, 1, backend)[0] if isinstance(x, Tensor) else x.T.times(y, backend)
-    m = graph.ranks.sum(m)
+    m = graph.ranks.sum(transposed_product(x, y, backend))
     m = m / m.abs().amax().clamp(min=LEAST_SHIFT)  # its Gram matrix is a fourth power of X
     roots = inverse_root(gram(m, m, 1, backend), TURNING_RIDGE)
     return expand(m, roots, m.shape[1], backend)

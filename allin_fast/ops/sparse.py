@@ -10,6 +10,7 @@ from allin_kernels.layout import Csr
 from ..core.tensors import is_transformed, offsets_of
 from . import listed
 from .dispatch import is_plain_eager
+from .products import gram, linear
 from .propagate import propagate
 
 _WIDE = 256  # in a narrower matrix, looking for zeros costs more than it can save
@@ -72,6 +73,16 @@ class SparseMatrix(NamedTuple):
 
     def times_with_sums(self, h: Tensor, backend: str) -> tuple[Tensor, Tensor]:
         return propagate(h, listed(self.rows), listed(self.columns), True, backend)
+
+
+def product(x: Tensor | SparseMatrix, right: Tensor, backend: str) -> Tensor:
+    """X R, however X is stored."""
+    return linear(x, right, backend) if isinstance(x, Tensor) else x.times(right, backend)
+
+
+def transposed_product(x: Tensor | SparseMatrix, right: Tensor, backend: str) -> Tensor:
+    """Xᵀ R, however X is stored."""
+    return gram(x, right, 1, backend)[0] if isinstance(x, Tensor) else x.T.times(right, backend)
 
 
 def _compress(row: Tensor, column: Tensor, values: Tensor, shape: tuple[int, int]) -> Csr:

@@ -20,8 +20,7 @@ from ...errors import as_input_error
 from ...graph.shard import Shard
 from ...nn.chunked.shared import forward_chunks
 from ...nn.encoder import Encoder
-from ...ops.products import gram, linear
-from ...ops.sparse import SparseMatrix
+from ...ops.sparse import SparseMatrix, product, transposed_product
 from ...pipeline.encoding import graph_of, on_host, pooled, prepare
 from ...pipeline.hardware import Hardware
 
@@ -70,7 +69,7 @@ class FeatureExtractor:
             )
             found = _components(matrix, start.to(x.device), dataset.partition.ranks, backend)
             self.statistics["components"] = found.cpu()
-        return _times(matrix, self.statistics["components"][:, :rank].to(x.device), backend)
+        return product(matrix, self.statistics["components"][:, :rank].to(x.device), backend)
 
     def for_encoder(self, dataset: Dataset) -> Dataset:
         """A random projection of wide features loses more than their trailing components hold."""
@@ -133,18 +132,11 @@ def _variance_and_mean(group: Tensor, shard: Shard | None) -> tuple[Tensor, Tens
     return mean_of(lambda block: (block - mean).square_()), mean
 
 
-def _times(x: Tensor | SparseMatrix, right: Tensor, backend: str) -> Tensor:
-    return linear(x, right, backend) if isinstance(x, Tensor) else x.times(right, backend)
-
-
 def _components(x: Tensor | SparseMatrix, basis: Tensor, ranks: Ranks, backend: str) -> Tensor:
     """About the leading right singular vectors, [d, rank], by subspace iteration from `basis`."""
 
     def squared(basis: Tensor) -> Tensor:
-        y = _times(x, basis, backend)
-        return ranks.sum(
-            gram(x, y, 1, backend)[0] if isinstance(x, Tensor) else x.T.times(y, backend)
-        )
+        return ranks.sum(transposed_product(x, product(x, basis, backend), backend))
 
     for _ in range(3):
         basis = torch.linalg.qr(squared(basis)).Q
