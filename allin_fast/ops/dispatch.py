@@ -1,6 +1,6 @@
 """A torch.library op that plain eager calls reach without the dispatcher.
 
-The dispatcher's handling of list arguments takes longer than an H100 needs to run the kernels.
+The dispatcher's handling of list arguments is a fixed cost that short kernels cannot hide.
 Compilers, tracers and tensor subclasses still see the registered op. Under torch.func and forward
 mode, which cannot see into a kernel, an op is its composite: the same function in plain PyTorch.
 """
