@@ -24,7 +24,7 @@ ROOT = Path(__file__).parents[1]
 _PART_SECONDS = 530
 _STEP, _OPS = "bench/test_step.py::test_training_step --full", "bench/test_single_ops.py --full"
 PARTS = {
-    "tests": "tests -k gpu --ignore tests/cli/test_stand_in_gpu.py",
+    "tests": "tests -k gpu",
     "step-tf32": f"{_STEP} --tf32",
     "step-fp32": _STEP,
     "step-bf16": f"{_STEP} --tf32 --bf16",

@@ -5,7 +5,6 @@ from pathlib import Path
 import networkx as nx
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from commands import GRAPH
 from scipy.sparse import coo_array, csr_matrix
@@ -70,6 +69,7 @@ def test_a_series_is_matched_by_id_and_its_column_is_no_feature(expected):
 
 
 def test_polars_keeps_integers_that_have_gaps(expected):
+    pl = pytest.importorskip("polars")
     nodes, edges = map(pl.from_pandas, frames())
     assert predicted((nodes, edges), "label").equals(expected)
     assert predicted((nodes, edges), nodes["label"]).equals(expected)

@@ -177,7 +177,7 @@ def test_gpu_bfloat16_sum_at_a_hub_does_not_stick():
     assert (matrix.times(ones, "triton") == torch.tensor(13_161.0).bfloat16()).all()
 
 
-@pytest.mark.parametrize("backend", ["cpu", pytest.param("triton", marks=needs_gpu)])
+@pytest.mark.parametrize("backend", ["cpu", pytest.param("triton", id="gpu", marks=needs_gpu)])
 def test_offsets_beyond_32_bits(backend):
     """Rows far apart in one buffer, of which only the pages touched are ever resident."""
     device, run = "cuda" if backend == "triton" else "cpu", kernels(backend)

@@ -1,10 +1,13 @@
-"""Every command, on tensors that claim to be on CUDA."""
+"""Every command on CUDA: on tensors that only claim to be there, and on a GPU if there is one."""
+
+from contextlib import contextmanager
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 from commands import GRAPH
-from conftest import needs_triton
+from conftest import needs_gpu, needs_triton
 from folders import write_molecules
 
 from allin_fast import demo
@@ -16,21 +19,56 @@ EDGES = {"edge_weight": np.linspace(1, 2, 1500), "edge_attr": GRAPH.x[GRAPH.edge
 WORDS = {"x": (np.arange(300)[:, None] % 30 == np.arange(240) % 30).astype(np.float32)}
 
 
-@pytest.fixture
-def gpu():
+class RealGpu:
+    """Records launches and forbids waiting, as the stand-in does."""
+
+    def __init__(self):
+        self.operations = []
+
+    @contextmanager
+    def active(self):
+        from triton.runtime import KernelInterface
+
+        launcher = KernelInterface.__getitem__
+
+        def recorded(kernel, grid):
+            self.operations.append((kernel.fn.__name__, None))
+            return launcher(kernel, grid)
+
+        with (
+            mock.patch.object(KernelInterface, "__getitem__", recorded),
+            mock.patch("torch.cuda.set_rng_state", wraps=torch.cuda.set_rng_state),
+        ):
+            yield self
+
+    @contextmanager
+    def never_waiting(self, phase):
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            yield
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+
+
+@pytest.fixture(params=["stand-in", pytest.param("gpu", marks=needs_gpu)])
+def cuda(request):
     from stand_in_gpu import StandInGpu
 
-    with StandInGpu().active() as stand_in:
-        yield stand_in
+    with (RealGpu() if request.param == "gpu" else StandInGpu()).active() as active:
+        yield active
+
+
+only_stand_in = pytest.mark.parametrize("cuda", ["stand-in"], indirect=True)
 
 
 @pytest.fixture
-def steps_never_wait(gpu, monkeypatch):
+def steps_never_wait(cuda, monkeypatch):
     for owner, name in (loop, "backpropagate"), (torch.optim.Adam, "step"):
-        monkeypatch.setattr(owner, name, gpu.never_waiting("a step")(getattr(owner, name)))
+        monkeypatch.setattr(owner, name, cuda.never_waiting("a step")(getattr(owner, name)))
 
 
-def test_the_stand_in_notices_each_fault(gpu):
+@only_stand_in
+def test_the_stand_in_notices_each_fault(cuda):
     there, here = torch.ones(3, device="cuda", requires_grad=True), torch.ones(3)
     assert there.is_cuda and (there * 2).is_cuda and there.cpu().is_cpu
     assert torch.autograd.grad(there[1:].sum(), there)[0].is_cuda
@@ -57,30 +95,30 @@ def test_the_stand_in_notices_each_fault(gpu):
     ],
 )
 @pytest.mark.usefixtures("steps_never_wait")
-def test_train_and_predict(command, gpu, tmp_path, flags, changes):
+def test_train_and_predict(command, cuda, tmp_path, flags, changes):
     write_molecules(tmp_path / "esol", 1)
     small = "--epochs 4 --hidden-channels 20 --num-layers 2 --walk-length 2 --device cuda"
     metrics, table = command("train", f"{small} {flags}", **changes)
     assert metrics["settings"]["backend"] == "triton"
-    assert "epilogue_backward_kernel" in dict(gpu.operations)
+    assert "epilogue_backward_kernel" in dict(cuda.operations)
     data = "--dataset ogbg-molesol" * ("ogbg" in flags)
     later = command("predict", f"--model @train --device cuda {data}", **changes)
     np.testing.assert_allclose(later.prediction, table.prediction, atol=1e-4)
 
 
 @pytest.mark.parametrize("flags", ["", "--task link", "--dataset ogbg-molesol"])
-def test_transfer_and_embed(command, gpu, tmp_path, flags):
+def test_transfer_and_embed(command, cuda, tmp_path, flags):
     write_molecules(tmp_path / "esol", 1)
     on_gpu, on_cpu = (
         command("transfer", f"{flags} --device {name}", **EDGES)[1] for name in ("cuda", "cpu")
     )
     np.testing.assert_allclose(on_gpu.prediction, on_cpu.prediction, atol=1e-2)
-    gpu.operations.clear()
+    cuda.operations.clear()
     command("embed", f"--model @transfer --device cuda {flags * ('ogbg' in flags)}", **EDGES)
-    assert "propagate_kernel" in dict(gpu.operations)
+    assert "propagate_kernel" in dict(cuda.operations)
 
 
-def test_pretrain_resume_finetune_and_demo(command, gpu, tmp_path, monkeypatch):
+def test_pretrain_resume_finetune_and_demo(command, cuda, tmp_path, monkeypatch):
     monkeypatch.setattr("allin_fast.adaptation.fitting._FINETUNE_STEPS", 2)
     for flags in "", "--resume":
         command(
@@ -92,7 +130,7 @@ def test_pretrain_resume_finetune_and_demo(command, gpu, tmp_path, monkeypatch):
     demo.main(["--epochs", "1", "--out", str(tmp_path / "demo")])
 
 
-def test_in_chunks(command, gpu, monkeypatch, caplog):
+def test_in_chunks(command, cuda, monkeypatch, caplog):
     monkeypatch.setattr(all_in, "CHUNK_FLOATS", {"cpu": 10_000, "cuda": 10_000})
     for name in "training", "adaptation":
         monkeypatch.setattr(f"allin_fast.{name}.memory.fits_whole", lambda *_: False)
@@ -103,12 +141,13 @@ def test_in_chunks(command, gpu, monkeypatch, caplog):
     assert "in chunks" in caplog.text and "streaming" in caplog.text
 
 
-def test_quick_epochs_take_no_snapshot_and_wait_only_to_validate(command, gpu, monkeypatch):
+@only_stand_in
+def test_quick_epochs_take_no_snapshot_and_wait_only_to_validate(command, cuda, monkeypatch):
     monkeypatch.setattr(loop, "_GPU_SECONDS", 1e9)
     monkeypatch.setattr(loop, "snapshot", None)
 
     def waits(epochs):
-        monkeypatch.setattr(gpu, "wait", (causes := []).append)
+        monkeypatch.setattr(cuda, "wait", (causes := []).append)
         command("train", f"--epochs {epochs} --eval-every 99 --walk-length 0 --device cuda")
         return causes
 
