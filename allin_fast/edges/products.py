@@ -3,7 +3,8 @@
 import numpy as np
 import torch
 
-from allin_kernels.cpu.runtime import kernel, run
+from allin_kernels.cpu.compiling import kernel
+from allin_kernels.cpu.runtime import run
 
 from ..core.tensors import offsets_of
 from .walks import Rows

@@ -6,7 +6,7 @@ once it has followed a `budget` of edges. A walk is a table, with a row for each
 
 import numpy as np
 
-from allin_kernels.cpu.runtime import inline, kernel
+from allin_kernels.cpu.compiling import inline, kernel
 
 Rows = tuple[np.ndarray, np.ndarray]  # the offsets and sorted columns of a symmetric CSR matrix
 Walk = tuple[np.ndarray, np.ndarray, np.ndarray]  # each node's row or −1; each row's node; a table

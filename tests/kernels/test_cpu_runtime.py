@@ -7,6 +7,8 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import numba
+import numpy as np
 import pytest
 import torch
 from helpers import awkward_graph
@@ -53,12 +55,22 @@ def test_results_do_not_depend_on_the_number_of_threads(step, monkeypatch, shape
 
 
 def test_an_error_on_any_thread_reaches_the_caller(step):
-    def fails_last(first, last):
-        if last == 100:
-            raise MemoryError
+    @numba.njit(nogil=True)
+    def fails_last(first, last, sums):
+        sums[first] = np.ones(2**50 if last == 100 else 1).sum()
 
     with pytest.raises(MemoryError):
-        runtime.run(fails_last, 100, 1e12)
+        runtime.run(fails_last, 100, 1e12, np.zeros(100))
+
+
+def test_every_task_runs_once_with_arguments_of_each_type(step):
+    @numba.njit(nogil=True)
+    def add(first, last, totals, amounts):
+        totals[first:last] += amounts[0] + amounts[1]
+
+    for dtype, amounts in [("f4", (1, 0.5)), ("i8", (2, 3)), ("f8", (1, 0.5)), ("f4", (2, 0.5))]:
+        runtime.run(add, 101, 1e12, totals := np.zeros(101, dtype), amounts)
+        assert (totals == sum(amounts)).all()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
@@ -119,7 +131,8 @@ def test_help_imports_no_torch():
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
+@pytest.mark.filterwarnings("ignore:.*found in sys.modules")
 def test_an_openmp_without_the_entry_point_gets_a_pool_of_our_own(monkeypatch):
     monkeypatch.setattr("ctypes.CDLL", lambda path: object())
-    found = runpy.run_path(threads.__file__)
+    found = runpy.run_module(threads.__name__)
     assert found["together"] is found["on_own_pool"]

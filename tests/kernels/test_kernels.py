@@ -1,5 +1,6 @@
 """Each kernel, alone, against dense float64 arithmetic."""
 
+from importlib import import_module
 from itertools import pairwise
 
 import pytest
@@ -242,6 +243,31 @@ def test_layer(target, rows, own, local, width, ranks, in_place):
     found = run.layer_backward(grad, y, h, weight, mixing, affine, seed, 0.3, out)
     for ours, exact in zip((out, *found), gradients, strict=True):
         assert_close(ours, exact, TIGHT)
+
+
+@pytest.mark.parametrize(("width", "density"), [(21, 0.3), (128, 0.0), (128, 1.0), (150, 0.25)])
+def test_skipping_zeros_changes_no_result_of_the_layer(monkeypatch, width, density):
+    rows, run, seed = 1100, kernels("cpu"), torch.tensor(7)
+    matrix = SparseMatrix.from_entries(
+        *torch.randint(rows, (2, 3000)), torch.rand(3000), (rows,) * 2
+    )
+    h, grad = torch.randn(2, rows, width)
+    h, weight = h * (torch.rand_like(h) < density), torch.randn(width, width)
+    mixing, affine = Mixing(matrix.rows, torch.randn(rows, 12) / 30, 3, 5, 4), torch.randn(3, width)
+
+    def results(skips):
+        monkeypatch.setattr(import_module("allin_kernels.cpu.layer"), "pays", lambda h: skips)
+        y, out, h_grad = torch.full((3, rows, width), torch.nan)
+        run.layer(h, weight, mixing, affine, seed, 0.3, y, out)
+        return (
+            y,
+            out,
+            h_grad,
+            *run.layer_backward(grad, y, h, weight, mixing, affine, seed, 0.3, h_grad),
+        )
+
+    for skipped, dense in zip(results(True), results(False), strict=True):
+        assert_close(skipped, dense, TIGHT)
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", id="gpu", marks=needs_gpu)])

@@ -6,8 +6,9 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from torch import Tensor
 
 from ..layout import Csr
+from .compiling import kernel
 from .propagate import Sparse
-from .runtime import Matrix, array, kernel, matrix
+from .runtime import Matrix, array, matrix
 from .simd import LANES, item, load, nonzero_lanes, zeros
 
 _SPARSITY = 16  # cells for each entry, from which a sparse product beats a dense one

@@ -7,12 +7,15 @@ import torch
 from torch import Tensor
 
 from ..layout import ceil_div
+from .compiling import inline, kernel
 from .gemm import multiply, part, workspace
-from .runtime import Matrix, array, inline, kernel, matrix, run
+from .runtime import Matrix, array, matrix, run
 
 _ROWS = 192  # a block of input and output rows that stays in the L2 cache
 _MIN_GRAM_ROWS, _GRAM_ROWS = 48, 384  # rows of a Gram block that one task owns
 _MIN_CHUNK, _MAX_CHUNKS, _MAX_PARTIAL_FLOATS = 2048, 64, 2**22
+_SHORT_CHUNK, _SHORT_CHUNKS = 384, 4  # fewer rows still make a few chunks, for the threads
+_SUMMED = 2048  # float64 sums that stay in the L1 cache
 
 
 @inline
@@ -111,7 +114,7 @@ def gram(left: Tensor, right: Tensor, parts: int, bf16: bool | None = None) -> T
     a, b = ceil_div(shape[1], parts), ceil_div(shape[2], parts)
     partial = partial_sums(len(left), parts, a, b)
     chunks, bands = len(partial), max(1, ceil_div(a, _GRAM_ROWS))
-    if chunks * parts * bands < 4 * torch.get_num_threads():
+    if chunks * parts * bands < torch.get_num_threads():
         # Bands share out a short product. Unlike chunks, they leave the order of sums alone.
         bands = max(bands, min(torch.get_num_threads(), a // _MIN_GRAM_ROWS))
     tasks, flops = chunks * parts * bands, 2 * len(left) * parts * a * b
@@ -128,8 +131,24 @@ def covariance(
 def partial_sums(rows: int, *shape: int) -> np.ndarray:
     """Zeros for each chunk of rows. Their number does not depend on the threads."""
     most = min(_MAX_CHUNKS, _MAX_PARTIAL_FLOATS // max(1, math.prod(shape)))
-    return np.zeros((max(1, min(rows // _MIN_CHUNK, most)), *shape), np.float32)
+    count = max(rows // _MIN_CHUNK, min(rows // _SHORT_CHUNK, _SHORT_CHUNKS))
+    return np.zeros((max(1, min(count - count % 2, most)), *shape), np.float32)
 
 
 def total(partial: np.ndarray) -> np.ndarray:
-    return partial[0] if len(partial) == 1 else partial.sum(0, dtype=np.float64).astype(np.float32)
+    """Over the first axis, in float64."""
+    if len(partial) == 1:
+        return partial[0]
+    out = np.empty(partial.shape[1:], np.float32)
+    _total(partial.reshape(len(partial), out.size), out.reshape(-1))
+    return out
+
+
+@kernel
+def _total(partial: np.ndarray, out: np.ndarray) -> None:
+    for start in range(0, len(out), _SUMMED):
+        sums = np.zeros(min(_SUMMED, len(out) - start))
+        add_rows(partial.reshape(-1)[start:], len(out), 0, len(partial), sums)
+        target = out[start:]
+        for j in range(len(sums)):
+            target[j] = sums[j]

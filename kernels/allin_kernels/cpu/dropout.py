@@ -9,7 +9,7 @@ from numpy import float32, uint32
 from torch import Tensor
 
 from ..dropout import MULTIPLIER_1, MULTIPLIER_2, STRIDE, threshold_and_gain
-from .runtime import kernel
+from .compiling import kernel
 
 Dropout = tuple[int, int, float]  # seed, threshold and gain
 

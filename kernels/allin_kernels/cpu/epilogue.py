@@ -7,9 +7,10 @@ from torch import Tensor
 
 from ..dropout import NORM_EPSILON
 from ..layout import ceil_div
+from .compiling import inline, kernel
 from .dense import total
 from .dropout import Dropout, dropout_of, fill_gains
-from .runtime import Matrix, array, inline, kernel, matrix, run
+from .runtime import Matrix, array, matrix, run
 from .simd import LANES, prefetch
 
 _ROWS = 256

@@ -6,9 +6,10 @@ from torch import Tensor
 
 from ..layout import Csr
 from .buffers import empty
+from .compiling import inline, kernel
 from .gemm import aligned, multiply, part, workspace
 from .propagate import Sparse, propagate_rows, sparse
-from .runtime import Matrix, array, inline, kernel, matrix, run
+from .runtime import Matrix, array, matrix, run
 from .simd import item
 
 _SLAB = 32  # columns. Threads share a single graph by those

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .runtime import inline, kernel
+from .compiling import inline, kernel
 from .simd import (
     HALF,
     LANES,
@@ -28,10 +28,14 @@ from .simd import (
 
 Left = tuple[np.ndarray, int, int, int]  # data, offset, row stride and column stride
 Block = tuple[np.ndarray, int, int]  # data, offset and row stride
+Tiles = tuple[int, int, int, int]  # rows, depth and columns; tile i starts at 6 i times the last
 
 DEPTH = 128  # a DEPTH × LANES panel is at most 32 KB, and stays in the L1 cache
-_PANEL, _PAIRED_ROWS = DEPTH * LANES, 384
-_PAIRED_STRIDE = _PAIRED_ROWS + 16  # off the multiples of 512 bytes, which share cache sets
+_PANEL, _PACKED_ROWS = DEPTH * LANES, 384
+_PAIRED_STRIDE = _PACKED_ROWS + 16  # off the multiples of 512 bytes, which share cache sets
+# A transposed left operand takes a cache line for each step. Where narrow panels read it many
+# times, a copy in the tiles' order makes the product 1.1 to 1.3 times as fast.
+_PACKS = LANES == NARROW
 
 
 @inline
@@ -50,7 +54,7 @@ def aligned(size: int) -> np.ndarray:
 
 @kernel
 def workspace(bf16: bool | None) -> np.ndarray:
-    return aligned(_PANEL if bf16 is None else _PANEL + DEPTH * _PAIRED_STRIDE)
+    return aligned(_PANEL + DEPTH * _PAIRED_STRIDE * (_PACKS or bf16 is not None))
 
 
 @kernel
@@ -66,22 +70,28 @@ def multiply(
     """c = a @ b or c += a @ b, of `shape` (rows, depth, columns). `scratch` is a `workspace`."""
     rows, depth, columns = shape
     if bf16 is None:
+        is_packed = _PACKS and a[3] != 1 and columns > 2 * LANES
+        band = _PACKED_ROWS if is_packed else max(rows, 1)
         for k0 in range(0, max(depth, 1), DEPTH):
-            steps, left = min(DEPTH, depth - k0), (a[0], a[1] + k0 * a[3], a[2], a[3])
-            for j in range(0, columns, LANES):
-                count = min(LANES, columns - j)
-                for k in range(steps):
-                    row = load(b[0], b[1] + (k0 + k) * b[2] + j, count, zeros())
-                    store(scratch, k * LANES, LANES, row)
-                target = c[0], c[1] + j, c[2]
-                size, is_added = (rows, steps, count), accumulate or k0 > 0
-                if count > HALF or HALF == LANES:
-                    _tiles(left, scratch, target, size, is_added, bf16)
-                else:
-                    _narrow_tiles(left, scratch, target, size, is_added)
+            for i in range(0, rows, band):
+                height, steps = min(band, rows - i), min(DEPTH, depth - k0)
+                left, apart = (a[0], a[1] + i * a[2] + k0 * a[3], a[2], a[3]), a[2]
+                if is_packed:
+                    left, apart = _packed(left, height, steps, scratch), steps
+                for j in range(0, columns, LANES):
+                    count = min(LANES, columns - j)
+                    fill_panel(
+                        scratch, (b[0], b[1] + k0 * b[2] + j, b[2]), steps, count, LANES, zeros()
+                    )
+                    target = c[0], c[1] + i * c[2] + j, c[2]
+                    size, is_added = (height, steps, count, apart), accumulate or k0 > 0
+                    if count > HALF or HALF == LANES:
+                        _tiles(left, scratch, target, size, is_added, bf16)
+                    else:
+                        _narrow_tiles(left, scratch, target, size, is_added)
     if bf16 is not None:
-        for i in range(0, rows, _PAIRED_ROWS):
-            height = min(_PAIRED_ROWS, rows - i)
+        for i in range(0, rows, _PACKED_ROWS):
+            height = min(_PACKED_ROWS, rows - i)
             for k0 in range(0, max(depth, 1), 2 * DEPTH):
                 steps = min(2 * DEPTH, depth - k0)
                 left = _pair_left(
@@ -94,9 +104,32 @@ def multiply(
                     )
                     target, size = (
                         (c[0], c[1] + i * c[2] + j, c[2]),
-                        (height, (steps + 1) // 2, count),
+                        (height, (steps + 1) // 2, count, left[2]),
                     )
                     _tiles(left, scratch, target, size, accumulate or k0 > 0, bf16)
+
+
+@inline
+def fill_panel(panel: np.ndarray, b: Block, rows: int, count: int, span: int, zero: Any) -> None:
+    """[rows, span], from `count` columns. `zero` is a vector of `span` lanes."""
+    if count == span:
+        for k in range(rows):
+            store(panel, k * span, span, load(b[0], b[1] + k * b[2], span, zero))
+    else:
+        for k in range(rows):
+            store(panel, k * span, span, load(b[0], b[1] + k * b[2], count, zero))
+
+
+@kernel
+def _packed(a: Left, rows: int, depth: int, scratch: np.ndarray) -> Left:
+    """A transposed `a` as [tiles, depth, 6], after the panel."""
+    data, at, _, step = a
+    for i in range(0, rows, 6):
+        for k in range(depth):
+            prefetch(data, at + k * step + i + 32, 1)
+            six = load(data, at + k * step + i, min(6, rows - i), narrow_zeros())
+            store(scratch, _PANEL + i * depth + 6 * k, 8, six)  # a whole register needs no mask
+    return scratch, _PANEL, 1, 6
 
 
 @kernel
@@ -131,7 +164,7 @@ def _tiles(
     a: Left,
     panel: np.ndarray,
     c: Block,
-    shape: tuple[int, int, int],
+    shape: Tiles,
     accumulate: bool,
     bf16: bool | None,
 ) -> None:
@@ -139,9 +172,7 @@ def _tiles(
 
 
 @kernel
-def _narrow_tiles(
-    a: Left, panel: np.ndarray, c: Block, shape: tuple[int, int, int], accumulate: bool
-) -> None:
+def _narrow_tiles(a: Left, panel: np.ndarray, c: Block, shape: Tiles, accumulate: bool) -> None:
     if shape[2] > NARROW:
         _tile_loop(a, panel, c, shape, accumulate, None, HALF, half_zeros())
     else:
@@ -153,7 +184,7 @@ def _tile_loop(
     a: Left,
     panel: np.ndarray,
     c: Block,
-    shape: tuple[int, int, int],
+    shape: Tiles,
     accumulate: bool,
     bf16: bool | None,
     span: int,
@@ -162,15 +193,15 @@ def _tile_loop(
     """`zero` is a vector of `span` lanes."""
     a_data, a_at, a_row, a_step = a
     c_data, c_at, c_row = c
-    rows, steps, count = shape
+    rows, steps, count, apart = shape
     ahead = 6 * a_row if a_step == 1 else 32  # the next tile's rows, or their next cache lines
     for i in range(0, rows, 6):
         last = min(6, rows - i) - 1  # a short tile repeats its last row
-        at, to = a_at + i * a_row, c_at + i * c_row
+        at, to = a_at + i * apart, c_at + i * c_row
         r1, r2, r3 = min(1, last) * a_row, min(2, last) * a_row, min(3, last) * a_row
         r4, r5 = min(4, last) * a_row, last * a_row
         for r in range(6):  # the stores below would otherwise wait for these lines
-            prefetch(c_data, to + r * c_row, count)
+            prefetch(c_data, to + r * c_row, span)
         t0 = t1 = t2 = t3 = t4 = t5 = zero
         for k in range(steps):
             prefetch(a_data, at + ahead + (k & 7) * a_row, 1)
@@ -182,21 +213,21 @@ def _tile_loop(
             t4 = fma(item(a_data, at + r4), vector, t4, bf16)
             t5 = fma(item(a_data, at + r5), vector, t5, bf16)
             at += a_step
-        _put(c_data, to, count, t0, accumulate, span, zero)
+        put(c_data, to, count, t0, accumulate, span, zero)
         if last >= 1:
-            _put(c_data, to + c_row, count, t1, accumulate, span, zero)
+            put(c_data, to + c_row, count, t1, accumulate, span, zero)
         if last >= 2:
-            _put(c_data, to + 2 * c_row, count, t2, accumulate, span, zero)
+            put(c_data, to + 2 * c_row, count, t2, accumulate, span, zero)
         if last >= 3:
-            _put(c_data, to + 3 * c_row, count, t3, accumulate, span, zero)
+            put(c_data, to + 3 * c_row, count, t3, accumulate, span, zero)
         if last >= 4:
-            _put(c_data, to + 4 * c_row, count, t4, accumulate, span, zero)
+            put(c_data, to + 4 * c_row, count, t4, accumulate, span, zero)
         if last >= 5:
-            _put(c_data, to + 5 * c_row, count, t5, accumulate, span, zero)
+            put(c_data, to + 5 * c_row, count, t5, accumulate, span, zero)
 
 
 @inline
-def _put(
+def put(
     data: np.ndarray, at: int, count: int, vector: Any, accumulate: bool, span: int, zero: Any
 ) -> None:
     if count == span:  # a masked store is slow before AVX-512

@@ -10,13 +10,15 @@ from torch import Tensor
 
 from ..layout import Mixing, ceil_div
 from .buffers import empty
+from .compiling import kernel
 from .dense import partial_sums, total
 from .dropout import Dropout, dropout_of
 from .epilogue import backward_rows, forward_rows
 from .gemm import Block, aligned, multiply, part, workspace
 from .propagate import Sparse, propagate_rows, sparse
-from .runtime import Matrix, array, kernel, matrix, run
+from .runtime import Matrix, array, matrix, run
 from .simd import LANES, load, store, zeros
+from .skipping import list_entries, multiply_listed, pays, room_for
 
 _ROWS = 252  # whole tiles, and at most two panels deep
 
@@ -97,15 +99,21 @@ def _forward_send(
     near: Matrix,
     grams: np.ndarray,  # [chunks, parts, a, b]
     shape: Shape,
+    skips: bool,
     bf16: bool | None,
 ) -> None:
-    width = shape[1]
+    width, entries = shape[1], room_for(_ROWS * skips, shape[1] * skips)
     z, scratch, right = aligned(_ROWS * width), workspace(bf16), (weight.reshape(-1), 0, width)
     for chunk in range(first, last):
         top, height = part(shape[0], len(grams), chunk)
         for start in range(top, top + height, _ROWS):
             count, left = min(_ROWS, top + height - start), (h[0], start * h[1], h[1], 1)
-            multiply(left, right, (z, 0, width), (count, width, width), False, scratch, bf16)
+            sizes = count, width, width
+            if skips:
+                list_entries((h[0], left[1], h[1]), count, width, False, entries)
+                multiply_listed(entries, right, (z, 0, width), sizes, False, scratch)
+            else:
+                multiply(left, right, (z, 0, width), sizes, False, scratch, bf16)
             _send(start, count, z, factors, y, near, grams[chunk], shape, scratch, bf16)
 
 
@@ -173,9 +181,10 @@ def _backward_receive(
     out: Matrix,
     weight_grads: np.ndarray,  # [chunks, width, width]
     shape: Shape,
+    skips: bool,
     bf16: bool | None,
 ) -> None:
-    width = shape[1]
+    width, entries = shape[1], room_for(_ROWS * skips, shape[1] * skips)
     z, scratch, right = aligned(_ROWS * width), workspace(bf16), (transposed.reshape(-1), 0, width)
     for chunk in range(first, last):
         top, height = part(shape[0], len(weight_grads), chunk)
@@ -185,7 +194,11 @@ def _backward_receive(
             _copy((own[0], start * own[1], own[1]), block, count, shape[2])
             _receive(start, count, adjacency, factors, near, grams, block, shape, scratch, bf16)
             left, target = (h[0], start * h[1], 1, h[1]), (out[0], start * out[1], out[1])
-            multiply(left, block, summed, (width, count, width), True, scratch, bf16)
+            if skips:
+                list_entries((h[0], left[1], h[1]), count, width, True, entries)
+                multiply_listed(entries, block, summed, (width, count, width), True, scratch)
+            else:
+                multiply(left, block, summed, (width, count, width), True, scratch, bf16)
             _copy((grad[0], start * grad[1], grad[1]), target, count, width)
             multiply((z, 0, width, 1), right, target, (count, width, width), True, scratch, bf16)
 
@@ -211,19 +224,8 @@ def layer(
 ) -> None:
     (shape, near, grams), flops = _prepared(y, mixing), 2 * len(h) * weight.numel()
     source, factors, target = matrix(h), matrix(mixing.factors), matrix(y)
-    run(
-        _forward_send,
-        len(grams),
-        flops,
-        source,
-        array(weight),
-        factors,
-        target,
-        near,
-        grams,
-        shape,
-        bf16,
-    )
+    sent = source, array(weight), factors, target, near, grams
+    run(_forward_send, len(grams), flops, *sent, shape, pays(h), bf16)
     received = sparse(mixing.adjacency), factors, near, total(grams), target
     epilogue = source, array(affine), dropout_of(seed, probability), matrix(out)
     run(_forward_receive, ceil_div(len(h), _ROWS), flops, *received, *epilogue, shape, bf16)
@@ -265,5 +267,5 @@ def layer_backward(
     weight_grads = partial_sums(len(y), *weight.shape)
     received = sparse(mixing.adjacency), factors, own, near, total(grams)
     products = incoming, matrix(h), array(weight.T), matrix(out), weight_grads
-    run(_backward_receive, len(weight_grads), 2 * flops, *received, *products, shape, bf16)
+    run(_backward_receive, len(weight_grads), 2 * flops, *received, *products, shape, pays(h), bf16)
     return torch.from_numpy(total(weight_grads)), torch.from_numpy(total(affine_grads))

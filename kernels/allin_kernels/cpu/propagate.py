@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from ..layout import ROW_CHUNK, Csr, ceil_div
+from .compiling import inline, kernel
 from .dense import add_rows
 from .gemm import Block
-from .runtime import Matrix, array, inline, kernel, matrix, run
-from .simd import LANES, NARROW, add, fma, item, load, narrow_zeros, prefetch, store, zeros
+from .runtime import Matrix, array, matrix, run
+from .simd import LONG, NARROW, add, fma, item, load, long_zeros, narrow_zeros, prefetch, store
 
 _ROWS = 256
 _AHEAD = 32  # entries between a prefetch and its use
@@ -36,7 +37,7 @@ def _rows(rows: range, csr: Sparse, h: Block, out: Block, count: int, span: int,
             for entry in range(chunk, min(chunk + ROW_CHUNK, end)):
                 prefetch(source, item(columns, min(entry + _AHEAD, final)) * stride + at, span)
                 place = item(columns, entry) * stride + at
-                if place <= last_whole:
+                if count == span or place <= last_whole:
                     vector = load(source, place, span, zero)
                 else:
                     vector = load(source, place, count, zero)
@@ -53,16 +54,16 @@ def _rows(rows: range, csr: Sparse, h: Block, out: Block, count: int, span: int,
 def propagate_rows(start: int, stop: int, csr: Sparse, h: Matrix, width: int, out: Block) -> None:
     """`out` begins at row `start`."""
     rows = range(start, stop)
-    for j in range(0, width, LANES):
-        count, source, target = min(LANES, width - j), (h[0], j, h[1]), (out[0], out[1] + j, out[2])
+    for j in range(0, width, LONG):
+        count, source, target = min(LONG, width - j), (h[0], j, h[1]), (out[0], out[1] + j, out[2])
         if count <= NARROW:
             _rows(rows, csr, source, target, count, NARROW, narrow_zeros())
         elif count <= 2 * NARROW:
-            _rows(rows, csr, source, target, count, 2 * NARROW, zeros())
+            _rows(rows, csr, source, target, count, 2 * NARROW, long_zeros())
         elif count <= 3 * NARROW:
-            _rows(rows, csr, source, target, count, 3 * NARROW, zeros())
+            _rows(rows, csr, source, target, count, 3 * NARROW, long_zeros())
         else:
-            _rows(rows, csr, source, target, count, LANES, zeros())
+            _rows(rows, csr, source, target, count, LONG, long_zeros())
 
 
 @kernel

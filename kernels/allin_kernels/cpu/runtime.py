@@ -1,4 +1,4 @@
-"""Compiling and threading the numba kernels.
+"""Calling the numba kernels: on threads, and with tensors as arrays.
 
 Kernels are serial and release the GIL, and `run` shares out their tasks. numba's threading layers
 are each unsafe either after a fork or under Python threads. Tasks do not depend on the number of
@@ -6,54 +6,30 @@ threads, so neither do results.
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..layout import row_major
-from .threads import together
+from .threads import FLOPS_PER_PIECE, FLOPS_PER_THREAD, together
 
 # A matrix inside a kernel: element (i, j) is data[i * stride + j].
 Matrix = tuple[np.ndarray, int]
 
-_FLOPS_PER_THREAD = 1e7  # about 0.1 ms, the cost of waking a thread
-_FLOPS_PER_PIECE = 1e8  # each piece waits for the GIL
 _PIECES_PER_THREAD = 8
-
-
-def kernel(function: Callable[..., Any]) -> Any:
-    """Compile on first use. Sums may be reordered, but NaN and infinity keep their meaning."""
-    compiler = partial(
-        numba.njit, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"}
-    )
-    try:
-        return compiler(cache=True)(function)
-    except RuntimeError:  # neither the install nor the home folder is writable
-        return compiler()(function)
-
-
-inline: Any = numba.njit(inline="always")
 
 
 def run(function: Callable[..., None], tasks: int, flops: float, *arguments: Any) -> None:
     """Call function(first, last, *arguments) over range(tasks), on torch's number of threads."""
-    threads = min(torch.get_num_threads(), tasks, int(flops / _FLOPS_PER_THREAD))
+    threads = min(torch.get_num_threads(), tasks, int(flops / FLOPS_PER_THREAD))
     if threads <= 1:
         function(0, tasks, *arguments)
         return
-    count = min(tasks, threads * _PIECES_PER_THREAD, int(flops / _FLOPS_PER_PIECE))
+    count = min(tasks, threads * _PIECES_PER_THREAD, int(flops / FLOPS_PER_PIECE))
     count = max(threads, count - count % threads)
-    pieces = iter(range(count))
-
-    def work() -> None:
-        for piece in pieces:
-            function(piece * tasks // count, (piece + 1) * tasks // count, *arguments)
-
-    together(work, threads)
+    together(function, tasks, count, arguments)
 
 
 def array(tensor: Tensor) -> np.ndarray:

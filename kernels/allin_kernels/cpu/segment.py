@@ -4,9 +4,10 @@ import numpy as np
 from torch import Tensor
 
 from ..layout import SMALL_GRAPH, Segments, ceil_div
+from .compiling import kernel
 from .dense import covariance
 from .gemm import aligned, multiply, part, workspace
-from .runtime import Matrix, array, kernel, matrix, run
+from .runtime import Matrix, array, matrix, run
 from .simd import LANES
 
 _GIANT = 16384  # a graph with more nodes than this is worth all the threads by itself

@@ -1,4 +1,4 @@
-"""Register-resident vectors of LANES, HALF or NARROW floats for numba kernels.
+"""Register-resident vectors of LANES, HALF, NARROW or LONG floats for numba kernels.
 
 numba's vectoriser keeps no accumulator in registers across an outer loop, which is what a matrix
 product needs. LLVM splits such a type into the machine's own registers. Nothing is bounds-checked.
@@ -20,7 +20,9 @@ if _FEATURES is None:
 LANES = 64 if "+avx512f" in _FEATURES else 16
 
 NARROW = 16  # one cache line
+LONG = 64  # for a kernel with one accumulator
 HALF = max(NARROW, LANES // 2)
+HAS_AVX2 = "+avx2" in _FEATURES
 HAS_BFLOAT16 = "+avx512f" in _FEATURES and "+avx512bf16" in _FEATURES
 
 _INT32 = ir.IntType(32)
@@ -42,7 +44,7 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, numba_type, _floats(numba_type.lanes))
 
 
-_wide, _half, _narrow = _Vector(LANES), _Vector(HALF), _Vector(NARROW)
+_wide, _half, _narrow, _long = map(_Vector, (LANES, HALF, NARROW, LONG))
 
 
 def _address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any) -> Any:
@@ -99,6 +101,11 @@ def half_zeros(_: Any) -> Any:
 @intrinsic
 def narrow_zeros(_: Any) -> Any:
     return _narrow(), lambda *_: ir.Constant(_floats(NARROW), None)
+
+
+@intrinsic
+def long_zeros(_: Any) -> Any:
+    return _long(), lambda *_: ir.Constant(_floats(LONG), None)
 
 
 @intrinsic
@@ -204,7 +211,7 @@ def prefetch(_: Any, array: Any, offset: Any, count: Any) -> Any:
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
         address, length = _address(context, builder, array, *values[:2]), values[2]
-        for line in range(0, LANES, 16):
+        for line in range(0, LONG, NARROW):
             with builder.if_then(builder.icmp_signed(">", length, length.type(line)), likely=True):
                 pointer = builder.bitcast(builder.gep(address, [_INT32(line)]), cgutils.voidptr_t)
                 hints = _INT32(0), _INT32(3), _INT32(1)  # read, keep, data

@@ -8,9 +8,10 @@ from torch import Tensor
 
 from ..layout import LEAST_SHIFT, NOISE_FLOOR, TURNING_RIDGE, WHITENING_RIDGE, Csr
 from .buffers import empty
+from .compiling import kernel
 from .gemm import Block, aligned, multiply, workspace
 from .propagate import Sparse, propagate_rows, sparse
-from .runtime import Matrix, array, kernel, matrix, run
+from .runtime import Matrix, array, matrix, run
 from .simd import NARROW, fma, item, load, narrow_zeros, store
 
 _COST = 32  # operations, for each multiplication in X C
