@@ -25,7 +25,7 @@ from ...pipeline.encoding import graph_of, on_host, pooled, prepare
 from ...pipeline.hardware import Hardware
 
 Unit = Literal["rows", "columns", "whole"]
-# Wider features are cut to so many leading components. For nodes: in all groups, and in two more
+# Wider features are cut to so many leading components. For nodes: in all groups, and in three more
 # where there are labels enough. Then for graphs, and for the encoder.
 RANK, WIDE_RANK, GRAPH_RANK, ENCODER_RANK = 256, 1024, 256, 128
 VERSION = 2  # of the groups. Those of version 1 were all at WIDE_RANK, and had fewer of labels

@@ -61,13 +61,20 @@ def node_groups(extractor: FeatureExtractor, dataset: Dataset) -> Tensors:
         groups[name] = extractor.normalised(name, group, unit, dataset.shard)
         return group
 
+    def centred(name: str, group: Tensor) -> Tensor:
+        """A keeps a constant's trend with the degree, so the mean goes before diffusing."""
+        return group - extractor.statistics[f"{name}.mean"].to(group.device)
+
     if extractor.encoder is not None:  # first, while the other groups take no memory
         add("encoder", extractor.encoded(dataset), "rows")
     x = extractor.features(dataset, RANK if extractor.version > 1 else WIDE_RANK)
     around = Neighbourhood(dataset, backend := extractor.backend_for(x))
     add("own", x)
     if x.shape[1] < min(extractor.rank, dataset.x.shape[1]):
-        add("wide1", around.mean(add("wide", extractor.features(dataset, extractor.rank))))
+        wide = add("wide", extractor.features(dataset, extractor.rank))
+        add("wide1", around.mean(wide))
+        add("wide2", around.diffused(centred("wide", wide), 2))
+        del wide
     add("hop2", around.mean(add("hop1", around.mean(x))))
     structure = [around.structure(extractor.seed)]
     if extractor.is_directed:
@@ -85,8 +92,7 @@ def node_groups(extractor: FeatureExtractor, dataset: Dataset) -> Tensors:
         raise InputError(f"the model was fitted {how} edge weights (--weight), unlike this graph")
     add("structure", torch.cat(structure, 1), "columns")
 
-    # A keeps a constant's trend with the degree, so the mean goes before diffusing.
-    x, done = x - extractor.statistics["own.mean"].to(x.device), 0
+    x, done = centred("own", x), 0
     for steps in progress(_DIFFUSIONS[extractor.version], "diffusing", "range"):
         x, done = add(f"diffused{steps}", around.diffused(x, steps - done)), steps
     return groups

@@ -37,7 +37,8 @@ _REMEMBERED: tuple[str, ...] = (
     "decimal",
 )
 _REMEMBERED += "encoding", "type", "edge_type", "edge_label", "time", "bipartite"
-_TEXT_WIDTHS = {"node_columns": 256, "edge_columns": 16}
+# Rare terms lie in a text's trailing components. Only a table of few rows has the room for them.
+_NODE_TEXT_WIDTH, _WIDE_TEXT_WIDTH, _FEW_ROWS, _EDGE_TEXT_WIDTH = 256, 500, 30_000, 16
 _MOST_RELATIONS = 16
 log = logging.getLogger(__name__)
 
@@ -216,22 +217,21 @@ def _schema(
             raise InputError(f"--edge-type allows {_MOST_RELATIONS} kinds, and there are {kinds}")
     if both := kept_back & {*ends, key(tables.time or "")}:
         raise InputError(f"{both.pop()!r} is an end or the time, so not --edge-label or --history")
+    text_width = _WIDE_TEXT_WIDTH if nodes is None or len(nodes) <= _FEW_ROWS else _NODE_TEXT_WIDTH
     roles = {
-        "node_columns": (nodes, {key(tables.id or "id")}, None),
-        "edge_columns": (edges, {*ends, key(tables.weight or "")}, rows.is_early),
+        "node_columns": (nodes, {key(tables.id or "id")}, text_width, None),
+        "edge_columns": (edges, {*ends, key(tables.weight or "")}, _EDGE_TEXT_WIDTH, rows.is_early),
     }
     schema: Schema = {"options": {name: getattr(tables, name) for name in _REMEMBERED}, "text": {}}
     schema |= {"is_typed": True, "headers": {} if nodes is None else nodes.headers}
-    for name, (table, taken, is_fitted) in roles.items():
+    for name, (table, taken, width, is_fitted) in roles.items():
         schema[name] = []
         if table is not None and with_features:
-            found = choose_columns(
-                table, taken | answers, tables, schema["text"], _TEXT_WIDTHS[name], is_fitted
-            )
+            found = choose_columns(table, taken | answers, tables, schema["text"], width, is_fitted)
             schema[name] = list(map(asdict, found))
     if tables.text_model and not any(c["kind"] == "text" for name in roles for c in schema[name]):
         raise InputError("--text-model found no column of text. Name one with --text.")
-    return schema | rows.schema(edges, tables, schema["text"], _TEXT_WIDTHS["edge_columns"])
+    return schema | rows.schema(edges, tables, schema["text"], _EDGE_TEXT_WIDTH)
 
 
 def _kinds(nodes: Table | None, tables: Tables, count: int) -> np.ndarray | None:

@@ -51,7 +51,8 @@ def fit_text(cells: pd.Series, form: str, width: int) -> Tensors | None:
             return None
         state = {"terms": terms, "rarity": 1 + np.log((1 + len(cells)) / (1 + rows_with[terms]))}
         vectors = _weighted(counts, state)
-        basis = randomized_svd(vectors, min(width, *vectors.shape), random_state=0)[2].T
+        count = min(width, *vectors.shape)
+        basis = randomized_svd(vectors.astype(np.float32), count, n_iter=3, random_state=0)[2].T
     projected = vectors @ basis
     deviation = projected.std(0)
     if not (is_kept := deviation > 1e-4).any():
