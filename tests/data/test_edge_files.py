@@ -100,6 +100,17 @@ def test_nodes_without_a_header(tmp_path, mark):
         read_tables(Tables(nodes=path, label="class"), True, None)
 
 
+@pytest.mark.parametrize(
+    ("title", "end"), [("Papers\t\t\t\n\t\t\t\n", ""), ("All papers\n\n", ""), ("", "\t")]
+)
+def test_without_a_header_a_title_is_no_node_and_a_last_tab_no_column(tmp_path, title, end):
+    rows = "31\t0\t1\tA", "32\t1\t1\tB", "40\t0\t0\tA"
+    (path := tmp_path / "nodes.tsv").write_text(title + "".join(f"{r}{end}\n" for r in rows))
+    dataset = read_tables(Tables(nodes=path, id="0", label="-1"), True, None)
+    assert dataset.ids.tolist() == ["31", "32", "40"] and dataset.y.tolist() == [0, 1, 0]
+    assert dataset.x.tolist() == [[0, 1], [1, 1], [0, 0]]
+
+
 def test_parquet_with_lists_durations_and_bytes(tmp_path, caplog):
     caplog.set_level("INFO")
     frame = pd.DataFrame({"id": range(3), "vector": [[1.0, 2.0], None, [5.0, 6.0]]})

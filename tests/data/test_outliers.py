@@ -38,6 +38,16 @@ def test_one_cell_at_predict_leaves_the_other_rows(command, caplog, name, flags)
             ).mean() < 0.05 and "capped" in caplog.text
 
 
+@pytest.mark.parametrize(("name", "flags"), FITS)
+def test_one_cell_when_fitting_costs_under_two_points(command, name, flags):
+    is_rare = torch.arange(300) % 7 == 0
+    x, y = torch.cat([is_rare[:, None], GRAPH.x], 1), is_rare.long()
+    clean = command(name, flags, x=x, y=y)[0]["test"]
+    for place, value in ((1, 0), 999999), ((7, 0), -1e300), ((0, 1), 1e30):
+        spoilt = command(name, flags, x=with_cell(x, place, value), y=y)[0]["test"]
+        assert spoilt > clean - 0.02 > 0.9  # the majority gets 0.86
+
+
 @pytest.mark.parametrize("count", [1, 3])
 @pytest.mark.parametrize("value", [999999, -1e300])
 def test_outliers_do_not_move_the_scaling(count, value):

@@ -158,9 +158,13 @@ def _from_text(name: str, content: bytes, expected: set[str], names: list[str] |
     delimiter = max(headers, key=lambda mark: headers[mark][0])
     at = headers[delimiter][1]
     _, last_line, header = tops[delimiter][at]
-    if names is not None:
-        delimiter = "\t" if names else delimiter
-        at, last_line, header = -1, 0, names or list(map(str, range(len(tops[delimiter][0][2]))))
+    if names:
+        delimiter, at, last_line, header = "\t", -1, 0, names
+    elif names is not None:
+        first, _, cells = tops[delimiter][at := _titles([row[2] for row in tops[delimiter]])]
+        if at:
+            log.info("%s: the lines before line %d are taken for a title.", name, first)
+        at, last_line, header = at - 1, first - 1, list(map(str, range(len(cells))))
     elif len(expected) == 1 and _looks_like_data(header, expected):
         raise InputError(
             f"{name} seems to have no header. Add one, or give --id and --label as places: "
@@ -216,6 +220,13 @@ def _header(rows: list[list[str]], expected: set[str]) -> tuple[tuple[bool, int]
     named = [i for i, row in enumerate(rows) if expected <= set(map(key, row))]
     at = (named or [i for i, count in enumerate(counts) if count > max(counts) / 2] or [0])[0]
     return (bool(named), sum(len(row) == len(rows[at]) > 1 for row in rows)), at
+
+
+def _titles(rows: list[list[str]]) -> int:
+    """How many rows come first that hold one cell of text, in a file that has no header."""
+    filled = [[cell for cell in row if cell.strip()] for row in rows]
+    count = next((i for i, cells in enumerate(filled) if len(cells) > 1 or is_number(cells[0])), 0)
+    return count if len(filled[count]) > 2 else 0
 
 
 def _without_blank_rows(frame: pd.DataFrame) -> pd.DataFrame:

@@ -15,7 +15,7 @@ import pandas as pd
 from ...errors import InputError
 from .files import open_table
 from .options import Tables
-from .table import Table, key
+from .table import Table, is_filled, key
 
 log = logging.getLogger(__name__)
 KIND = "(kind)"  # the column that tells several tables apart
@@ -33,10 +33,11 @@ def lacks_header(source: Any, tables: Tables, encodings: list[str]) -> bool:
 
 
 def by_place(table: Table, tables: Tables) -> Tables:
-    """With negative places counted from the end."""
+    """With negative places counted from the last column that has a value."""
+    filled = [i for i, cells in enumerate(table.columns.values(), 1) if is_filled(cells).any()]
 
     def place(name: str) -> str:
-        return str(len(table.columns) + int(name)) if name[0] == "-" else name
+        return str(max(filled, default=0) + int(name)) if name[0] == "-" else name
 
     return replace(tables, id=place(str(tables.id)), label=tuple(map(place, tables.label)))
 
