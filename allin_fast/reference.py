@@ -53,7 +53,7 @@ def covariances(
 
 
 def whitened(x: Tensor, a: Tensor, projection: Tensor | None, hops: int) -> list[Tensor]:
-    """K (K + λ)⁻¹ for each hop, from a C that one power step has turned."""
+    """K (K + λ)⁻¹ for each hop, from a turned C, with its diagonal evened out."""
     (n, d), r, operators = x.shape, x, []
     identity, rank = torch.eye(n).to(x), d if projection is None else min(projection.shape)
     if projection is not None and rank < d:
@@ -64,7 +64,11 @@ def whitened(x: Tensor, a: Tensor, projection: Tensor | None, hops: int) -> list
     for _ in range(hops + 1):
         k = (r - r.mean(0)) @ (r - r.mean(0)).T
         shift = (0.3 * k.trace() + 1e-6 * r.square().sum()) / rank + 1e-300
-        operators.append(torch.linalg.solve(k + shift * identity, k))
+        k = torch.linalg.solve(k + shift * identity, k)
+        lengths = k.diag().clamp(min=0).sqrt()
+        typical = lengths.square().mean().sqrt()
+        gains = typical / (lengths + 0.1 * typical + 1e-300)
+        operators.append(gains[:, None] * k * gains)
         r = a @ r
     return operators
 
@@ -83,9 +87,9 @@ def layer(h: Tensor, operators: list[Tensor], weight: Tensor, gates: Tensor | No
 
 
 def shared_layer(h: Tensor, operators: list[Tensor], weight: Tensor, gates: Tensor) -> Tensor:
-    """H W₀ and the gated sum of O H W over the operators after I. `weight` is [W₀ | W]."""
+    """The gated sum of H W₀, and of O H W for the operators after I. `weight` is [W₀ | W]."""
     own, z = (h.double() @ weight.double()).chunk(2, 1)
-    return own + torch.stack([o @ z for o in operators[1:]], 2) @ gates.double()
+    return torch.stack([own, *(o @ z for o in operators[1:])], 2) @ gates.double()
 
 
 def return_probabilities(

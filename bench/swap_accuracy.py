@@ -24,7 +24,7 @@ shared = partial(FusedCovarianceConv, combine="shared")
 
 def without_k(*channels):
     conv = shared(*channels)
-    is_free = torch.arange(len(conv.mixer.gates)) == 0
+    is_free = torch.arange(len(conv.mixer.gates)) < 2  # I and A
     conv.mixer.gates.data *= is_free
     conv.mixer.gates.register_hook(lambda grad: grad * is_free)
     return conv

@@ -34,7 +34,7 @@ class FusedCovarianceConv(MessagePassing):
         hops: Covariances are built for A⁰ … A^hops.
         projection_dim: The width of the random projection C; 16 for "shared", if left unset. None
             gives the mean over C.
-        combine: "shared" is b + X W₀ + Σₒ gₒ O X W with learned gates, and the one to try first.
+        combine: "shared" is b + g X W₀ + Σₒ gₒ O X W with learned gates, the one to try first.
             "sum" has a weight for each operator, and "concat" a slice of the output for each.
         scale: "frobenius" gives each graph's Kₚ unit norm, and "none" leaves it. "whitened", which
             "shared" takes if this is left unset, evens out its leading components. Gradients
@@ -140,7 +140,7 @@ class FusedCovarianceConv(MessagePassing):
         layer.improves_unweighted = False
         with torch.no_grad():
             layer.mixer.weight.zero_()[:, len(weight) :] = weight.T
-            layer.mixer.gates.zero_()[0] = 1
+            layer.mixer.gates[1:].zero_()[0] = 1
             if conv.bias is not None:
                 layer.bias.copy_(conv.bias)
         return layer.train(conv.training)

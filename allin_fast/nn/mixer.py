@@ -21,7 +21,7 @@ from .schedule import Schedule, choose_schedule
 
 # For "shared", chosen on validation data as docs/layer.md describes.
 SHARED_RANK, SHARED_SCALE = 16, "whitened"
-_LOCAL_GATE, _FIRST_GATE, _HOP_GATE = 0.6, 0.0, 0.35  # for A, for K₀, and for each later K
+_OWN_GATE, _LOCAL_GATE, _FIRST_GATE, _HOP_GATE = 0.5, 0.6, 0.0, 0.35  # I, A, K₀ and each later K
 _SHARED_GAIN = 0.4  # of its first weights, over Glorot's
 
 
@@ -37,8 +37,8 @@ Folded = Precomputed  # its name in released pickles
 class Mixer(nn.Module):
     """`weight` is [in, columns], with slices for I, A, K₀ … Kₖ and the edge operators in turn.
 
-    Under "shared" it has one slice for I and one for all the rest, and I has no gate. With
-    in_channels = -1 it is made by `materialize`, or by loading a state.
+    Under "shared" it has one slice for I and one for all the rest. With in_channels = -1
+    it is made by `materialize`, or by loading a state.
     """
 
     is_shared = False  # released pickles lack it
@@ -67,7 +67,6 @@ class Mixer(nn.Module):
             if not any(counts[1:]):
                 raise ValueError("combine='shared' needs the operator A or K")
             self.columns = out_channels * (counts[0] + 1)
-            self.gates = nn.Parameter(torch.empty(sum(counts[1:])))
             self._reset_gates()
         if in_channels != -1:
             self.materialize(in_channels)
@@ -88,10 +87,12 @@ class Mixer(nn.Module):
     @torch.no_grad()
     def _reset_gates(self) -> None:
         if self.gates is not None and self.is_shared:
-            local, *counts = (width // self.out_channels for width in self.widths[1:])
-            self.gates.fill_(_HOP_GATE)[:local] = _LOCAL_GATE
-            for at, count in zip((local, local + counts[0]), counts, strict=True):
-                self.gates[at : at + (count > 1)] = _FIRST_GATE
+            counts = [width // self.out_channels for width in self.widths]
+            own, local, *covariances = self.gates.split(counts)
+            own.fill_(_OWN_GATE)
+            local.fill_(_LOCAL_GATE)
+            for hops in covariances:
+                hops.fill_(_HOP_GATE)[: int(len(hops) > 1)] = _FIRST_GATE
         elif self.gates is not None:
             self.gates.fill_(1)
 
@@ -105,7 +106,8 @@ class Mixer(nn.Module):
         if not self.is_shared or self.gates is None:
             return weight
         own, shared = weight.split([self.widths[0], self.out_channels], 1)
-        return torch.cat([own, (shared[:, None] * self.gates[:, None]).flatten(1)], 1)
+        whole = torch.cat([own, shared.repeat(1, sum(self.widths[1:]) // self.out_channels)], 1)
+        return whole * self.gates.repeat_interleave(self.out_channels)
 
     @property
     def slices(self) -> list[int]:

@@ -1,12 +1,19 @@
-"""The factors for scale="whitened": K (K + λ)⁻¹, of a C turned towards the leading components.
+"""The factors for scale="whitened": K (K + λ)⁻¹, of a C turned towards the leading components,
+and with rows of about one length.
 
-docs/method.md defines both steps. No gradient flows through them.
+docs/method.md defines the steps. No gradient flows through them.
 """
 
 import torch
 from torch import Tensor
 
-from allin_kernels.layout import LEAST_SHIFT, NOISE_FLOOR, TURNING_RIDGE, WHITENING_RIDGE
+from allin_kernels.layout import (
+    EVENING_FLOOR,
+    LEAST_SHIFT,
+    NOISE_FLOOR,
+    TURNING_RIDGE,
+    WHITENING_RIDGE,
+)
 from allin_kernels.whitening import inverse_root
 
 from ..core.tensors import dense
@@ -44,7 +51,8 @@ def whitened_factors(
         assert isinstance(x, Tensor)
         r = dense(x) if c is None else _turned_each(dense(x), c, adjacency, batching, hops, backend)
         flat = propagated(r, adjacency, hops, backend)
-        return whiten(flat, None, hops + 1, batching.segments.ptr, WHITENING_RIDGE)
+        flat = whiten(flat, None, hops + 1, batching.segments.ptr, WHITENING_RIDGE)
+        return _evened(flat, graph, hops, backend)
 
     if c is not None:
         x = SparseMatrix.from_tensor(x) if isinstance(x, Tensor) and x.is_sparse else x
@@ -53,7 +61,19 @@ def whitened_factors(
     blocks = graph.ranks.sum(gram(centred, centred, hops + 1, backend))
     floor = NOISE_FLOOR * graph.total_nodes * mean.view(hops + 1, -1).square().sum(1)
     roots = inverse_root(blocks, WHITENING_RIDGE + NOISE_FLOOR, floor)
-    return expand(centred, roots, centred.shape[1], backend)
+    return _evened(expand(centred, roots, centred.shape[1], backend), graph, hops, backend)
+
+
+def _evened(flat: Tensor, graph: GraphLike, hops: int, backend: str) -> Tensor:
+    """Brings each Fₚ's rows to about their graph's root-mean-square length, in place."""
+    f = flat.unflatten(1, (hops + 1, flat.shape[1] // (hops + 1)))
+    lengths = torch.linalg.vector_norm(f, dim=2)
+    if (batching := graph.batching) is None:
+        squares = graph.ranks.sum(lengths.square().sum(0)) / max(1, graph.total_nodes)
+    else:
+        squares = batching.spread(batching.means(lengths.square(), backend), backend)
+    gains = squares.sqrt() / (lengths + EVENING_FLOOR * squares.sqrt() + LEAST_SHIFT)
+    return f.mul_(gains[..., None]).flatten(1)
 
 
 def _turned(

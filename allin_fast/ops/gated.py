@@ -1,4 +1,4 @@
-"""Z₀ + a gated sum of A Z and the Kₚ Z, where z is [Z₀ | Z]."""
+"""A gated sum of Z₀, A Z and the Kₚ Z, where z is [Z₀ | Z]."""
 
 from collections.abc import Callable
 from functools import partial, reduce
@@ -25,9 +25,9 @@ def gated_sum(
     hops: int,
     backend: str,
 ) -> Tensor:
-    """`widths` are of Z₀, which may be 0, and of Z. Any gate for A precedes those of the hops."""
+    """`widths` are of Z₀, which may be 0, and of Z. Any gates for I and A precede the hops'."""
     settings = adjacency, factors, segments, widths, hops, backend
-    is_usual = widths[0] and len(factors) == 1 and len(gates) == 1 + hops
+    is_usual = widths[0] and len(factors) == 1 and len(gates) == 2 + hops
     is_constant = not any(each.requires_grad for each in (adjacency.rows.values, *factors))
     if is_usual and is_constant and (ptr := cached_graphs(z, segments, backend)) is not None:
         composed = partial(_composed, settings=settings)
@@ -37,7 +37,8 @@ def gated_sum(
 
 def _composed(z: Tensor, gates: Tensor, settings: tuple[Any, ...]) -> Tensor:
     adjacency, factors, segments, widths, hops, backend = settings
-    local, *of_factors = gates.split([len(gates) - hops * len(factors)] + [hops] * len(factors))
+    counts = [int(widths[0] > 0), *[hops] * len(factors)]
+    of_own, local, *of_factors = gates.split([counts[0], len(gates) - sum(counts), *counts[1:]])
     (own, z), terms = z.split(widths, 1), []
     for f, each in zip(factors, of_factors, strict=True):
         # Side by side, the hops' factors are those of their sum: one product serves them all.
@@ -48,7 +49,8 @@ def _composed(z: Tensor, gates: Tensor, settings: tuple[Any, ...]) -> Tensor:
             terms.append(linear(f.to(z.dtype), gram(f, z, 1, backend)[0] * gains[:, None], backend))
     if len(local):
         terms.append(adjacency.times(z, backend) * local.to(z.dtype))
-    return reduce(plus, terms + [own] * bool(widths[0]))
+    out = reduce(plus, terms)
+    return out.addcmul(own, of_own.to(z.dtype)) if widths[0] else out
 
 
 class _InCache(torch.autograd.Function):

@@ -17,6 +17,7 @@ _WINDOW = 8192
 # torch.compile specialises on sizes 0 and 1, so tables that can be so short get blank first rows.
 PADDING = 2
 WHITENING_RIDGE = 0.3  # λ, as a share of the mean eigenvalue
+EVENING_FLOOR = 0.1  # of the typical length of a whitened row. A shorter row is not made as long
 # Whitening takes variance below this share of the uncentred squares for rounding noise.
 NOISE_FLOOR = 1e-6
 # Without it, a graph with fewer components than C has columns would have noise for the rest.

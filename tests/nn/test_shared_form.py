@@ -104,7 +104,7 @@ def test_from_gcn_gives_its_output_and_then_learns(settings, is_weighted):
     conv = FusedCovarianceConv.from_gcn(gcn)
     assert_close(out := conv(x, *edges), gcn(x, *edges), 1e-6)
     out.square().sum().backward()
-    assert conv.mixer.gates.grad.all() and conv.mixer.weight.grad.all()
+    assert conv.mixer.gates.grad[1:].all() and conv.mixer.weight.grad.all()  # W₀ is still zero
 
 
 @pytest.mark.parametrize(

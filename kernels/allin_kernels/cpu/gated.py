@@ -1,4 +1,4 @@
-"""Z₀ + g₀ A Z + Σₚ gₚ Fₚ Fₚᵀ Z for each graph, from [Z₀ | Z], in one pass inside the cache."""
+"""A gated sum of Z₀, A Z and the Fₚ Fₚᵀ Z for each graph, in one pass inside the cache."""
 
 import numpy as np
 import torch
@@ -46,30 +46,32 @@ def _gated(
         source = (grad.ravel()[at:], width) if is_backward else shared
         result = out.ravel()[step - width + at :]
         propagate_rows(start, stop, csr, source, count, (result, start * step, step))
+        of_own, of_local, hops = gates[0], gates[1], len(gates) - 2
         for i in range(start, stop):
             row = result[i * step : i * step + count]
             if is_backward:
-                gate_grads[graph, slab, 0] += _dot(row, 0, shared[0], i * shared[1], count)
+                gate_grads[graph, slab, 0] += _dot(source[0], i * width, own[0], i * own[1], count)
+                gate_grads[graph, slab, 1] += _dot(row, 0, shared[0], i * shared[1], count)
                 for j in range(count):
-                    row[j] *= gates[0]
-                    out[i, np.uint64(at + j)] = item(source[0], i * width + j)
+                    row[j] *= of_local
+                    out[i, np.uint64(at + j)] = of_own * item(source[0], i * width + j)
             else:
                 for j in range(count):
-                    row[j] = gates[0] * row[j] + item(own[0], i * own[1] + j)
+                    row[j] = of_local * row[j] + of_own * item(own[0], i * own[1] + j)
         left, sizes = (f[0], start * columns, 1, columns), (columns, stop - start, count)
         rows = source[0], start * source[1], source[1]
         multiply(left, rows, (reduced, 0, count), sizes, False, panel, None)
         if is_backward:
             rows = shared[0], start * shared[1], shared[1]
             multiply(left, rows, (again, 0, count), sizes, False, panel, None)
-        span = columns // (len(gates) - 1) * count  # of one hop's rows in Fᵀ Z
-        for hop in range(len(gates) - 1):
+        span = columns // hops * count  # of one hop's rows in Fᵀ Z
+        for hop in range(hops):
             if is_backward:
-                gate_grads[graph, slab, 1 + hop] = _dot(
+                gate_grads[graph, slab, 2 + hop] = _dot(
                     reduced, hop * span, again, hop * span, span
                 )
             block = reduced[hop * span : (hop + 1) * span]
-            block *= gates[1 + hop]
+            block *= gates[2 + hop]
         target, sizes = (result, start * step, step), (stop - start, columns, count)
         multiply((f[0], left[1], columns, 1), (reduced, 0, count), target, sizes, True, panel, None)
 

@@ -6,7 +6,7 @@ A small graph's dozen products and four Cholesky factors would each cost less th
 import numpy as np
 from torch import Tensor
 
-from ..layout import LEAST_SHIFT, NOISE_FLOOR, TURNING_RIDGE, WHITENING_RIDGE, Csr
+from ..layout import EVENING_FLOOR, LEAST_SHIFT, NOISE_FLOOR, TURNING_RIDGE, WHITENING_RIDGE, Csr
 from .buffers import empty
 from .compiling import kernel
 from .gemm import Block, aligned, multiply, workspace
@@ -67,6 +67,23 @@ def _solve(
 
 
 @kernel
+def _even(f: Block, size: int, rank: int, lengths: np.ndarray) -> None:
+    """Brings the rows to about their root-mean-square length."""
+    (data, at, stride), total = f, 0.0
+    for i in range(size):
+        squares = np.float32(0)
+        for j in range(rank):
+            squares += item(data, at + i * stride + j) ** 2
+        lengths[i], total = np.sqrt(squares), total + squares
+    typical = np.float32(np.sqrt(total / size))
+    floor = np.float32(EVENING_FLOOR * typical + LEAST_SHIFT)
+    for i in range(size):
+        gain = typical / (lengths[i] + floor)
+        for j in range(rank):
+            data[np.uint64(at + i * stride + j)] *= gain
+
+
+@kernel
 def _factors(
     first: int,
     last: int,
@@ -119,6 +136,7 @@ def _factors(
             shift = WHITENING_RIDGE + NOISE_FLOOR, NOISE_FLOOR * _centre(t, size, rank, y)
             target = out[0], start * out[1] + hop * rank, out[1]
             _solve(y, y, target, (size, rank), shift, scratch)
+            _even(target, size, rank, y[0][y[1] :])
 
 
 def whitened_factors(
