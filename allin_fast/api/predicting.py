@@ -137,7 +137,7 @@ class Predicting(BaseEstimator, ABC):
         model, inputs = self.model_, self.model_.preprocessor
         with logged(self.verbose):
             if model.level != "link":
-                task = {"binary": "multilabel"}.get(model.task.name, model.task.name)
+                task = model.task.as_argument
                 task = None if isinstance(data, PublicDataset) and y is None else task
                 dataset = read_data(data, y, task, inputs.schema, inputs.with_features)
                 dataset = in_classes_of(dataset, inputs.schema, model.task.classes)

@@ -150,7 +150,7 @@ class Trainer(Estimator):
     def _arguments_of(model: Any) -> dict[str, Any]:
         if not isinstance(model, TrainedModel):
             raise InputError("this model is from `transfer`: open it with Transfer.load")
-        task = {"binary": "multilabel"}.get(model.task.name, model.task.name)
+        task = model.task.as_argument
         # The file does not say whether a default metric was asked for, which `score` would heed.
         usual = "rocauc" if len(model.task.classes) == 2 else "rmse"
         metric = None if model.task.metric == usual else model.task.metric

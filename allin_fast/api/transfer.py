@@ -148,7 +148,7 @@ class Transfer(Estimator):
         if not hasattr(model, "extractor"):
             return stored
         # The rest is what a model itself shows, which is all that format 1 tells.
-        task = {"binary": "multilabel"}.get(model.task.name, model.task.name)
+        task = model.task.as_argument
         shown = {"task": "link" if model.level == "link" else task, "metric": model.task.metric}
         shown["encoder"] = stored.get("encoder") or _named(
             model.extractor.encoder, model.extractor.seed

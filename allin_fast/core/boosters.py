@@ -34,6 +34,13 @@ def boosted(
     return lightgbm.train(settings, rows(~is_valid), rounds, [rows(is_valid)], callbacks=[stopping])
 
 
+def objective(task: str, width: int, metric: str) -> dict[str, Any]:
+    """LightGBM's settings for one column of labels, of which classes have `width` outputs."""
+    if width > 2:
+        return {"objective": "multiclass", "num_class": width}
+    return {"objective": "binary" if task != "regression" else "l1" if metric == "mae" else "l2"}
+
+
 def outputs(trees: "Booster", x: np.ndarray) -> np.ndarray:
     """[rows, outputs]: logits, or values."""
     found = trees.predict(x, raw_score=True, num_threads=torch.get_num_threads()) if len(x) else []

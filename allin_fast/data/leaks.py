@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ..core.memmap import taken
+from ..core.messages import abridged
 from .dataset import Dataset, Split
 from .links import keys_of
 
@@ -59,6 +60,6 @@ def _notice(dataset: Dataset, x: Tensor, rows: Tensor, names: Sequence[str], fla
         log.warning(
             "%s seems to be a copy of the label, which would make the scores too good. If it is "
             "not known before the label is, leave it out (%s).",
-            ", ".join(list(found)[:5]),
+            abridged(list(found), 5),
             flags,
         )

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ..core.boosters import outputs
+from ..core.boosters import objective, outputs
 from ..core.memory import require_memory
 from ..core.progress import progress
 from ..data.dataset import Dataset, Split
@@ -61,7 +61,7 @@ class LabelModel(EdgeModel):
         valid = split.valid if len(split.valid) else carved(dataset, split.train, seed)
         is_valid, y = torch.isin(known, valid), task.encode(dataset.y[known]).reshape(len(known))
         rows, ways = x[:, known.numpy()].reshape(-1, x.shape[2]), len(x)
-        how = {"learning_rate": _RATE, **_objective(task)}
+        how = {"learning_rate": _RATE, **objective(task.name, task.width, task.metric)}
         data = rows, np.tile(y, ways)
         first = boosted(*data, _ROUNDS, seed, np.tile(is_valid, ways), **how)
         trees = boosted(*data, max(1, first.current_iteration()), seed, **how)
@@ -169,9 +169,3 @@ def _own_columns(dataset: Dataset) -> np.ndarray:
     widths = Counter(names)
     order = np.argsort([widths[name] for name in names], kind="stable")
     return dataset.edge_attr.numpy()[:, order].clip(-_LARGEST, _LARGEST)
-
-
-def _objective(task: Task) -> dict[str, Any]:
-    if task.width > 2:
-        return {"objective": "multiclass", "num_class": task.width}
-    return {"objective": "binary" if task.classes else "l1" if task.metric == "mae" else "l2"}

@@ -49,6 +49,11 @@ class Task(ABC):
         return {"task": self.name, **asdict(self)}
 
     @property
+    def as_argument(self) -> str:
+        """Its name for --task."""
+        return "multilabel" if self.name == "binary" else self.name
+
+    @property
     def width(self) -> int:
         """Of the model's outputs."""
         return len(self.classes or self.mean)

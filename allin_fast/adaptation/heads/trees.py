@@ -33,9 +33,6 @@ class Trees:
         if own < _LEAST_ROWS or classes > _MOST_CLASSES or (not classes and task.width > 1):
             return None
         first = min(own, len(encoded) * 5 // 6)  # of the rows to stop on
-        objective = "multiclass" if classes > 2 else "binary"
-        if task.name == "regression":
-            objective = "l1" if task.metric == "mae" else "l2"
         booster = boosters.boosted(
             _table(inputs, held, outputs),
             encoded.flatten().numpy(),
@@ -44,10 +41,9 @@ class Trees:
             np.arange(len(encoded)) >= first,
             (outputs.diff(dim=1) if classes == 2 else outputs).squeeze(1).numpy(),
             _PATIENCE,
-            objective=objective,
-            num_class=classes if classes > 2 else 1,
             lambda_l2=5,
             min_data_in_leaf=min(20, max(3, own // 50)),
+            **boosters.objective(task.name, task.width, task.metric),
             **_SETTINGS,
         )
         trees = Trees(inputs, boosters.as_tensor(booster))
