@@ -69,7 +69,7 @@ def _solve(
 @kernel
 def _even(f: Block, size: int, rank: int, lengths: np.ndarray) -> None:
     """Brings the rows to about their root-mean-square length."""
-    (data, at, stride), total = f, 0.0
+    (data, at, stride), total = f, np.float64(0)
     for i in range(size):
         squares = np.float32(0)
         for j in range(rank):
