@@ -72,7 +72,8 @@ def _evened(flat: Tensor, graph: GraphLike, hops: int, backend: str) -> Tensor:
         squares = graph.ranks.sum(lengths.square().sum(0)) / max(1, graph.total_nodes)
     else:
         squares = batching.spread(batching.means(lengths.square(), backend), backend)
-    gains = squares.sqrt() / (lengths + EVENING_FLOOR * squares.sqrt() + LEAST_SHIFT)
+    typical = squares.sqrt()
+    gains = typical / (lengths + EVENING_FLOOR * typical + LEAST_SHIFT)
     return f.mul_(gains[..., None]).flatten(1)
 
 

@@ -37,8 +37,8 @@ def gated_sum(
 
 def _composed(z: Tensor, gates: Tensor, settings: tuple[Any, ...]) -> Tensor:
     adjacency, factors, segments, widths, hops, backend = settings
-    counts = [int(widths[0] > 0), *[hops] * len(factors)]
-    of_own, local, *of_factors = gates.split([counts[0], len(gates) - sum(counts), *counts[1:]])
+    first, *of_factors = gates.split([len(gates) - hops * len(factors)] + [hops] * len(factors))
+    of_own, local = first.tensor_split([int(widths[0] > 0)])
     (own, z), terms = z.split(widths, 1), []
     for f, each in zip(factors, of_factors, strict=True):
         # Side by side, the hops' factors are those of their sum: one product serves them all.

@@ -45,7 +45,11 @@ def test_python_threads_do_not_disturb_each_other(step):
         assert all(torch.allclose(out, expected, atol=1e-4) for out in pool.map(step, range(8)))
 
 
-@pytest.mark.parametrize("shape", [(20_000, 100), (3000, 331)], ids=["in chunks", "in bands"])
+@pytest.mark.parametrize(
+    "shape",
+    [(20_000, 100), (3000, 331), (700, 331)],
+    ids=["in chunks", "in short chunks", "in bands"],
+)
 def test_results_do_not_depend_on_the_number_of_threads(step, monkeypatch, shape):
     f = torch.randn(shape)
     threaded = cpu.gram(f, f, 2)

@@ -34,10 +34,11 @@ def lacks_header(source: Any, tables: Tables, encodings: list[str]) -> bool:
 
 def by_place(table: Table, tables: Tables) -> Tables:
     """With negative places counted from the last column that has a value."""
-    filled = [i for i, cells in enumerate(table.columns.values(), 1) if is_filled(cells).any()]
+    numbered = reversed(list(enumerate(table.columns.values(), 1)))
+    end = next((i for i, cells in numbered if is_filled(cells).any()), 0)
 
     def place(name: str) -> str:
-        return str(max(filled, default=0) + int(name)) if name[0] == "-" else name
+        return str(end + int(name)) if name[0] == "-" else name
 
     return replace(tables, id=place(str(tables.id)), label=tuple(map(place, tables.label)))
 

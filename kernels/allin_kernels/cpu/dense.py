@@ -132,7 +132,8 @@ def partial_sums(rows: int, *shape: int) -> np.ndarray:
     """Zeros for each chunk of rows. Their number does not depend on the threads."""
     most = min(_MAX_CHUNKS, _MAX_PARTIAL_FLOATS // max(1, math.prod(shape)))
     count = max(rows // _MIN_CHUNK, min(rows // _SHORT_CHUNK, _SHORT_CHUNKS))
-    return np.zeros((max(1, min(count - count % 2, most)), *shape), np.float32)
+    count -= count % 2  # an odd chunk would leave a thread idle
+    return np.zeros((max(1, min(count, most)), *shape), np.float32)
 
 
 def total(partial: np.ndarray) -> np.ndarray:
