@@ -295,3 +295,12 @@ def test_cpu_bfloat16_is_exact_for_rounded_operands(rows, left_width, right_widt
     plain.expand(left_in, blocks_in, expected)
     assert_close(out, expected, TIGHT)
     assert_contained(out)
+
+
+@pytest.mark.parametrize(
+    ("rows", "width", "parts"), [(0, 6, 3), (301, 200, 3), (40, 450, 1), (900, 801, 2)]
+)
+def test_a_matrix_with_itself(target, rows, width, parts):
+    matrix = sliced(rows, width, target.device)
+    run = kernels(target.backend)
+    assert_close(run.gram(matrix, matrix, parts), plain.gram(*[matrix.double()] * 2, parts), TIGHT)

@@ -8,8 +8,9 @@ from torch import Tensor
 
 from ..layout import ceil_div
 from .compiling import inline, kernel
-from .gemm import multiply, part, workspace
+from .gemm import multiply, multiply_upper, part, workspace
 from .runtime import Matrix, array, matrix, run
+from .simd import NARROW
 
 _ROWS = 192  # a block of input and output rows that stays in the L2 cache
 _MIN_GRAM_ROWS, _GRAM_ROWS = 48, 384  # rows of a Gram block that one task owns
@@ -86,6 +87,7 @@ def _gram(
     partial: np.ndarray,  # [chunks, parts, a, b]
     shape: tuple[int, int, int],
     bands: int,
+    is_symmetric: bool,
     bf16: bool | None,
 ) -> None:
     rows, left_width, right_width = shape
@@ -98,15 +100,23 @@ def _gram(
         left_at, height = part(left_width, parts, p)
         right_at, columns = part(right_width, parts, p)
         top, height = part(height, bands, band)
-        multiply(
-            (left[0], start * left[1] + left_at + top, 1, left[1]),
-            (right[0], start * right[1] + right_at, right[1]),
-            (flat, (block * block_rows + top) * block_columns, block_columns),
-            (height, depth, columns),
-            False,
-            panel,
-            bf16,
-        )
+        a = left[0], start * left[1] + left_at + top, 1, left[1]
+        b = right[0], start * right[1] + right_at, right[1]
+        c = flat, (block * block_rows + top) * block_columns, block_columns
+        if is_symmetric:
+            multiply_upper(a, b, c, (height, depth, columns), False, panel, top)
+        else:
+            multiply(a, b, c, (height, depth, columns), False, panel, bf16)
+
+
+@kernel
+def _mirror(blocks: np.ndarray) -> None:
+    """Copies each block's upper triangle to its lower one, a cache line of columns at a time."""
+    for block in blocks:
+        for first in range(0, len(block), NARROW):
+            for i in range(first, len(block)):
+                for j in range(first, min(i, first + NARROW)):
+                    block[i, j] = block[j, i]
 
 
 def gram(left: Tensor, right: Tensor, parts: int, bf16: bool | None = None) -> Tensor:
@@ -118,8 +128,12 @@ def gram(left: Tensor, right: Tensor, parts: int, bf16: bool | None = None) -> T
         # Bands share out a short product. Unlike chunks, they leave the order of sums alone.
         bands = max(bands, min(torch.get_num_threads(), a // _MIN_GRAM_ROWS))
     tasks, flops = chunks * parts * bands, 2 * len(left) * parts * a * b
-    run(_gram, tasks, flops, matrix(left), matrix(right), partial, shape, bands, bf16)
-    return torch.from_numpy(total(partial))
+    is_symmetric = left is right and bf16 is None
+    run(_gram, tasks, flops, matrix(left), matrix(right), partial, shape, bands, is_symmetric, bf16)
+    blocks = total(partial)
+    if is_symmetric:
+        _mirror(blocks)
+    return torch.from_numpy(blocks)
 
 
 def covariance(

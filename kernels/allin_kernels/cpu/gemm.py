@@ -68,45 +68,64 @@ def multiply(
     bf16: bool | None,
 ) -> None:
     """c = a @ b or c += a @ b, of `shape` (rows, depth, columns). `scratch` is a `workspace`."""
-    rows, depth, columns = shape
     if bf16 is None:
-        is_packed = _PACKS and a[3] != 1 and columns > 2 * LANES
-        band = _PACKED_ROWS if is_packed else max(rows, 1)
-        for k0 in range(0, max(depth, 1), DEPTH):
-            for i in range(0, rows, band):
-                height, steps = min(band, rows - i), min(DEPTH, depth - k0)
-                left, apart = (a[0], a[1] + i * a[2] + k0 * a[3], a[2], a[3]), a[2]
-                if is_packed:
-                    left, apart = _packed(left, height, steps, scratch), steps
-                for j in range(0, columns, LANES):
-                    count = min(LANES, columns - j)
-                    fill_panel(
-                        scratch, (b[0], b[1] + k0 * b[2] + j, b[2]), steps, count, LANES, zeros()
-                    )
-                    target = c[0], c[1] + i * c[2] + j, c[2]
-                    size, is_added = (height, steps, count, apart), accumulate or k0 > 0
-                    if count > HALF or HALF == LANES:
-                        _tiles(left, scratch, target, size, is_added, bf16)
-                    else:
-                        _narrow_tiles(left, scratch, target, size, is_added)
+        multiply_upper(a, b, c, shape, accumulate, scratch, -shape[0])
     if bf16 is not None:
-        for i in range(0, rows, _PACKED_ROWS):
-            height = min(_PACKED_ROWS, rows - i)
-            for k0 in range(0, max(depth, 1), 2 * DEPTH):
-                steps = min(2 * DEPTH, depth - k0)
-                left = _pair_left(
-                    (a[0], a[1] + i * a[2] + k0 * a[3], a[2], a[3]), height, steps, scratch
-                )
-                for j in range(0, columns, LANES):
-                    count = min(LANES, columns - j)
-                    _pair_rows(
-                        (b[0], b[1] + k0 * b[2] + j, b[2]), steps, count, (scratch, 0, LANES)
-                    )
-                    target, size = (
-                        (c[0], c[1] + i * c[2] + j, c[2]),
-                        (height, (steps + 1) // 2, count, left[2]),
-                    )
-                    _tiles(left, scratch, target, size, accumulate or k0 > 0, bf16)
+        _multiply_rounded(a, b, c, shape, accumulate, scratch, bf16)
+
+
+@kernel
+def multiply_upper(
+    a: Left,
+    b: Block,
+    c: Block,
+    shape: tuple[int, int, int],
+    accumulate: bool,
+    scratch: np.ndarray,
+    diagonal: int,
+) -> None:
+    """As `multiply` in float32, but it may skip what torch.triu(c, diagonal) would clear."""
+    rows, depth, columns = shape
+    is_packed = _PACKS and a[3] != 1 and columns > 2 * LANES
+    band = _PACKED_ROWS if is_packed else max(rows, 1)
+    for k0 in range(0, max(depth, 1), DEPTH):
+        for i in range(0, rows, band):
+            height, steps = min(band, rows - i), min(DEPTH, depth - k0)
+            left, apart = (a[0], a[1] + i * a[2] + k0 * a[3], a[2], a[3]), a[2]
+            if is_packed:
+                left, apart = _packed(left, height, steps, scratch), steps
+            for j in range(max(0, i + diagonal) // LANES * LANES, columns, LANES):
+                count, source = min(LANES, columns - j), (b[0], b[1] + k0 * b[2] + j, b[2])
+                fill_panel(scratch, source, steps, count, LANES, zeros())
+                target, is_added = (c[0], c[1] + i * c[2] + j, c[2]), accumulate or k0 > 0
+                size = min(height, j + count - diagonal - i), steps, count, apart
+                if count > HALF or HALF == LANES:
+                    _tiles(left, scratch, target, size, is_added, None)
+                else:
+                    _narrow_tiles(left, scratch, target, size, is_added)
+
+
+@kernel
+def _multiply_rounded(
+    a: Left,
+    b: Block,
+    c: Block,
+    shape: tuple[int, int, int],
+    accumulate: bool,
+    scratch: np.ndarray,
+    bf16: bool,
+) -> None:
+    rows, depth, columns = shape
+    for i in range(0, rows, _PACKED_ROWS):
+        height = min(_PACKED_ROWS, rows - i)
+        for k0 in range(0, max(depth, 1), 2 * DEPTH):
+            steps, at = min(2 * DEPTH, depth - k0), a[1] + i * a[2] + k0 * a[3]
+            left = _pair_left((a[0], at, a[2], a[3]), height, steps, scratch)
+            for j in range(0, columns, LANES):
+                count, target = min(LANES, columns - j), (c[0], c[1] + i * c[2] + j, c[2])
+                _pair_rows((b[0], b[1] + k0 * b[2] + j, b[2]), steps, count, (scratch, 0, LANES))
+                size = height, (steps + 1) // 2, count, left[2]
+                _tiles(left, scratch, target, size, accumulate or k0 > 0, bf16)
 
 
 @inline
