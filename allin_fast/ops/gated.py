@@ -29,9 +29,11 @@ def gated_sum(
     settings = adjacency, factors, segments, widths, hops, backend
     is_usual = widths[0] and len(factors) == 1 and len(gates) == 2 + hops
     is_constant = not any(each.requires_grad for each in (adjacency.rows.values, *factors))
-    if is_usual and is_constant and (ptr := cached_graphs(z, segments, backend)) is not None:
-        composed = partial(_composed, settings=settings)
-        return _InCache.apply(z, gates.float(), adjacency, factors[0], ptr, composed)
+    if is_usual and is_constant and backend == "cpu" and is_plain_eager(z):
+        ptr = cached_graphs(z, segments, backend) if segments else None
+        if ptr is not None or not segments:
+            composed = partial(_composed, settings=settings)
+            return _InCache.apply(z, gates.float(), adjacency, factors[0], ptr, composed)
     return _composed(z, gates, settings)
 
 
@@ -61,21 +63,23 @@ class _InCache(torch.autograd.Function):
         gates: Tensor,
         adjacency: SparseMatrix,
         f: Tensor,
-        ptr: Tensor,
+        ptr: Tensor | None,
         composed: Callable[[Tensor, Tensor], Tensor],
     ) -> Tensor:
-        from allin_kernels.cpu.gated import gated
+        from allin_kernels.cpu import dense, gated
 
+        if ptr is None:
+            of_z = dense.gram(f, z[:, z.shape[1] // 2 :], 1)
+            ctx.kernel = partial(gated.on_one_graph, f=f, of_z=of_z)
+        else:
+            ctx.kernel = partial(gated.on_each_graph, f=f, ptr=ptr)
         ctx.save_for_backward(z, gates)
-        ctx.constants, ctx.composed = (adjacency.columns, f, ptr), composed
-        return gated(z, gates, adjacency.rows, f, ptr)[0]
+        ctx.transposed, ctx.composed = adjacency.columns, composed
+        return ctx.kernel(z, gates, adjacency.rows)[0]
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        from allin_kernels.cpu.gated import gated
-
         z, gates = ctx.saved_tensors
         if torch.is_grad_enabled() or not is_plain_eager(grad):  # for a higher derivative
             return *torch.func.vjp(ctx.composed, z, gates)[1](grad), None, None, None, None
-        transposed, f, ptr = ctx.constants
-        return *gated(z, gates, transposed, f, ptr, grad), None, None, None, None
+        return *ctx.kernel(z, gates, ctx.transposed, grad=grad), None, None, None, None

@@ -35,7 +35,7 @@ def test_only_unset_settings_depend_on_the_form():
     assert settings(combine="shared", projection_dim=512, scale="frobenius") == settings()
 
 
-@pytest.mark.parametrize("sizes", [[5], [70], [3, 0, 40, 1, 16, 17, 150]])
+@pytest.mark.parametrize("sizes", [[5], [250], [3, 0, 40, 1, 16, 17, 150]])
 @pytest.mark.parametrize(("features", "rank"), [(40, 16), (40, 21), (16, 16), (30, 3)])
 @pytest.mark.parametrize("is_cached", [True, False])
 def test_each_graph_turns_its_own_projection(target, sizes, features, rank, is_cached, monkeypatch):
