@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -33,15 +34,18 @@ def residual_layers(
     """h, the output of `first`, through each layer's weight, affine and seed. h is used up.
 
     On a CPU, a large input is not kept where replaying an epilogue or two gives it again, which
-    costs far less than a product and saves a matrix for each such layer.
+    costs far less than a product and saves a matrix for each such layer. Our CPU kernels also
+    recompute the last layer's K Z, whose y is never replayed, and is alive at the peak.
     """
     run = kernels(stack.backend)
     earlier, is_large = [first], h.is_cpu and h.numel() >= _REPLAYED_FLOATS
     for number, (weight, affine, seed) in enumerate(layers, 1):
-        own = Epilogue(run.empty(*h.shape, h), affine, seed)
+        is_last = number == len(layers)
+        is_cut = is_large and is_last and stack.backend.startswith("cpu")
+        width = stack.mixing.own + stack.mixing.local if is_cut else h.shape[1]
+        own = Epilogue(run.empty(len(h), width, h), affine, seed)
         if torch.is_grad_enabled():
             replayed = earlier if is_large and number <= _REPLAYED_EPILOGUES else []
-            is_last = number == len(layers)
             h = _Layer.apply(h, weight, affine, own, replayed, stack, is_last)
             earlier = [*earlier, own]
         else:
@@ -64,7 +68,8 @@ class _Layer(torch.autograd.Function):
     ) -> Tensor:
         run = kernels(stack.backend)
         out = h if replayed else run.empty(*h.shape, h)
-        run.layer(h, weight, stack.mixing, affine, own.seed, stack.dropout, own.y, out)
+        blocks = run.layer(h, weight, stack.mixing, affine, own.seed, stack.dropout, own.y, out)
+        ctx.blocks = [blocks] if own.y.shape != h.shape else []
         if replayed:
             ctx.mark_dirty(h)
         kept = [tensor.detach() for epilogue in (own, *replayed) for tensor in epilogue]
@@ -78,15 +83,16 @@ class _Layer(torch.autograd.Function):
         h, weight, y, affine, seed, *replayed = ctx.saved_tensors
         mixing, transposed, dropout, backend = ctx.stack
         run = kernels(backend)
+        # Any gradient but the last layer's is the next layer's own buffer.
+        out = run.empty(*grad.shape, y) if ctx.is_last else grad
         if replayed:
-            h = out = run.empty(*y.shape, y)
+            # A reused buffer would outlive this call, and lie idle at the next step's peak.
+            h = out if ctx.is_last else torch.from_numpy(np.empty_like(y.numpy()))
             for at in range(0, len(replayed), 3):
                 before = Epilogue(*replayed[at : at + 3])
                 run.epilogue(before.y, before.affine, h if at else None, before.seed, dropout, h)
-        else:  # any gradient but the last layer's is the next layer's own buffer
-            out = run.empty(*y.shape, y) if ctx.is_last else grad
         mixing = mixing._replace(adjacency=transposed)
         weight_grad, affine_grad = run.layer_backward(
-            grad, y, h, weight, mixing, affine, seed, dropout, out
+            grad, y, h, weight, mixing, affine, seed, dropout, out, *ctx.blocks
         )
         return out, weight_grad, affine_grad, None, None, None, None

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..layout import ceil_div
 from .compiling import inline, kernel
-from .gemm import multiply, multiply_upper, part, workspace
+from .gemm import TILE, multiply, multiply_upper, part, workspace
 from .runtime import Matrix, array, matrix, run
 from .simd import NARROW
 
@@ -21,7 +21,7 @@ _SUMMED = 2048  # float64 sums that stay in the L1 cache
 
 @inline
 def add_rows(data: np.ndarray, stride: int, start: int, stop: int, sums: np.ndarray) -> None:
-    for i in range(start, stop):
+    for i in range(start, stop if len(sums) else start):
         row = data[i * stride : i * stride + len(sums)]
         for j in range(len(sums)):
             sums[j] += row[j]
@@ -42,8 +42,8 @@ def _expand(
     parts, block_rows, block_columns = blocks.shape
     flat, panel = blocks.reshape(-1), workspace(bf16)
     for task in range(first, last):
-        start = task * _ROWS
-        count = min(_ROWS, rows - start)
+        start, count = part((rows + TILE - 1) // TILE, len(sums), task)  # in whole tiles
+        start, count = start * TILE, min(count * TILE, rows - start * TILE)
         for p in range(parts):
             left_at, depth = part(left_width, parts, p)
             out_at, columns = part(width, parts, p)
@@ -63,6 +63,7 @@ def _launch_expand(
     left: Tensor, blocks: Tensor, out: Tensor, summed_columns: int, bf16: bool | None
 ) -> np.ndarray:
     rows, tasks = len(left), ceil_div(len(left), _ROWS)
+    tasks += tasks % 2 * (tasks > 1)  # an odd task would leave a thread idle
     sums = np.zeros((tasks, summed_columns))
     shape = rows, left.shape[1], out.shape[1]
     flops = 2 * rows * blocks.numel()

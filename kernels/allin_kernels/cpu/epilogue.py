@@ -19,6 +19,11 @@ _ZERO = float32(0)
 
 
 @inline
+def rows_from(rows: Matrix, first: int) -> Matrix:
+    return rows[0][first * rows[1] :], rows[1]
+
+
+@inline
 def _prefetch_row(rows: Matrix, i: int, width: int) -> None:
     """A row's work is too long for the CPU to look past it by itself."""
     for j in range(0, width, LANES):
@@ -43,7 +48,7 @@ def _centre(y: np.ndarray, bias: np.ndarray, centred: np.ndarray) -> float32:
 def forward_rows(
     first: int,
     last: int,
-    y: Matrix,
+    y: Matrix,  # begins at row `first`
     affine: np.ndarray,
     residual: Matrix,  # without data for none
     dropout: Dropout,
@@ -56,8 +61,8 @@ def forward_rows(
         np.zeros(width, float32),
     )
     for i in range(first, last):
-        _prefetch_row(y, i + 2, width)
-        inverse_deviation = _centre(y[0][i * y[1] :], bias, centred)
+        _prefetch_row(y, i - first + 2, width)
+        inverse_deviation = _centre(y[0][(i - first) * y[1] :], bias, centred)
         _prefetch_row(residual, i + 2, width * (len(residual[0]) > 0))
         if dropout[1]:
             fill_gains(gains, i, *dropout)
@@ -74,10 +79,10 @@ def backward_rows(
     start: int,
     stop: int,
     grad: Matrix,
-    y: Matrix,
+    y: Matrix,  # begins at row `start`
     affine: np.ndarray,
     dropout: Dropout,
-    out: Matrix,  # begins at row `start`
+    out: Matrix,  # and so does this
     affine_grad: np.ndarray,  # is added to
 ) -> None:
     bias, scale, shift, width = affine[0], affine[1], affine[2], affine.shape[1]
@@ -85,8 +90,8 @@ def backward_rows(
     gains = np.ones(width, float32)
     bias_grad, scale_grad, shift_grad = affine_grad[0], affine_grad[1], affine_grad[2]
     for i in range(start, stop):
-        _prefetch_row(y, i + 2, width)
-        inverse_deviation = _centre(y[0][i * y[1] :], bias, unit)
+        _prefetch_row(y, i - start + 2, width)
+        inverse_deviation = _centre(y[0][(i - start) * y[1] :], bias, unit)
         _prefetch_row(grad, i + 2, width)
         if dropout[1]:
             fill_gains(gains, i, *dropout)
@@ -111,6 +116,19 @@ def backward_rows(
 
 
 @kernel
+def _forward(
+    first: int,
+    last: int,
+    y: Matrix,
+    affine: np.ndarray,
+    residual: Matrix,
+    dropout: Dropout,
+    out: Matrix,
+) -> None:
+    forward_rows(first, last, rows_from(y, first), affine, residual, dropout, out)
+
+
+@kernel
 def _backward(
     first: int,
     last: int,
@@ -124,8 +142,8 @@ def _backward(
 ) -> None:
     for task in range(first, last):
         start, stop = task * _ROWS, min((task + 1) * _ROWS, rows)
-        target = out[0][start * out[1] :], out[1]
-        backward_rows(start, stop, grad, y, affine, dropout, target, partial[task])
+        source, target = rows_from(y, start), rows_from(out, start)
+        backward_rows(start, stop, grad, source, affine, dropout, target, partial[task])
 
 
 def epilogue(
@@ -137,17 +155,8 @@ def epilogue(
     out: Tensor,
 ) -> None:
     skip = matrix(y[:0] if residual is None else residual)
-    dropout = dropout_of(seed, probability)
-    run(
-        forward_rows,
-        len(y),
-        _COST * y.numel(),
-        matrix(y),
-        array(affine),
-        skip,
-        dropout,
-        matrix(out),
-    )
+    inputs = matrix(y), array(affine), skip, dropout_of(seed, probability)
+    run(_forward, len(y), _COST * y.numel(), *inputs, matrix(out))
 
 
 def epilogue_backward(

@@ -30,6 +30,7 @@ Left = tuple[np.ndarray, int, int, int]  # data, offset, row stride and column s
 Block = tuple[np.ndarray, int, int]  # data, offset and row stride
 Tiles = tuple[int, int, int, int]  # rows, depth and columns; tile i starts at 6 i times the last
 
+TILE = 6  # rows
 DEPTH = 128  # a DEPTH × LANES panel is at most 32 KB, and stays in the L1 cache
 _PANEL, _PACKED_ROWS = DEPTH * LANES, 384
 _PAIRED_STRIDE = _PACKED_ROWS + 16  # off the multiples of 512 bytes, which share cache sets

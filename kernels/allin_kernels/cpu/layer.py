@@ -2,6 +2,8 @@
 
 Rows meet only in A's narrow input and in the Gram blocks. The first pass makes those, and the
 second uses them. H W and the gradients between the stages never reach memory.
+
+A y that has only the columns for I and for A is completed a block at a time, from the Gram blocks.
 """
 
 import numpy as np
@@ -13,7 +15,7 @@ from .buffers import empty
 from .compiling import kernel
 from .dense import partial_sums, total
 from .dropout import Dropout, dropout_of
-from .epilogue import backward_rows, forward_rows
+from .epilogue import backward_rows, forward_rows, rows_from
 from .gemm import Block, aligned, multiply, part, workspace
 from .propagate import Sparse, propagate_rows, sparse
 from .runtime import Matrix, array, matrix, run
@@ -60,32 +62,33 @@ def _send(
 
 
 @kernel
-def _receive(
+def _expand(
     start: int,
     count: int,
-    adjacency: Sparse,
     factors: Matrix,
-    near: Matrix,
     grams: np.ndarray,
-    out: Block,  # begins at row `start`
+    out: Matrix,  # begins at row `start`
     shape: Shape,
     scratch: np.ndarray,
     bf16: bool | None,
 ) -> None:
-    """Fills a block's columns for A and for each K."""
+    """Fills a block's columns for each K."""
     (_, width, own_width, local, ranks), (parts, a, b) = shape, grams.shape
-    propagate_rows(
-        start, start + count, adjacency, near, local, (out[0], out[1] + own_width, out[2])
-    )
     for p in range(parts):
         factor_at, rank = part(ranks, parts, p)
         at, columns = part(width - own_width - local, parts, p)
         left = factors[0], start * factors[1] + factor_at, factors[1], 1
-        block, target = (
-            (grams.reshape(-1), p * a * b, b),
-            (out[0], out[1] + own_width + local + at, out[2]),
-        )
+        block, target = (grams.reshape(-1), p * a * b, b), (out[0], own_width + local + at, out[1])
         multiply(left, block, target, (count, rank, columns), False, scratch, bf16)
+
+
+@kernel
+def _whole(y: Matrix, start: int, count: int, spare: np.ndarray, shape: Shape) -> Matrix:
+    """A block of y with room for all the columns."""
+    if y[1] >= shape[1]:
+        return rows_from(y, start)
+    _copy((y[0], start * y[1], y[1]), (spare, 0, shape[1]), count, shape[2] + shape[3])
+    return spare, shape[1]
 
 
 @kernel
@@ -133,11 +136,13 @@ def _forward_receive(
     shape: Shape,
     bf16: bool | None,
 ) -> None:
-    scratch = workspace(bf16)
+    scratch, spare = workspace(bf16), aligned(_ROWS * shape[1])
     for start in range(first * _ROWS, min(last * _ROWS, shape[0]), _ROWS):
-        count, target = min(_ROWS, shape[0] - start), (y[0], start * y[1], y[1])
-        _receive(start, count, adjacency, factors, near, grams, target, shape, scratch, bf16)
-        forward_rows(start, start + count, y, affine, h, dropout, out)
+        count, target = min(_ROWS, shape[0] - start), (y[0], start * y[1] + shape[2], y[1])
+        propagate_rows(start, start + count, adjacency, near, shape[3], target)
+        block = _whole(y, start, count, spare, shape)
+        _expand(start, count, factors, grams, block, shape, scratch, bf16)
+        forward_rows(start, start + count, block, affine, h, dropout, out)
 
 
 @kernel
@@ -146,6 +151,7 @@ def _backward_send(
     last: int,
     grad: Matrix,
     y: Matrix,
+    y_grams: np.ndarray,  # of the forward pass; empty if y is whole
     affine: np.ndarray,
     dropout: Dropout,
     factors: Matrix,
@@ -156,12 +162,14 @@ def _backward_send(
     shape: Shape,
     bf16: bool | None,
 ) -> None:
-    z, scratch = aligned(_ROWS * shape[1]), workspace(bf16)
+    z, spare, scratch = aligned(_ROWS * shape[1]), aligned(_ROWS * shape[1]), workspace(bf16)
     for chunk in range(first, last):
         top, height = part(shape[0], len(grams), chunk)
         for start in range(top, top + height, _ROWS):
             count, sums = min(_ROWS, top + height - start), np.zeros_like(affine)
-            backward_rows(start, start + count, grad, y, affine, dropout, (z, shape[1]), sums)
+            block = _whole(y, start, count, spare, shape)
+            _expand(start, count, factors, y_grams, block, shape, scratch, bf16)
+            backward_rows(start, start + count, grad, block, affine, dropout, (z, shape[1]), sums)
             affine_grads[chunk] += sums
             _send(start, count, z, factors, own, near, grams[chunk], shape, scratch, bf16)
 
@@ -192,7 +200,8 @@ def _backward_receive(
         for start in range(top, top + height, _ROWS):
             count, block = min(_ROWS, top + height - start), (z, 0, width)
             _copy((own[0], start * own[1], own[1]), block, count, shape[2])
-            _receive(start, count, adjacency, factors, near, grams, block, shape, scratch, bf16)
+            propagate_rows(start, start + count, adjacency, near, shape[3], (z, shape[2], width))
+            _expand(start, count, factors, grams, (z, width), shape, scratch, bf16)
             left, target = (h[0], start * h[1], 1, h[1]), (out[0], start * out[1], out[1])
             if skips:
                 list_entries((h[0], left[1], h[1]), count, width, True, entries)
@@ -203,11 +212,11 @@ def _backward_receive(
             multiply((z, 0, width, 1), right, target, (count, width, width), True, scratch, bf16)
 
 
-def _prepared(y: Tensor, mixing: Mixing) -> tuple[Shape, Matrix, np.ndarray]:
+def _prepared(h: Tensor, mixing: Mixing) -> tuple[Shape, Matrix, np.ndarray]:
     """The shape, the room for A's input, and that for the Gram blocks."""
-    (rows, width), ranks, parts = y.shape, mixing.factors.shape[1], mixing.parts
+    (rows, width), ranks, parts = h.shape, mixing.factors.shape[1], mixing.parts
     block = ceil_div(ranks, parts), ceil_div(width - mixing.own - mixing.local, parts)
-    near = matrix(empty(rows, mixing.local, y))
+    near = matrix(empty(rows, mixing.local, h))
     return (rows, width, mixing.own, mixing.local, ranks), near, partial_sums(rows, parts, *block)
 
 
@@ -221,14 +230,17 @@ def layer(
     y: Tensor,
     out: Tensor,
     bf16: bool | None = None,
-) -> None:
-    (shape, near, grams), flops = _prepared(y, mixing), 2 * len(h) * weight.numel()
+) -> Tensor:
+    """Returns the Gram blocks, which the backward pass needs if y is not whole."""
+    (shape, near, grams), flops = _prepared(h, mixing), 2 * len(h) * weight.numel()
     source, factors, target = matrix(h), matrix(mixing.factors), matrix(y)
     sent = source, array(weight), factors, target, near, grams
     run(_forward_send, len(grams), flops, *sent, shape, pays(h), bf16)
-    received = sparse(mixing.adjacency), factors, near, total(grams), target
+    blocks = total(grams)
+    received = sparse(mixing.adjacency), factors, near, blocks, target
     epilogue = source, array(affine), dropout_of(seed, probability), matrix(out)
     run(_forward_receive, ceil_div(len(h), _ROWS), flops, *received, *epilogue, shape, bf16)
+    return torch.from_numpy(blocks)
 
 
 def layer_backward(
@@ -241,29 +253,17 @@ def layer_backward(
     seed: Tensor,
     probability: float,
     out: Tensor,
+    blocks: Tensor | None = None,
     bf16: bool | None = None,
 ) -> tuple[Tensor, Tensor]:
-    (shape, near, grams), flops = _prepared(y, mixing), 2 * len(h) * weight.numel()
-    incoming, factors, own = (
-        matrix(grad),
-        matrix(mixing.factors),
-        matrix(empty(len(y), mixing.own, y)),
-    )
+    (shape, near, grams), flops = _prepared(h, mixing), 2 * len(h) * weight.numel()
+    incoming, factors = matrix(grad), matrix(mixing.factors)
+    own = matrix(empty(len(y), mixing.own, y))
+    y_grams = np.empty((0, 0, 0), np.float32) if blocks is None else array(blocks)
     affine_grads = np.zeros((len(grams), *affine.shape), np.float32)
-    epilogue = incoming, matrix(y), array(affine), dropout_of(seed, probability)
-    run(
-        _backward_send,
-        len(grams),
-        flops,
-        *epilogue,
-        factors,
-        own,
-        near,
-        grams,
-        affine_grads,
-        shape,
-        bf16,
-    )
+    epilogue = incoming, matrix(y), y_grams, array(affine), dropout_of(seed, probability)
+    sent = factors, own, near, grams, affine_grads
+    run(_backward_send, len(grams), flops, *epilogue, *sent, shape, bf16)
     weight_grads = partial_sums(len(y), *weight.shape)
     received = sparse(mixing.adjacency), factors, own, near, total(grams)
     products = incoming, matrix(h), array(weight.T), matrix(out), weight_grads

@@ -29,20 +29,27 @@ def sparse(csr: Csr) -> Sparse:
 def _rows(rows: range, csr: Sparse, h: Block, out: Block, count: int, span: int, zero: Any) -> None:
     """`count` columns, read as `span`: a constant, which needs no mask. Masks are slow."""
     (offsets, columns, values), (source, at, stride), (target, to, step) = csr, h, out
-    final, last_whole = len(columns) - 1, len(source) - span
+    last_whole = len(source) - span
+    ahead = min(_AHEAD, len(columns) - item(offsets, rows.stop))
     for row in rows:
-        end, total = item(offsets, row + 1), zero
-        for chunk in range(item(offsets, row), end, ROW_CHUNK):
+        begin, end, total = item(offsets, row), item(offsets, row + 1), zero
+        if count == span and end - begin <= ROW_CHUNK:  # nearly every row, so it tests nothing more
+            for entry in range(begin, end):
+                prefetch(source, item(columns, entry + ahead) * stride + at, span)
+                vector = load(source, item(columns, entry) * stride + at, span, zero)
+                total = fma(item(values, entry), vector, total, None)
+            begin = end
+        while begin < end:
             piece = zero
-            for entry in range(chunk, min(chunk + ROW_CHUNK, end)):
-                prefetch(source, item(columns, min(entry + _AHEAD, final)) * stride + at, span)
+            for entry in range(begin, min(begin + ROW_CHUNK, end)):
+                prefetch(source, item(columns, entry + ahead) * stride + at, span)
                 place = item(columns, entry) * stride + at
-                if count == span or place <= last_whole:
+                if place <= last_whole:
                     vector = load(source, place, span, zero)
                 else:
                     vector = load(source, place, count, zero)
                 piece = fma(item(values, entry), vector, piece, None)
-            total = add(total, piece)
+            total, begin = add(total, piece), begin + ROW_CHUNK
         if count == span:
             store(target, to, span, total)
         else:
