@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 from torch.nn.parameter import UninitializedParameter, is_lazy
+from torch.nn.utils.rnn import pad_sequence
 
 from ..core import checks
 from ..core.tensors import plus
@@ -13,6 +14,7 @@ from ..operators.operators import Operators
 from ..ops import listed
 from ..ops.backends import for_products
 from ..ops.gated import gated_sum
+from ..ops.join import sum_slices
 from ..ops.mix import mix
 from ..ops.products import gram, linear
 from ..ops.slices import expand_slices
@@ -26,7 +28,7 @@ _SHARED_GAIN = 0.4  # of its first weights, over Glorot's
 
 
 class Precomputed(NamedTuple):
-    lefts: list[Tensor]  # H, A H, and the factors F of nodes and of edges
+    lefts: list[Tensor]  # H and A H, which may be joined; and the factors F of nodes and of edges
     reduced: list[Tensor]  # Hᵀ F for each F
     hops: int
 
@@ -139,12 +141,14 @@ class Mixer(nn.Module):
             return gated_sum(z, self.gates, *applied, widths, hops, backend)
         adjacency, transposed = (listed(csr) for csr in operators.adjacency_matrix)
         out = mix(z, adjacency, transposed, factors, operators.segments, self.slices, hops, backend)
-        return out if self.gates is None else out.unflatten(1, (-1, self.out_channels)).sum(1)
+        return out if self.gates is None else sum_slices(out, len(self.gates), backend)
 
     def precompute(self, h: Tensor, operators: Operators, dtype: torch.dtype) -> Precomputed:
         """The part of `forward` that a constant h on one graph needs only once."""
         backend, hops = operators.backend, operators.hops + 1
         lefts = [h.to(dtype), operators.adjacency_matrix.times(h, backend).to(dtype)]
+        if h.is_cuda and self.gates is None and all(self.widths[:2]):
+            lefts = [torch.cat(lefts, 1)]  # a copy of H, for three launches fewer in each step
         reduced = [gram(h, f, 1, backend)[0] for f in self.used_factors(operators.factors, hops)]
         return Precomputed(
             lefts + self.used_factors(operators.factors_in(dtype), hops), reduced, hops
@@ -153,10 +157,14 @@ class Mixer(nn.Module):
     def on_precomputed(self, kept: Precomputed, weight: Tensor, backend: str) -> Tensor:
         """H W, (A H) W and F ((Fᵀ H) W): no sparse product, and one dense one each way."""
         widths, products = self.slices, for_products(backend)
-        own, local, *inner = weight.split(widths, 1)
-        blocks = [own[None], local[None]]
-        for reduced, each in zip(kept.reduced, inner, strict=True):
-            blocks.append(gram(reduced, each, kept.hops, backend))
+        is_joined = len(kept.lefts) == len(kept.reduced) + 1
+        if is_joined:
+            widths = [widths[0] + widths[1], *widths[2:]]
+        slices = weight.split(widths, 1)
+        blocks = [_by_part(slices[0], 2)] if is_joined else [each[None] for each in slices[:2]]
+        for reduced, each in zip(kept.reduced, slices[len(blocks) :], strict=True):
+            with torch.autocast(weight.device.type, enabled=False):
+                blocks.append((_by_part(each, kept.hops).mT @ _by_part(reduced, kept.hops)).mT)
         used = [i for i, width in enumerate(widths) if width]
         lefts, blocks = ([each[i] for i in used] for each in (kept.lefts, blocks))
         if self.gates is None:
@@ -180,6 +188,13 @@ class Mixer(nn.Module):
         elif stored is not None and is_lazy(self.weight):
             return  # neither has seen an input, so neither has been trained
         super()._load_from_state_dict(state, prefix, *rest)
+
+
+def _by_part(matrix: Tensor, parts: int) -> Tensor:
+    """[parts, rows, columns], split as by torch.tensor_split. Narrower parts end in zeros."""
+    if matrix.shape[1] % parts:
+        return pad_sequence([each.T for each in matrix.tensor_split(parts, 1)], True).mT
+    return matrix.unflatten(1, (parts, -1)).transpose(0, 1)
 
 
 def _summed_covariances(f: Tensor, h: Tensor, weight: Tensor, hops: int, backend: str) -> Tensor:

@@ -259,6 +259,6 @@ class AllIn(Encoder):
             return weight
         with torch.autocast(weight.device.type, enabled=False):
             if not self.walk_length:
-                return c.to(weight) @ weight
+                return (weight.T @ c.to(weight).T).T  # column-major, as a GPU's kernels read it
             for_features, for_walks = weight.split([c.shape[1], self.walk_length])
             return torch.cat([c.to(weight) @ for_features, for_walks])

@@ -11,6 +11,7 @@ from ..core.tensors import dense, is_transformed, plus
 from ..graph.base import GraphLike
 from ..graph.batching import Batching
 from ..ops import listed
+from ..ops.gains import with_gains
 from ..ops.join import join
 from ..ops.norms import norms
 from ..ops.products import gram
@@ -83,11 +84,12 @@ def _unit_frobenius(flat: Tensor, mean: Tensor, graph: GraphLike, backend: str) 
     (_, hops, rank), batching, ranks = mean.shape, graph.batching, graph.ranks
 
     def times(f: Tensor, gains: Tensor) -> Tensor:  # [n, hops · rank] by [graphs, hops]
-        if batching is None:
-            gains = gains.repeat_interleave(rank, 1)
-            return f * gains if gains.requires_grad or is_transformed() else f.mul_(gains)
-        f, gains = f.unflatten(1, (hops, rank)), batching.spread(gains, backend)[..., None]
-        return (f * gains if f.requires_grad or is_transformed() else f.mul_(gains)).flatten(1)
+        gains = (
+            gains.expand(f.shape[0], -1) if batching is None else batching.spread(gains, backend)
+        )
+        if f.requires_grad or is_transformed():
+            return with_gains(f, gains, backend)
+        return f.unflatten(1, (hops, rank)).mul_(gains[..., None]).flatten(1)
 
     # The norm is a fourth power of X. The result does not depend on this unit, so it is constant.
     peak = ranks.max(_peaks(flat.detach().unflatten(1, (hops, rank)), mean.detach(), batching))

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from allin_kernels.layout import Csr
 
+from ..core.tensors import plus
 from .backends import kernels
 from .covariance import covariance, covariance_into
 from .dispatch import Op
@@ -69,8 +70,7 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
     grads = grad.split(widths, 1)
     sources = [None] * len(widths) if z is None else z.split(widths, 1)
     factor_grads = [
-        covariance(g, v, f, segments, parts, backend)
-        + covariance(v, g, f, segments, parts, backend)
+        plus(*(covariance(*pair, f, segments, parts, backend) for pair in ((g, v), (v, g))))
         if needed
         else None
         for needed, f, g, v in zip(ctx.needs_factors, factors, grads[2:], sources[2:], strict=True)

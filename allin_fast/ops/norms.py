@@ -7,6 +7,7 @@ from torch import Tensor
 
 from .covariance import covariance
 from .dispatch import Op
+from .gains import row_products, with_gains
 from .propagate import propagate
 
 
@@ -19,8 +20,8 @@ def graph_norms(
     backend: str,
 ) -> Tensor:
     """[graphs, 2 · parts]. ‖F Fᵀ‖² = <F, F Fᵀ F>, which needs no Gram matrix for each graph."""
-    by_part, cubed = f.unflatten(1, (parts, -1)), covariance(f, f, f, segments, parts, backend)
-    sums = [torch.einsum("npr,npr->np", by_part, each.view_as(by_part)) for each in (f, cubed)]
+    cubed = covariance(f, f, f, segments, parts, backend)
+    sums = [row_products(f, each, parts) for each in (f, cubed)]
     return propagate(torch.cat(sums, 1), members, transposed, False, backend)[0]
 
 
@@ -43,9 +44,10 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
     """2 F and 4 F Fᵀ F, where autograd would take three products."""
     (f, *rest), count, parts = ctx.saved_tensors, ctx.count, ctx.parts
     members, transposed, segments = rest[:count], rest[count : 2 * count], rest[2 * count :]
-    gains = propagate(grad, transposed, members, False, ctx.backend)[0][..., None]
-    cubed = covariance(f, f, f, segments, parts, ctx.backend).unflatten(1, (parts, -1))
-    f_grad = (cubed * (4 * gains[:, parts:])).addcmul_(f.view_as(cubed), 2 * gains[:, :parts])
+    gains = propagate(grad, transposed, members, False, ctx.backend)[0]
+    scaled = with_gains(f, 4 * gains[:, parts:], ctx.backend)
+    f_grad = covariance(scaled, f, f, segments, parts, ctx.backend).unflatten(1, (parts, -1))
+    f_grad.addcmul_(f.view_as(f_grad), 2 * gains[:, :parts, None])
     return f_grad.flatten(1), [None] * count, [None] * count, [None] * len(segments), None, None
 
 

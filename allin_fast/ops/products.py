@@ -90,9 +90,13 @@ def _beats_cublas(device: torch.device, dtype: torch.dtype) -> bool:
     return kernels("triton").beats_cublas(device, dtype)
 
 
-def linear(h: Tensor, weight: Tensor, backend: str) -> Tensor:
-    """h @ weight, in h's dtype."""
+def linear(h: Tensor, weight: Tensor, backend: str, bias: Tensor | None = None) -> Tensor:
+    """h @ weight, in h's dtype, plus `bias`."""
+    weight = weight.to(h.dtype)
     if backend.startswith("cpu") or (backend == "triton" and _beats_cublas(h.device, h.dtype)):
-        return expand(h, weight.to(h.dtype)[None], weight.shape[1], backend)
+        out = expand(h, weight[None], weight.shape[1], backend)
+        return out if bias is None else out + bias
     with torch.autocast(h.device.type, enabled=False):
-        return h @ weight.to(h.dtype)
+        if bias is not None and bias.dtype == h.dtype:
+            return torch.addmm(bias, h, weight)
+        return h @ weight if bias is None else h @ weight + bias

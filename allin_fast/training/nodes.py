@@ -24,6 +24,7 @@ LABEL_HOPS = 4
 SMOOTHING_STRENGTHS = 0.0, 0.5, 0.8, 0.9
 CONFIDENT, SELF_TRAINING_RAMP = 0.8, 50  # a probability; epochs
 _FEW_SCORED = 0.25  # of the nodes. For more, a pruned copy of the graph is not worth its memory
+_IGNORED = -100  # by torch's cross-entropy
 
 PseudoLabels = tuple[Tensor, Tensor]  # probabilities, and a weight for each node
 
@@ -54,6 +55,11 @@ class NodeTrainer:
             task.encode(dataset.y[split.train]).to(device),
         )
         self.own_train = self.partition.ascending(self.train)
+        self.every_y: Tensor | None = None  # with gaps that a loss skips
+        if self.y.is_cuda and not is_chunked and 2 * len(self.y) >= len(self.x):
+            gap = torch.nan if self.y.is_floating_point() else _IGNORED
+            self.every_y = self.y.new_full((len(self.x), *self.y.shape[1:]), gap)
+            self.every_y.index_copy_(0, self.train, self.y)
         x = self._features(torch.ones_like(self.train, dtype=torch.bool))
         self.operators = self.preparer.prepare(x, self.graph, edge_attr=self.edge_attr)
         self.chunked = ChunkedAllIn(model.encoder, self.operators) if is_chunked else None
@@ -74,9 +80,11 @@ class NodeTrainer:
             operators, rows, y = self._showing(~is_hidden), rows[hidden], y[hidden]
         if (chunked := self._chunked(operators)) is None:
             outputs = self.model(operators)
-            return self._with_pseudo_labels(
-                self.task.loss(outputs.index_select(0, rows), y), outputs, pseudo_labels
-            )
+            if self.every_y is None or self.settings.use_labels:
+                loss = self.task.loss(outputs.index_select(0, rows), y)
+            else:  # picking most of the rows would cost three launches, and save no bytes
+                loss = self.task.loss(outputs, self.every_y)
+            return self._with_pseudo_labels(loss, outputs, pseudo_labels)
         count, are_few = self.task.count(y), len(rows) <= _FEW_SCORED * self.dataset.num_nodes
         places, rows = (
             self.partition.ascending(rows) if self.settings.use_labels else self.own_train

@@ -46,4 +46,4 @@ class Predictor(nn.Module):
 
     def on_nodes(self, h: Tensor, backend: str) -> Tensor:
         h = h.to(dtypes(backend, h)[0])
-        return linear(h, self.head.weight.T, for_products(backend)) + self.head.bias
+        return linear(h, self.head.weight.T, for_products(backend), self.head.bias)

@@ -106,6 +106,16 @@ def test_train_and_predict(command, cuda, tmp_path, flags, changes):
     np.testing.assert_allclose(later.prediction, table.prediction, atol=1e-4)
 
 
+@pytest.mark.parametrize(("width", "changes"), [(20, {}), (21, {"y": GRAPH.x[:, 0]}), (23, {})])
+def test_training_gives_what_it_gives_on_the_cpu(command, cuda, width, changes):
+    flags = f"--recipe paper --epochs 3 --dropout 0 --hidden-channels {width} --device"
+    on_gpu, on_cpu = (
+        command("train", f"{flags} {name}", **changes)[1].select_dtypes("floating")
+        for name in ("cuda", "cpu")
+    )
+    np.testing.assert_allclose(on_gpu, on_cpu, atol=1e-3)
+
+
 @pytest.mark.parametrize("flags", ["", "--task link", "--dataset ogbg-molesol"])
 def test_transfer_and_embed(command, cuda, tmp_path, flags):
     write_molecules(tmp_path / "esol", 1)

@@ -37,7 +37,7 @@ def test_only_the_triton_backend_launches_them_and_it_launches_all(target, monke
 def test_the_operations_of_a_step():
     operations = step_operations(2000, 14_000)
     assert {name for name, _ in operations} >= KERNELS - {"small_graphs_kernel"}
-    assert len(operations) <= 70
+    assert len(operations) <= 60
 
 
 @pytest.mark.slow

@@ -10,7 +10,8 @@ from allin_fast.graph.batching import Batching
 from allin_fast.ops import listed
 from allin_fast.ops.covariance import covariance
 from allin_fast.ops.epilogue import epilogue, epilogue_backward
-from allin_fast.ops.join import join
+from allin_fast.ops.gains import with_gains
+from allin_fast.ops.join import join, sum_slices
 from allin_fast.ops.mix import mix
 from allin_fast.ops.products import expand, gram
 from allin_fast.ops.project import project
@@ -26,6 +27,8 @@ NAMES = [
     "segments",
     "mix",
     "join",
+    "sum_slices",
+    "with_gains",
     "expand_slices",
     "epilogue",
     "epilogue_backward",
@@ -50,6 +53,8 @@ def call(name, device, dtype):
         "segments": (covariance, random(9, 4), random(9, 4), random(9, 5), segments, 2),
         "mix": (mix, random(9, 7), *adjacency, [random(9, 4)], segments, [2, 2, 3], 2),
         "join": (join, [random(9, 2), random(9, 3)]),
+        "sum_slices": (sum_slices, random(9, 6), 3),
+        "with_gains": (with_gains, random(9, 6), random(9, 3)),
         "expand_slices": (expand_slices, plain[:2], [random(1, 5, 2), random(2, 3, 2)], [2, 4]),
         "epilogue": (epilogue, random(9, 5), random(3, 5), random(9, 5), seed, 0.3),
         "epilogue_backward": (epilogue_backward, *plain, seed, 0.3),

@@ -1,0 +1,47 @@
+"""Each part of each row times a gain of its own, into a buffer that the backend can reuse."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .backends import kernels
+from .dispatch import Op
+
+
+@Op
+def with_gains(f: Tensor, gains: Tensor, backend: str) -> Tensor:
+    """f is [n, parts · rank], and `gains` [n, parts]."""
+    out, parts = kernels(backend).empty(*f.shape, f), (gains.shape[1], -1)
+    torch.mul(f.unflatten(1, parts), gains[..., None], out=out.unflatten(1, parts))
+    return out
+
+
+@with_gains.register_fake
+def _(f: Tensor, gains: Tensor, backend: str) -> Tensor:
+    return f.new_empty(f.shape)
+
+
+@with_gains.register_composite
+def _(f: Tensor, gains: Tensor, backend: str) -> Tensor:
+    return (f.unflatten(1, (gains.shape[1], -1)) * gains[..., None]).flatten(1)
+
+
+def row_products(left: Tensor, right: Tensor, parts: int) -> Tensor:
+    """[n, parts], without the temporary of a product and a sum."""
+    with torch.autocast(left.device.type, enabled=False):
+        return torch.einsum("npr,npr->np", *(m.unflatten(1, (parts, -1)) for m in (left, right)))
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    f, gains, ctx.backend = inputs
+    ctx.save_for_backward(f if gains.requires_grad else None, gains)
+
+
+def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    f, gains = ctx.saved_tensors
+    gains_grad = None if f is None else row_products(grad, f, gains.shape[1])
+    return with_gains(grad, gains, ctx.backend), gains_grad, None
+
+
+with_gains.register_autograd(_backward, setup_context=_save)
