@@ -1,12 +1,15 @@
-"""What --overwrite removes, and what it spares."""
+"""The --out folder: what --overwrite removes and spares, and how tables are written."""
 
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
+import pandas as pd
 import pytest
 
 from allin_fast.pipeline import output
 from allin_fast.pipeline.options import Options
+from allin_fast.pipeline.prediction_files import table_files
 
 
 def names(folder):
@@ -52,3 +55,18 @@ def test_a_second_run_into_one_folder_is_refused(command, tmp_path):
     ):
         command("train", "--epochs 1")
     assert not (tmp_path / "train").exists()
+
+
+def test_a_cell_in_quotes_changes_no_other(tmp_path, monkeypatch):
+    monkeypatch.setattr("allin_fast.pipeline.prediction_files._BATCH_ROWS", 2)
+    numbers = pd.DataFrame(
+        {"id": [-1, 2**62, 3], "p, 1": np.float32([0.1, np.nan, 1e-9]), "q": [1.0, -2.5, np.inf]}
+    ).assign(
+        prediction=pd.array([1, None, 0], "Int64"), known=[True, False, True], é=["é", None, ""]
+    )
+    lines = []
+    for table in numbers, numbers.assign(text='"'):
+        output.write(tmp_path, table_files(table))
+        lines.append((tmp_path / "predictions.csv").read_bytes().split(b"\r\n")[:-1])
+    assert lines[0] == [line.rpartition(b",")[0] for line in lines[1]]
+    assert lines[0][2] == b"4611686018427387904,,-2.5,,False,"
