@@ -13,7 +13,7 @@ class TransferSettings:
     finetune: bool = False
     """Train the encoder on the training labels before the heads."""
     no_trees: bool = False
-    """For labels on nodes, leave out the trees that correct the heads."""
+    """For labels on nodes, leave out the forest and the boosted trees."""
     task: Literal["classes", "multilabel", "regression", "link"] | None = None
     """Otherwise the dataset's own, or guessed from y. With link, 15% of the links are held out."""
 

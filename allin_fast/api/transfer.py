@@ -45,7 +45,7 @@ class Transfer(Estimator):
         no_features: Ignore the features of nodes and edges.
         no_graph: Ignore the edges.
         runs: The number of runs behind `metrics_`, with seeds from `seed` onward.
-        no_trees: For labels on nodes, leave out the trees that correct the heads.
+        no_trees: For labels on nodes, leave out the forest and the boosted trees.
         no_baselines: In `metrics_`, skip the fit without the edges.
         verbose: Show the command's messages and progress.
 

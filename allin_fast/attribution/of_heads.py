@@ -15,7 +15,6 @@ from ..data.dataset import Dataset
 from ..tasks.task import Regression
 from .sensitivity import Sensitivity
 
-_STEPS = 8  # from the mean of the groups, which is 0, to a node's rows
 _BLOCK_ROWS = 128
 _ENCODER, _SAMPLED_ROWS, _PENALTY = "encoder", 1024, 1.0
 
@@ -60,9 +59,12 @@ class LinearisedHeads:
             self.predictions = model.from_groups(self.groups)
 
     def sensitivities(self, rows: Tensor, directions: Tensor) -> Iterator[Sensitivity]:
-        slopes = self._without_encoder(self._integrated(rows, directions))
+        own = {name: group[rows] for name, group in self.groups.items()}
+        with torch.no_grad():
+            slopes = self.model.heads.slopes(own, directions, self.model.extractor.backend)
+        slopes = self._without_encoder(slopes)
         slopes = {name: each for name, each in slopes.items() if each.any()}
-        effects = {name: (each * self.groups[name][rows]).sum(1) for name, each in slopes.items()}
+        effects = {name: (each * own[name]).sum(1) for name, each in slopes.items()}
         raw = self.recorder.raw
         pulls = {
             name: each * self._gains(name, rows)
@@ -91,16 +93,6 @@ class LinearisedHeads:
                     sum(float(effects[name][i]) for name in of_structure),
                     self._by_label(rows[i], {name: slopes[name][i] for name in of_labels}),
                 )
-
-    @torch.no_grad()
-    def _integrated(self, rows: Tensor, directions: Tensor) -> Tensors:
-        """The heads' mean slopes along the way from a typical node to each of these."""
-        own, backend = {n: g[rows] for n, g in self.groups.items()}, self.model.extractor.backend
-        along = [
-            self.model.heads.slopes({n: share * g for n, g in own.items()}, directions, backend)
-            for share in ((torch.arange(_STEPS) + 0.5) / _STEPS).tolist()
-        ]
-        return {name: torch.stack([each[name] for each in along]).mean(0) for name in own}
 
     def _without_encoder(self, slopes: Tensors) -> Tensors:
         """Moves the encoder's slopes to the other groups, by its ridge regression on them.

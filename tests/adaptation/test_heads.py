@@ -6,10 +6,12 @@ import pytest
 import torch
 from commands import GRAPH
 from helpers import assert_close
+from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.metrics import matthews_corrcoef
 
 from allin_fast import Transfer
 from allin_fast.adaptation.heads import heads
+from allin_fast.adaptation.heads.forest import fit_forest
 from allin_fast.adaptation.heads.heads import Heads
 from allin_fast.adaptation.heads.ridge import Problem, fit_head
 from allin_fast.data.dataset import Split
@@ -52,14 +54,32 @@ def test_the_covariance_of_all_rows_helps_a_head_with_few_labels():
 
 
 @pytest.mark.parametrize("classes", [2, 3])
-def test_trees_learn_what_the_stack_cannot_and_are_stored(classes):
-    groups = {"x": (x := torch.randn(3000, 4))}
+@pytest.mark.parametrize("labels", [300, 2100], ids=["forest", "boosted"])
+def test_trees_learn_what_ridge_cannot_and_are_stored(classes, labels):
+    groups = {"x": (x := torch.randn(2 * (labels + 500), 6))}
     y = torch.bucketize(x[:, 0].abs(), torch.tensor([0.5, 1.0][: classes - 1]))
-    model = fitted(groups, [("linear", ["x"])], y, 1000, 500, tree_inputs=[("x", 4)])
+    model = fitted(groups, [("linear", ["x"])], y, labels, 500, tree_inputs=[("x", 4)])
+    assert (("forest", ["x"]) in model.plan) == (labels < 2048)
     assert accuracy(model, groups, y) > 0.9
     assert torch.equal(Heads.restored(*model.stored())(groups, "cpu")[0], model(groups, "cpu")[0])
     slopes = model.slopes({"x": x[:50]}, torch.eye(classes)[y[:50]] - 1 / classes, "cpu")["x"]
     assert (slopes * x[:50]).mean(0).argmax() == 0
+    outputs = model(groups, "cpu")[0]
+    changes = ((outputs - outputs.mean(0))[:50] * (torch.eye(classes)[y[:50]] - 1 / classes)).sum()
+    assert 0.5 < (slopes * x[:50]).sum() / changes < 1.2  # secants shrink near zero
+
+
+@pytest.mark.parametrize("outputs", [1, 3])
+def test_a_forest_predicts_as_scikit_learns_and_hides_each_rows_own_label(monkeypatch, outputs):
+    grown, fit = [], ExtraTreesRegressor.fit
+    monkeypatch.setattr(ExtraTreesRegressor, "fit", lambda *a: grown.append(a[0]) or fit(*a))
+    held, noise = {"a": torch.randn(700, 5), "b": torch.randn(700, 3)}, torch.randn(700, outputs)
+    problem = Problem(torch.arange(600), noise[:600], noise, 600, RowPartition(0, 700))
+    forest, predictions = fit_forest([("a", 2), ("b", 3)], held, problem, 0)
+    found = forest(list(held.values()), "cpu")
+    expected = grown[0].predict(torch.cat([held["a"][:, :2], held["b"]], 1))
+    assert_close(found, torch.from_numpy(expected).view(700, outputs))
+    assert (found * noise)[:600].mean() > 5 * (predictions * noise)[:600].mean().abs()
 
 
 def test_no_trees_leaves_them_out(command):

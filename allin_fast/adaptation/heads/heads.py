@@ -13,6 +13,7 @@ from ...data.dataset import Split
 from ...distributed.partition import RowPartition
 from ...tasks.task import Task
 from ...tasks.thresholds import decision_offsets
+from .forest import Forest, fit_forest, suits_forest
 from .ridge import BLOCK_ROWS, Head, Problem, fit_head
 from .stack import are_few, stack
 from .trees import Inputs, Trees
@@ -24,15 +25,15 @@ _SCREENED_ROWS = 4 * _LEFT_OUT_ROWS  # with more labels, heads must first win on
 _LEAST_VARIANCE = 0.05  # of the labels. Below it a sample holds too few of the rare ones
 _PREDICTED_ROWS = {"cpu": BLOCK_ROWS, "cuda": 2**17}
 
-# Each head's kind and groups. A kind is "linear", "covariance", "kernel", or a number i: the
-# i-th block of columns of its group is the prediction itself.
+# Each head's kind and groups. A kind is "linear", "covariance", "kernel", "forest", or a number
+# i: the i-th block of columns of its group is the prediction itself.
 Plan = list[tuple[str, list[str]]]
 
 
 @dataclass(frozen=True)
 class Heads:
     plan: Plan
-    heads: list[Head]
+    heads: list[Head | Forest]
     weights: Tensor  # [2, heads]: the stack with labels as a group, and without
     biases: Tensor  # [2, outputs]
     offsets: Tensor  # [2, outputs], for deciding among classes
@@ -76,11 +77,13 @@ class Heads:
         problem = Problem(*on_device, own, partition, backend, landmarks)
         held = {name: partition.picked(group, rows) for name, group in groups.items()}
         fitted = [_fit(*each, groups, held, problem) for each in progress(plan, "heads", "head")]
+        if tree_inputs and suits_forest(problem) and not are_few(len(rows), task):
+            plan = [*plan, ("forest", [name for name, _ in tree_inputs])]
+            fitted.append(fit_forest(tree_inputs, held, problem, seed))
 
         # Ridge predicts a change of probability, and a rare task's logit moves further for it.
         slopes = 1 / (mean * (1 - mean) + 1e-3) if task.name == "binary" else torch.ones_like(mean)
-        heads = [head.to("cpu") for head, _ in fitted]
-        heads = [h._replace(weight=h.weight * slopes, bias=h.bias * slopes) for h in heads]
+        heads = [head.to("cpu").scaled(slopes) for head, _ in fitted]
         predictions = torch.stack([each.cpu() for _, each in fitted]) * slopes
         uses_labels = torch.tensor([LABELS in names for _, names in plan], dtype=torch.bool)
         stacks = []
@@ -112,7 +115,8 @@ class Heads:
         return outputs, self.offsets[int(LABELS not in groups)]
 
     def slopes(self, groups: Tensors, directions: Tensor, backend: str) -> Tensors:
-        """For a few rows, the gradient of (outputs · directions) for each group."""
+        """For a few rows and each group, the mean gradient of (outputs · directions) on the way
+        from a typical node, whose groups are 0."""
         slopes = {name: torch.zeros_like(group) for name, group in groups.items()}
         if (trees := self._trees_for(groups)) is not None:
             outputs = replace(self, trees=None)(groups, backend)[0]
@@ -127,7 +131,7 @@ class Heads:
                 slopes[name] += weight * part
         return slopes
 
-    def _weighted(self, groups: Tensors) -> list[tuple[list[str], Head, float]]:
+    def _weighted(self, groups: Tensors) -> list[tuple[list[str], Head | Forest, float]]:
         weights, device = self.weights[int(LABELS not in groups)].tolist(), _device_of(groups)
         each = zip(self.plan, self.heads, weights, strict=True)
         return [(names, head.to(device), weight) for (_, names), head, weight in each if weight]
@@ -148,7 +152,10 @@ class Heads:
 
     @staticmethod
     def restored(header: dict[str, Any], tensors: Tensors) -> "Heads":
-        heads = [Head(**section(tensors, str(i))) for i in range(len(header["plan"]))]
+        heads = [
+            (Forest if kind == "forest" else Head)(**section(tensors, str(i)))
+            for i, (kind, _) in enumerate(header["plan"])
+        ]
         trees = Trees(header["trees"], tensors["trees"]) if "trees" in header else None
         stacks = tensors["weights"], tensors["biases"], tensors["offsets"]
         return Heads(header["plan"], heads, *stacks, trees)
@@ -160,7 +167,7 @@ def _device_of(groups: Tensors) -> torch.device:
 
 def _fit(
     kind: str, names: list[str], groups: Tensors, held: Tensors, problem: Problem
-) -> tuple[Head, Tensor]:
+) -> tuple[Head | Forest, Tensor]:
     if not kind.isdigit():
         return fit_head(kind, names, groups, held, problem)
     rows, width = held[names[0]], problem.targets.shape[1]

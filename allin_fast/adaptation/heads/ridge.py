@@ -21,6 +21,7 @@ from ...ops.products import gram, linear
 _PENALTIES = torch.logspace(-3, 3, 13, dtype=torch.float64)  # for rows of about unit length
 BLOCK_ROWS = 2048  # of a kernel, which then stays in the cache
 _SUMMED_ROWS = 16_384
+_STEPS = 8  # of an integrated gradient
 LEADING, _LEADING_RIDGE = 64, 4.0  # components, and λ as a multiple of the mean eigenvalue
 
 
@@ -52,20 +53,27 @@ class Head(NamedTuple):
     def to(self, device: torch.device | str) -> "Head":
         return Head(*(each.to(device) for each in self if each is not None))
 
+    def scaled(self, gains: Tensor) -> "Head":
+        return self._replace(weight=self.weight * gains, bias=self.bias * gains)
+
     def __call__(self, groups: list[Tensor], backend: str) -> Tensor:
         return linear(self.features(joined(groups), backend), self.weight, backend) + self.bias
 
     def slopes(self, groups: list[Tensor], directions: Tensor, backend: str) -> Tensor:
-        """The gradient of (outputs · directions), for the groups side by side."""
+        """The mean gradient of (outputs · directions) from 0 to these groups, side by side."""
+        rows, shares = joined(groups), ((torch.arange(_STEPS) + 0.5) / _STEPS).tolist()
+        return torch.stack([self._gradient(s * rows, directions, backend) for s in shares]).mean(0)
+
+    def _gradient(self, rows: Tensor, directions: Tensor, backend: str) -> Tensor:
         pulls = directions @ self.weight.T
         if self.basis is not None:
-            rows = joined(groups) @ self.basis
+            rows = rows @ self.basis
             lengths = rows.norm(dim=1, keepdim=True) + 1e-2
             # Its length is held fixed, or a row that is scaled as a whole would have no cause.
             return pulls / lengths @ self.basis.T
         if not len(self.landmarks):
             return pulls
-        rows = joined(groups) / self.bandwidth
+        rows = rows / self.bandwidth
         distances = _distances(rows, self.landmarks, backend)
         pulls *= (-distances).exp() / distances
         return (pulls @ self.landmarks - pulls.sum(1, keepdim=True) * rows) / self.bandwidth

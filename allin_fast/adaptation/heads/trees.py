@@ -69,22 +69,25 @@ class Trees:
         return torch.from_numpy(found).to(outputs) @ self._spread(outputs)
 
     def slopes(self, groups: Tensors, outputs: Tensor, directions: Tensor) -> list[Tensor]:
-        """For each input, and then for `outputs`. A step has no slope, so these are secants:
-        each column's Shapley value over its distance from zero, which is its mean."""
+        """For each input, and then for `outputs`. A column's share is its Shapley value."""
         table = _table(self.inputs, groups, outputs)
         shares = torch.from_numpy(self.booster.predict(table, pred_contrib=True)).float()
         shares = shares.view(len(table), -1, table.shape[1] + 1)[..., :-1]
         shares = torch.einsum("rtc,rt->rc", shares, directions @ self._spread(outputs).T)
-        values, widths = torch.from_numpy(table), [width for _, width in self.inputs]
-        floor = 0.1 * values.square().mean(1, keepdim=True) + 1e-12
-        slopes = shares * values / (values.square() + floor)
-        return list(slopes.split([*widths, outputs.shape[1]], 1))
+        slopes = secants(shares, torch.from_numpy(table))
+        return list(slopes.split([*(width for _, width in self.inputs), outputs.shape[1]], 1))
 
     def _spread(self, outputs: Tensor) -> Tensor:
         """[trees in a round, outputs]. Two classes have one tree, for their difference."""
         if outputs.shape[1] == 2:
             return outputs.new_tensor([[-0.5, 0.5]])
         return torch.eye(outputs.shape[1], device=outputs.device)
+
+
+def secants(shares: Tensor, values: Tensor) -> Tensor:
+    """A step has no slope, so each column's share is put over its distance from zero, its mean."""
+    floor = 0.1 * values.square().mean(1, keepdim=True) + 1e-12
+    return shares * values / (values.square() + floor)
 
 
 def _table(inputs: Inputs, groups: Tensors, outputs: Tensor) -> np.ndarray:

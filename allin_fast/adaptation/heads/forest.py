@@ -1,0 +1,99 @@
+"""A head of extremely randomised trees, for thresholds and interactions among a few columns.
+
+scikit-learn grows them. They are kept as tensors, which need no pickle and serve any device.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...core.storage import Tensors
+from .ridge import Problem, joined
+from .trees import Inputs, secants
+
+_TREES, _DEPTH = 128, 20
+# With more labels, boosting gains as much in less time. Each node holds a value for every output.
+_LEAST_LABELS, _MOST_LABELS, _MOST_OUTPUTS = 100, 2048, 8
+
+
+class Forest(NamedTuple):
+    """The nodes of all the trees, one tree after another. A leaf is its own child."""
+
+    roots: Tensor
+    columns: Tensor  # of the joined groups
+    thresholds: Tensor
+    children: Tensor  # [nodes, 2]: for a value up to the threshold, and above it
+    values: Tensor  # [nodes, outputs]: the targets' mean deviation from their training mean
+
+    def to(self, device: torch.device | str) -> "Forest":
+        return Forest(*(each.to(device) for each in self))
+
+    def scaled(self, gains: Tensor) -> "Forest":
+        return self._replace(values=self.values * gains)
+
+    def __call__(self, groups: list[Tensor], backend: str) -> Tensor:
+        for _, nodes in self._descent(joined(groups)):
+            leaves = nodes
+        return self.values[leaves].mean(1)
+
+    def slopes(self, groups: list[Tensor], directions: Tensor, backend: str) -> Tensor:
+        """A column's share of (outputs · directions) is the change at the splits on it."""
+        shares = torch.zeros_like(rows := joined(groups))
+        for parents, nodes in self._descent(rows):
+            changes = (self.values[nodes] - self.values[parents]) @ directions[..., None]
+            shares.scatter_add_(1, self.columns[parents], changes[..., 0] / len(self.roots))
+        return secants(shares, rows)
+
+    def _descent(self, rows: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """Each row's node in each tree, [rows, trees], before and after every step."""
+        nodes = self.roots.expand(len(rows), -1)
+        for _ in range(_DEPTH):
+            is_above = rows.gather(1, self.columns.take(nodes)) > self.thresholds.take(nodes)
+            parents, nodes = nodes, self.children.take(2 * nodes + is_above)
+            yield parents, nodes
+
+
+def suits_forest(problem: Problem) -> bool:
+    labels, outputs = problem.targets.shape
+    is_held = problem.own == labels
+    return is_held and _LEAST_LABELS <= labels <= _MOST_LABELS and outputs <= _MOST_OUTPUTS
+
+
+def fit_forest(inputs: Inputs, held: Tensors, problem: Problem, seed: int) -> tuple[Forest, Tensor]:
+    """As `fit_head`. A training row is predicted by the trees whose sample left it out."""
+    from sklearn.ensemble import ExtraTreesRegressor
+
+    rows = joined([held[name] for name, _ in inputs])
+    is_used = torch.cat([torch.arange(held[name].shape[1]) < width for name, width in inputs])
+    grown = ExtraTreesRegressor(
+        _TREES,
+        max_depth=_DEPTH,
+        min_samples_leaf=2,
+        max_features=0.3,
+        bootstrap=True,
+        oob_score=True,
+        random_state=seed,
+    ).fit(rows[: problem.own].cpu()[:, is_used].numpy(), problem.targets.cpu().squeeze(1).numpy())
+
+    trees = [each.tree_ for each in grown.estimators_]
+    roots = np.cumsum([0] + [tree.node_count for tree in trees[:-1]])
+    children = []
+    for root, tree in zip(roots, trees, strict=True):
+        pairs = np.c_[tree.children_left, tree.children_right]
+        children.append(root + np.where(pairs < 0, np.arange(len(pairs))[:, None], pairs))
+    features, thresholds, values = (
+        torch.from_numpy(np.concatenate([getattr(tree, name) for tree in trees]))
+        for name in ("feature", "threshold", "value")
+    )
+    forest = Forest(
+        torch.from_numpy(roots),
+        is_used.nonzero()[features.clamp(min=0), 0],
+        thresholds.float(),
+        torch.from_numpy(np.concatenate(children)),
+        values[..., 0].float(),
+    ).to(rows.device)
+    left_out = torch.from_numpy(grown.oob_prediction_).view_as(problem.targets).to(rows)
+    return forest, torch.cat([left_out, forest([rows[problem.own :]], problem.backend)])
