@@ -16,7 +16,7 @@ from .trees import Inputs, secants
 
 _TREES, _DEPTH = 128, 20
 # With more labels, boosting gains as much in less time. Each node holds a value for every output.
-_LEAST_LABELS, _MOST_LABELS, _MOST_OUTPUTS = 100, 2048, 8
+_LEAST_LABELS, _MOST_LABELS, _MOST_OUTPUTS = 10, 2048, 8
 
 
 class Forest(NamedTuple):
@@ -54,6 +54,8 @@ class Forest(NamedTuple):
             is_above = rows.gather(1, self.columns.take(nodes)) > self.thresholds.take(nodes)
             parents, nodes = nodes, self.children.take(2 * nodes + is_above)
             yield parents, nodes
+            if torch.equal(parents, nodes):
+                return
 
 
 def suits_forest(problem: Problem) -> bool:

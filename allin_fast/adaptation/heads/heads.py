@@ -77,7 +77,7 @@ class Heads:
         problem = Problem(*on_device, own, partition, backend, landmarks)
         held = {name: partition.picked(group, rows) for name, group in groups.items()}
         fitted = [_fit(*each, groups, held, problem) for each in progress(plan, "heads", "head")]
-        if tree_inputs and suits_forest(problem) and not are_few(len(rows), task):
+        if tree_inputs and suits_forest(problem):
             plan = [*plan, ("forest", [name for name, _ in tree_inputs])]
             fitted.append(fit_forest(tree_inputs, held, problem, seed))
 
