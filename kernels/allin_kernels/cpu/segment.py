@@ -6,11 +6,22 @@ from torch import Tensor
 from ..layout import SMALL_GRAPH, Segments, ceil_div
 from .compiling import kernel
 from .dense import covariance
-from .gemm import aligned, multiply, part, workspace
+from .gemm import Block, aligned, multiply, part, workspace
 from .runtime import Matrix, array, matrix, run
-from .simd import LANES
+from .simd import LANES, NARROW, item
 
 _GIANT = 16384  # a graph with more nodes than this is worth all the threads by itself
+
+
+@kernel
+def _transpose(source: Block, rows: int, columns: int, out: np.ndarray, stride: int) -> None:
+    """Into [columns, stride], two rows at a time. `stride` is even."""
+    data, at, step = source
+    for i in range(0, rows, 2):
+        first, second = at + i * step, at + min(i + 1, rows - 1) * step
+        for j in range(columns):
+            out[np.uint64(j * stride + i)] = item(data, first + j)
+            out[np.uint64(j * stride + i + 1)] = item(data, second + j)
 
 
 @kernel
@@ -27,12 +38,14 @@ def _segment_product(
     parts, key_width, value_width = shape
     most_rank, most_columns = part(key_width, parts, 0)[1], part(value_width, parts, 0)[1]
     panel, transposed = workspace(None), aligned(most_rank * SMALL_GRAPH)
+    transposed[:] = 0  # the padding's products are never read, but subnormal numbers are slow
     inner = aligned(max(SMALL_GRAPH * SMALL_GRAPH, most_rank * most_columns))
     for graph in range(first, last):
         start, size = ptr[graph], ptr[graph + 1] - ptr[graph]
         if size == 0 or size > _GIANT:
             continue
         padded = (size + LANES - 1) // LANES * LANES
+        whole = (size + NARROW - 1) // NARROW * NARROW  # whole vectors need no masks
         for p in range(parts):
             key_at, rank = part(key_width, parts, p)
             value_at, columns = part(value_width, parts, p)
@@ -40,28 +53,14 @@ def _segment_product(
             values = v[0], start * v[1] + value_at, v[1]
             target = out[0], start * out[1] + value_at, out[1]
             if size <= SMALL_GRAPH and padded * rank + size * columns < 2 * rank * columns:
-                for i in range(size):
-                    key = k[0][keys_at + i * k[1] :]
-                    for j in range(rank):
-                        transposed[np.uint64(j * size + i)] = key[np.uint64(j)]
-                tile = inner, 0, padded
-                multiply(
-                    queries, (transposed, 0, size), tile, (size, rank, size), False, panel, None
-                )
-                multiply(
-                    (inner, 0, padded, 1), values, target, (size, size, columns), False, panel, None
-                )
+                _transpose((k[0], keys_at, k[1]), size, rank, transposed, whole)
+                keys, tile = (transposed, 0, whole), (inner, 0, whole)
+                multiply(queries, keys, tile, (size, rank, whole), False, panel, None)
+                left, sizes = (inner, 0, whole, 1), (size, size, columns)
+                multiply(left, values, target, sizes, False, panel, None)
             else:
-                block = inner, 0, columns
-                multiply(
-                    (k[0], keys_at, 1, k[1]),
-                    values,
-                    block,
-                    (rank, size, columns),
-                    False,
-                    panel,
-                    None,
-                )
+                left, block = (k[0], keys_at, 1, k[1]), (inner, 0, columns)
+                multiply(left, values, block, (rank, size, columns), False, panel, None)
                 multiply(queries, block, target, (size, rank, columns), False, panel, None)
 
 
