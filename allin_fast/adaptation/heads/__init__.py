@@ -1,4 +1,4 @@
-"""Ridge heads on feature groups, and the stack that joins them."""
+"""Heads on feature groups, and the stack that joins them."""
 
 from .heads import Heads
 
