@@ -204,7 +204,7 @@ class AllIn(Encoder):
             is Schedule.PRECOMPUTED
         ):
             precision = working, torch.backends.cuda.matmul.fp32_precision
-            key = "precomputed", self.walk_length, self.seed, *mixer.widths[2:], *precision
+            key = "precomputed", self.walk_length, self.seed, *mixer.widths, *precision
             if key not in operators.cache:
                 with checks.reusable():
                     operators.cache[key] = mixer.precompute(inputs, operators, working)
