@@ -201,5 +201,5 @@ def _summed_covariances(f: Tensor, h: Tensor, weight: Tensor, hops: int, backend
     """Σₚ Fₚ ((Fₚᵀ H) Wₚ), as two wide products."""
     reduced = gram(f, h, 1, backend).view(hops, -1, h.shape[1])
     with torch.autocast(h.device.type, enabled=False):
-        blocks = reduced @ weight.to(reduced.dtype).unflatten(1, (hops, -1)).transpose(0, 1)
+        blocks = reduced @ _by_part(weight.to(reduced.dtype), hops)
     return linear(f.to(h.dtype), blocks.flatten(0, 1), backend)

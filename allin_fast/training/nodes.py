@@ -56,7 +56,8 @@ class NodeTrainer:
         )
         self.own_train = self.partition.ascending(self.train)
         self.every_y: Tensor | None = None  # with gaps that a loss skips
-        if self.y.is_cuda and not is_chunked and 2 * len(self.y) >= len(self.x):
+        scores_most = not settings.use_labels and 2 * len(self.y) >= len(self.x)
+        if self.y.is_cuda and not is_chunked and scores_most:
             gap = torch.nan if self.y.is_floating_point() else _IGNORED
             self.every_y = self.y.new_full((len(self.x), *self.y.shape[1:]), gap)
             self.every_y.index_copy_(0, self.train, self.y)
@@ -80,7 +81,7 @@ class NodeTrainer:
             operators, rows, y = self._showing(~is_hidden), rows[hidden], y[hidden]
         if (chunked := self._chunked(operators)) is None:
             outputs = self.model(operators)
-            if self.every_y is None or self.settings.use_labels:
+            if self.every_y is None:
                 loss = self.task.loss(outputs.index_select(0, rows), y)
             else:  # picking most of the rows would cost three launches, and save no bytes
                 loss = self.task.loss(outputs, self.every_y)
