@@ -101,13 +101,20 @@ def time_step(checked, contest, who, checks_gradients=True):
 
 needs_gpu = pytest.mark.skipif(DEVICE != "cuda", reason="needs a CUDA GPU")
 captured = pytest.param("allin_fast_captured", marks=needs_gpu)
+unhalved = pytest.param("allin_fast_unhalved", marks=needs_gpu)
 eager = pytest.param("pytorch_eager", marks=pytest.mark.full)
 compiled = pytest.param("pytorch_compiled", marks=pytest.mark.full)
 
 
-@pytest.mark.parametrize("who", ["allin_fast", captured, eager, "pytorch", compiled, "GCN"])
-def test_training_step(checked, workload, who, benchmark, request):
+@pytest.mark.parametrize(
+    "who", ["allin_fast", captured, unhalved, eager, "pytorch", compiled, "GCN"]
+)
+def test_training_step(checked, workload, who, benchmark, request, monkeypatch):
     contest = Contest(workload, request.config.getoption("--bf16"))
+    if who == "allin_fast_unhalved":  # whether float16 storage earns its place
+        if contest.bf16 or not request.config.getoption("--tf32"):
+            pytest.skip("only TF32 stores halves")
+        monkeypatch.setattr("allin_fast.nn.model.stores_halves", lambda *_: False)
     if who == "allin_fast" and not contest.bf16:
         allow_tf32(request.config.getoption("--tf32"))
         benchmark.extra_info["floor"] = step_floor(workload.nodes)

@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from torch.nn.parameter import UninitializedParameter, is_lazy
 from torch.nn.utils.rnn import pad_sequence
 
+from allin_kernels.layout import HALF_GAIN
+
 from ..core import checks
 from ..core.tensors import plus
 from ..operators.operators import Operators
@@ -143,20 +145,24 @@ class Mixer(nn.Module):
         out = mix(z, adjacency, transposed, factors, operators.segments, self.slices, hops, backend)
         return out if self.gates is None else sum_slices(out, len(self.gates), backend)
 
-    def precompute(self, h: Tensor, operators: Operators, dtype: torch.dtype) -> Precomputed:
+    def precompute(
+        self, h: Tensor, operators: Operators, dtype: torch.dtype, is_halved: bool
+    ) -> Precomputed:
         """The part of `forward` that a constant h on one graph needs only once."""
         backend, hops = operators.backend, operators.hops + 1
         lefts = [h.to(dtype), operators.adjacency_matrix.times(h, backend).to(dtype)]
-        if h.is_cuda and self.gates is None and all(self.widths[:2]):
+        if (h.is_cuda or is_halved) and self.gates is None and all(self.widths[:2]):
             lefts = [torch.cat(lefts, 1)]  # a copy of H, for three launches fewer in each step
         reduced = [gram(h, f, 1, backend)[0] for f in self.used_factors(operators.factors, hops)]
+        if is_halved:
+            return Precomputed([*lefts, operators.halved_factors()], [reduced[0] / HALF_GAIN], hops)
         return Precomputed(
             lefts + self.used_factors(operators.factors_in(dtype), hops), reduced, hops
         )
 
-    def on_precomputed(self, kept: Precomputed, weight: Tensor, backend: str) -> Tensor:
-        """H W, (A H) W and F ((Fᵀ H) W): no sparse product, and one dense one each way."""
-        widths, products = self.slices, for_products(backend)
+    def blocks_for(self, kept: Precomputed, weight: Tensor) -> tuple[list[Tensor], list[int]]:
+        """What multiplies each of `kept.lefts`, and the width of each product."""
+        widths = self.slices
         is_joined = len(kept.lefts) == len(kept.reduced) + 1
         if is_joined:
             widths = [widths[0] + widths[1], *widths[2:]]
@@ -165,6 +171,11 @@ class Mixer(nn.Module):
         for reduced, each in zip(kept.reduced, slices[len(blocks) :], strict=True):
             with torch.autocast(weight.device.type, enabled=False):
                 blocks.append((_by_part(each, kept.hops).mT @ _by_part(reduced, kept.hops)).mT)
+        return blocks, widths
+
+    def on_precomputed(self, kept: Precomputed, weight: Tensor, backend: str) -> Tensor:
+        """H W, (A H) W and F ((Fᵀ H) W): no sparse product, and one dense one each way."""
+        (blocks, widths), products = self.blocks_for(kept, weight), for_products(backend)
         used = [i for i, width in enumerate(widths) if width]
         lefts, blocks = ([each[i] for i in used] for each in (kept.lefts, blocks))
         if self.gates is None:

@@ -15,13 +15,14 @@ from ..operators.factors import projected
 from ..operators.operators import Operators
 from ..ops.backends import for_products
 from ..ops.epilogue import epilogue
+from ..ops.first_layer import FirstLayer
 from ..ops.join import join
 from ..ops.layer import Epilogue, Stack, residual_layers
 from ..ops.sparse import SparseMatrix
 from .dropout import dropped, from_row
 from .encoder import Encoder
 from .mixer import Mixer
-from .schedule import Schedule, choose_schedule
+from .schedule import Schedule, choose_schedule, stores_halves
 from .walks import return_probabilities
 
 
@@ -161,16 +162,16 @@ class AllIn(Encoder):
         dropout = self.dropout if self.training else 0.0
         seeds = self.dropout_seeds(operators.graph)
         affine = self.affine.to(torch.promote_types(working, torch.float32)).unbind()
-        y = self._first_layer(operators, working, seeds[-1], is_reused=operators is edge_index)
-        h = epilogue(y, affine[0], None, seeds[0], dropout, operators.backend)
-        first, rest = Epilogue(y, affine[0], seeds[0]), list(self.mixers)[1:]
-        del y
+        rest, is_reused = list(self.mixers)[1:], operators is edge_index
+        h, first = self._first_layer(operators, working, affine[0], seeds, dropout, is_reused)
         if rest and choose_schedule(rest[0], operators, h, is_residual=True) is Schedule.FUSED:
             (adjacency, transposed), factors = (
                 operators.adjacency_matrix,
-                operators.factors_in(working),
+                operators.halved_factors()
+                if stores_halves(rest[0], operators, working)
+                else operators.factors_in(working)[0],
             )
-            mixing = Mixing(adjacency, factors[0], self.hops + 1, *rest[0].widths[:2])
+            mixing = Mixing(adjacency, factors, self.hops + 1, *rest[0].widths[:2])
             layers = [(m.weight.to(working), affine[i], seeds[i]) for i, m in enumerate(rest, 1)]
             stack = Stack(mixing, transposed, dropout, for_products(operators.backend))
             h = residual_layers(h, first, layers, stack)
@@ -192,26 +193,37 @@ class AllIn(Encoder):
         return [seed for each in seeds for seed in from_row(each, graph.row_offset).unbind()]
 
     def _first_layer(
-        self, operators: Operators, working: torch.dtype, seed: Tensor, is_reused: bool
-    ) -> Tensor:
-        mixer, weight = self.mixers[0], self.first_weight(operators)
+        self,
+        operators: Operators,
+        working: torch.dtype,
+        affine: Tensor,
+        seeds: list[Tensor],
+        dropout: float,
+        is_reused: bool,
+    ) -> tuple[Tensor, Epilogue | None]:
+        """Its output, and what would give that again, if y was formed."""
+        mixer, weight, backend = self.mixers[0], self.first_weight(operators), operators.backend
         inputs = self.first_input(operators)
         if self.training and self.input_dropout:
-            inputs = dropped(inputs, seed, self.input_dropout, operators.backend)
+            inputs = dropped(inputs, seeds[-1], self.input_dropout, backend)
         is_repeated = self.training and is_reused and not self.input_dropout
-        if (
-            choose_schedule(mixer, operators, inputs, is_repeated=is_repeated)
-            is Schedule.PRECOMPUTED
-        ):
-            precision = working, torch.backends.cuda.matmul.fp32_precision
+        schedule = choose_schedule(mixer, operators, inputs, is_repeated=is_repeated)
+        if schedule is Schedule.PRECOMPUTED:
+            is_halved = stores_halves(mixer, operators, working)
+            precision = working, torch.backends.cuda.matmul.fp32_precision, is_halved
             key = "precomputed", self.walk_length, self.seed, *mixer.widths, *precision
             if key not in operators.cache:
                 with checks.reusable():
-                    operators.cache[key] = mixer.precompute(inputs, operators, working)
-            weight = weight.to(operators.factors[0].dtype)
-            return mixer.on_precomputed(operators.cache[key], weight, operators.backend)
-        inputs = inputs.to(working) if isinstance(inputs, Tensor) else inputs
-        return mixer(inputs, operators, weight.to(working))
+                    operators.cache[key] = mixer.precompute(inputs, operators, working, is_halved)
+            kept, weight = operators.cache[key], weight.to(operators.factors[0].dtype)
+            if is_halved:
+                products = *kept.lefts, *mixer.blocks_for(kept, weight)[0]
+                return FirstLayer.apply(*products, affine, seeds[0], dropout), None
+            y = mixer.on_precomputed(kept, weight, backend)
+        else:
+            inputs = inputs.to(working) if isinstance(inputs, Tensor) else inputs
+            y = mixer(inputs, operators, weight.to(working))
+        return epilogue(y, affine, None, seeds[0], dropout, backend), Epilogue(y, affine, seeds[0])
 
     def _check(self, x: Tensor, operators: Operators) -> None:
         super()._check(x, operators)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ..operators.operators import Operators
+from ..ops.backends import kernels
 from ..ops.dispatch import is_plain_eager
 from ..ops.sparse import SparseMatrix
 
@@ -38,7 +39,7 @@ def choose_schedule(
     """
     if not isinstance(h, Tensor) or operators.segments or (mixer.is_shared and not is_chunked):
         return Schedule.WEIGHTS_FIRST
-    own, local, *covariances = mixer.widths
+    _, local, *covariances = mixer.widths
     width, hops = h.shape[1], operators.hops + 1
     if is_chunked:
         if is_repeated and width <= _PRECOMPUTED_WIDTH * local:
@@ -56,6 +57,19 @@ def choose_schedule(
         rank = operators.factors[0].shape[1] // hops
         sums_win = rank * width < mixer.out_channels * (width + rank)
         return Schedule.SUMS_FIRST if sums_win else Schedule.WEIGHTS_FIRST
-    has_usual_slices = own and local and covariances[0] and not covariances[1]
-    is_fusable = is_residual and is_constant and has_usual_slices and is_plain_eager(h)
+    is_fusable = is_residual and is_constant and _has_usual_slices(mixer) and is_plain_eager(h)
     return Schedule.FUSED if is_fusable else Schedule.WEIGHTS_FIRST
+
+
+def stores_halves(mixer: "Mixer", operators: Operators, working: torch.dtype) -> bool:
+    """Whether a precomputed or fused layer should keep F and y in float16. That halves their bytes,
+    and under TF32 it loses no bit that a product would use."""
+    if operators.backend != "triton" or torch.backends.cuda.matmul.fp32_precision != "tf32":
+        return False
+    is_usual = mixer.gates is None and _has_usual_slices(mixer) and working == torch.float32
+    is_usual = is_usual and operators.scale != "none" and is_plain_eager(operators.factors[0])
+    return is_usual and kernels("triton").fits_registers(mixer.out_channels, operators.hops + 3)
+
+
+def _has_usual_slices(mixer: "Mixer") -> bool:
+    return all(mixer.widths[:3]) and not mixer.widths[3]

@@ -7,6 +7,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from allin_kernels.layout import HALF_GAIN
+
 from ..core import checks
 from ..core.tensors import dense
 from ..graph.base import GraphLike
@@ -318,6 +320,14 @@ class Operators:
             with checks.reusable():
                 self.cache[dtype] = [factors.to(dtype) for factors in self.factors]
         return list(self.cache[dtype])
+
+    def halved_factors(self) -> Tensor:
+        """The nodes' constant factors in float16, times HALF_GAIN."""
+        if torch.float16 not in self.cache:
+            with checks.reusable():
+                halved = torch.empty_like(self.factors[0], dtype=torch.float16)
+                self.cache[torch.float16] = torch.mul(self.factors[0], HALF_GAIN, out=halved)
+        return self.cache[torch.float16]
 
     def sorted_x(self) -> Tensor:
         return self.graph.sort_rows(

@@ -29,7 +29,7 @@ class Stack(NamedTuple):
 
 
 def residual_layers(
-    h: Tensor, first: Epilogue, layers: list[tuple[Tensor, Tensor, Tensor]], stack: Stack
+    h: Tensor, first: Epilogue | None, layers: list[tuple[Tensor, Tensor, Tensor]], stack: Stack
 ) -> Tensor:
     """h, the output of `first`, through each layer's weight, affine and seed. h is used up.
 
@@ -38,12 +38,13 @@ def residual_layers(
     recompute the last layer's K Z, whose y is never replayed, and is alive at the peak.
     """
     run = kernels(stack.backend)
-    earlier, is_large = [first], h.is_cpu and h.numel() >= _REPLAYED_FLOATS
+    earlier = [] if first is None else [first]
+    is_large = first is not None and h.is_cpu and h.numel() >= _REPLAYED_FLOATS
     for number, (weight, affine, seed) in enumerate(layers, 1):
         is_last = number == len(layers)
         is_cut = is_large and is_last and stack.backend.startswith("cpu")
         width = stack.mixing.own + stack.mixing.local if is_cut else h.shape[1]
-        own = Epilogue(run.empty(len(h), width, h), affine, seed)
+        own = Epilogue(run.empty(len(h), width, stack.mixing.factors), affine, seed)
         if torch.is_grad_enabled():
             replayed = earlier if is_large and number <= _REPLAYED_EPILOGUES else []
             h = _Layer.apply(h, weight, affine, own, replayed, stack, is_last)
@@ -68,8 +69,8 @@ class _Layer(torch.autograd.Function):
     ) -> Tensor:
         run = kernels(stack.backend)
         out = h if replayed else run.empty(*h.shape, h)
-        blocks = run.layer(h, weight, stack.mixing, affine, own.seed, stack.dropout, own.y, out)
-        ctx.blocks = [blocks] if own.y.shape != h.shape else []
+        extra = run.layer(h, weight, stack.mixing, affine, own.seed, stack.dropout, own.y, out)
+        ctx.extra = [extra] if own.y.nbytes < h.nbytes else []  # what such a y lacks
         if replayed:
             ctx.mark_dirty(h)
         kept = [tensor.detach() for epilogue in (own, *replayed) for tensor in epilogue]
@@ -84,7 +85,7 @@ class _Layer(torch.autograd.Function):
         mixing, transposed, dropout, backend = ctx.stack
         run = kernels(backend)
         # Any gradient but the last layer's is the next layer's own buffer.
-        out = run.empty(*grad.shape, y) if ctx.is_last else grad
+        out = run.empty(*grad.shape, weight) if ctx.is_last else grad
         if replayed:
             # A reused buffer would outlive this call, and lie idle at the next step's peak.
             h = out if ctx.is_last else torch.from_numpy(np.empty_like(y.numpy()))
@@ -93,6 +94,6 @@ class _Layer(torch.autograd.Function):
                 run.epilogue(before.y, before.affine, h if at else None, before.seed, dropout, h)
         mixing = mixing._replace(adjacency=transposed)
         weight_grad, affine_grad = run.layer_backward(
-            grad, y, h, weight, mixing, affine, seed, dropout, out, *ctx.blocks
+            grad, y, h, weight, mixing, affine, seed, dropout, out, *ctx.extra
         )
         return out, weight_grad, affine_grad, None, None, None, None

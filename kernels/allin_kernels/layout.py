@@ -16,6 +16,8 @@ SPAN_ROWS = 1024
 _WINDOW = 8192
 # torch.compile specialises on sizes 0 and 1, so tables that can be so short get blank first rows.
 PADDING = 2
+# Scaled factors are at most 1. In float16 they are stored times this, clear of its subnormals.
+HALF_GAIN = 2.0**14
 WHITENING_RIDGE = 0.3  # λ, as a share of the mean eigenvalue
 EVENING_FLOOR = 0.1  # of the typical length of a whitened row. A shorter row is not made as long
 # Whitening takes variance below this share of the uncentred squares for rounding noise.

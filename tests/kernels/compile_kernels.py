@@ -21,7 +21,7 @@ from triton.backends.compiler import GPUTarget
 from allin_fast.ops.sparse import SparseMatrix
 from allin_kernels import gpu
 from allin_kernels.gpu.expand import add_product
-from allin_kernels.layout import Segments
+from allin_kernels.layout import Mixing, Segments
 
 
 def usage(kernel):
@@ -49,9 +49,9 @@ def launch_everything(dtype, rank, width):
     gpu.expand(f, gpu.gram(f, rest, 3), rest)
     gpu.covariance(f.to(dtype), f.to(dtype), rest, 3, rest)
     gpu.segment_product(f, f, rest, 3, Segments(torch.tensor([0, 20, n])), rest)
-    if precision == "tf32":
-        return  # nothing below depends on it
     hub = SparseMatrix.from_entries(index * 0, index, torch.ones(n), (n, n)).rows
+    if precision == "tf32":
+        return launch_with_halves(f.half(), hub)  # nothing below depends on it
     gpu.propagate(hub, own, own)
     affine, seed = torch.empty(3, width), index[0]
     gpu.epilogue(h, affine, h, seed, 0.5, h)
@@ -63,6 +63,15 @@ def launch_everything(dtype, rank, width):
         add_product(h, h, torch.empty(width, width), h)
         gpu.project(f[:, :rank], torch.empty(rank, rank), f[:, :rank])
         gpu.propagate(hub, f[:, :rank], f[:, :rank], True)
+
+
+def launch_with_halves(f, adjacency):
+    (n, ranks), h, weight = f.shape, torch.empty(len(f), 320), torch.empty(320, 320)
+    rest = Mixing(adjacency, f, 3, 64, 64), torch.empty(3, 320), torch.tensor(0), 0.5
+    deviations = gpu.layer(h, weight, *rest, h.half(), h)
+    gpu.layer_backward(h, h.half(), h, weight, *rest, h, deviations)
+    near, blocks = torch.empty(n, 2 * ranks // 3).chunk(2, 1), torch.empty(3, ranks // 3, 64)
+    gpu.finish(near, blocks[:2], f, blocks, rest[1], None, *rest[2:], h.half(), h)
 
 
 def compile_instead(function, *arguments, grid, warmup, **options):

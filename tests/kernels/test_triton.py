@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from gpu_report import ARCHITECTURES, OLDEST_TRITON, compiled, step_operations
+from gpu_report import ARCHITECTURES, ARXIV_NODES, OLDEST_TRITON, compiled, step_operations
 from helpers import awkward_graph, batch_of, on
 
 from allin_fast import AllIn
@@ -16,6 +16,7 @@ KERNELS = {
     "small_graphs_kernel",
     "epilogue_kernel",
     "epilogue_backward_kernel",
+    "finish_kernel",
 }
 
 
@@ -27,7 +28,8 @@ def test_only_the_triton_backend_launches_them_and_it_launches_all(target, monke
         return original(kernel, grid)
 
     monkeypatch.setattr(triton.runtime.KernelInterface, "__getitem__", spy)
-    model = AllIn(hidden_channels=10, num_layers=2, walk_length=0, backend=target.backend)
+    torch.set_float32_matmul_precision("high")
+    model = AllIn(hidden_channels=80, num_layers=2, walk_length=0, backend=target.backend)
     for edge_index, batch in (awkward_graph()[0], None), batch_of([30, 37])[:2]:
         x, edge_index, batch = on(target.device, torch.randn(67, 3), edge_index, batch)
         model.to(target.device)(x, edge_index, batch=batch).sum().backward()
@@ -36,8 +38,13 @@ def test_only_the_triton_backend_launches_them_and_it_launches_all(target, monke
 
 def test_the_operations_of_a_step():
     operations = step_operations(2000, 14_000)
-    assert {name for name, _ in operations} >= KERNELS - {"small_graphs_kernel"}
-    assert len(operations) <= 60
+    assert {name for name, _ in operations} >= KERNELS - {"small_graphs_kernel", "epilogue_kernel"}
+    assert len(operations) <= 56
+
+
+@pytest.mark.slow
+def test_the_bytes_of_a_step():
+    assert sum(size for _, size in step_operations(ARXIV_NODES, 1_166_243)) <= 11e9
 
 
 @pytest.mark.slow
@@ -52,7 +59,7 @@ def test_kernels_compile_without_spills(architecture, oldest):
     for kernel in kernels:
         assert kernel["spilled"] == 0 and not kernel["atomics"], kernel
         assert kernel["shared"] <= 99 * 1024, kernel  # a consumer GPU's limit
-        is_product = kernel["name"] in ("gram_kernel", "expand_kernel", "small_graphs_kernel")
+        is_product = not kernel["name"].startswith(("propagate", "epilogue"))
         assert kernel["tensor_cores"] == is_product, kernel
 
 

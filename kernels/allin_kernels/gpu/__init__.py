@@ -1,10 +1,12 @@
-"""The Triton kernels, in float32 or bfloat16. `allin_kernels.plain` documents each function."""
+"""The Triton kernels, in float32 or bfloat16. `allin_kernels.plain` documents the functions that
+all backends have."""
 
 from ..plain import empty
 from .common import beats_cublas
 from .covariance import covariance
 from .epilogue import epilogue, epilogue_backward
 from .expand import expand, project
+from .finish import finish, fits_registers
 from .gram import gram
 from .layer import layer, layer_backward
 from .propagate import propagate
@@ -17,6 +19,8 @@ __all__ = [
     "epilogue",
     "epilogue_backward",
     "expand",
+    "finish",
+    "fits_registers",
     "gram",
     "layer",
     "layer_backward",

@@ -82,9 +82,13 @@ def precision(*operands: Tensor) -> str:
 @triton.jit
 def _to_tf32(tile: tl.tensor) -> tl.tensor:
     """Round to nearest. Tensor cores truncate, which would shrink every product by 0.07%."""
-    return tl.inline_asm_elementwise(
-        "cvt.rna.tf32.f32 $0, $1;", "=r,r", [tile], tl.float32, True, 1
-    )
+    if tile.dtype == tl.float16:  # which has no more bits than TF32
+        rounded = tile.to(tl.float32)
+    else:
+        rounded = tl.inline_asm_elementwise(
+            "cvt.rna.tf32.f32 $0, $1;", "=r,r", [tile], tl.float32, True, 1
+        )
+    return rounded
 
 
 @triton.jit
@@ -95,7 +99,7 @@ def dot(a: tl.tensor, b: tl.tensor, total: tl.tensor, PRECISION: tl.constexpr) -
     elif PRECISION == "tf32":
         total = tl.dot(_to_tf32(a), _to_tf32(b), total, input_precision="tf32")
     else:
-        total += tl.dot(a, b, input_precision="tf32x3")
+        total += tl.dot(a.to(tl.float32), b, input_precision="tf32x3")
     return total
 
 

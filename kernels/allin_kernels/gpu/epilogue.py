@@ -18,7 +18,7 @@ _BACKWARD_WARPS, _BACKWARD_PROGRAMS = 2, 2112
 _MULTIPLIER_1 = tl.constexpr(dropout.MULTIPLIER_1)
 _MULTIPLIER_2 = tl.constexpr(dropout.MULTIPLIER_2)
 _STRIDE = tl.constexpr(dropout.STRIDE)
-_EPSILON = tl.constexpr(dropout.NORM_EPSILON)
+EPSILON = tl.constexpr(dropout.NORM_EPSILON)
 
 
 @triton.jit
@@ -39,15 +39,33 @@ def _gains(
 
 
 @triton.jit
-def _affine_row(affine: tl.tensor, columns: tl.tensor, WIDTH: tl.constexpr) -> tl.tensor:
+def affine_row(affine: tl.tensor, columns: tl.tensor, WIDTH: tl.constexpr) -> tl.tensor:
     return tl.load(affine + columns, columns < WIDTH, other=0.0)[None, :]
 
 
 @triton.jit
 def _normalised(y: tl.tensor, columns: tl.tensor, WIDTH: tl.constexpr) -> tuple[Any, Any]:
     centred = tl.where((columns < WIDTH)[None, :], y - (tl.sum(y, 1) / WIDTH)[:, None], 0.0)
-    inverse_deviation = tl.rsqrt(tl.sum(centred * centred, 1) / WIDTH + _EPSILON)[:, None]
+    inverse_deviation = tl.rsqrt(tl.sum(centred * centred, 1) / WIDTH + EPSILON)[:, None]
     return centred * inverse_deviation, inverse_deviation
+
+
+@triton.jit
+def activated(
+    unit: tl.tensor,
+    affine: tl.tensor,
+    rows: tl.tensor,
+    columns: tl.tensor,
+    seed: tl.tensor,
+    threshold: tl.tensor,
+    gain: tl.tensor,
+    WIDTH: tl.constexpr,
+) -> tl.tensor:
+    """The norm's scale and shift, ReLU and dropout."""
+    value = unit * affine_row(affine + WIDTH, columns, WIDTH)
+    value += affine_row(affine + 2 * WIDTH, columns, WIDTH)
+    value = tl.where(value <= 0, 0.0, value)  # NaN passes, unlike with tl.maximum
+    return value * _gains(rows, columns, seed, threshold, gain)
 
 
 @triton.jit
@@ -94,11 +112,8 @@ def epilogue_kernel(
         others = tl.load(in_y, is_other & (columns < WIDTH)[None, :], other=0.0)
         tile = tl.where(is_aside, tl.load(at, is_aside, other=0.0), others)
         tl.store(in_y, tile, is_aside)
-    unit, _ = _normalised(tile.to(tl.float32) + _affine_row(affine, columns, WIDTH), columns, WIDTH)
-    value = unit * _affine_row(affine + WIDTH, columns, WIDTH)
-    value += _affine_row(affine + 2 * WIDTH, columns, WIDTH)
-    value = tl.where(value <= 0, 0.0, value)  # NaN passes, unlike with tl.maximum
-    value *= _gains(rows, columns, seed, threshold, gain)
+    unit, _ = _normalised(tile.to(tl.float32) + affine_row(affine, columns, WIDTH), columns, WIDTH)
+    value = activated(unit, affine, rows, columns, seed, threshold, gain, WIDTH)
     if residual is not None:
         value += load_tile(residual, residual_stride, rows, nodes, columns, WIDTH).to(tl.float32)
     store_tile(out, out_stride, rows, rows < nodes, columns, WIDTH, value)
@@ -108,6 +123,7 @@ def epilogue_kernel(
 def epilogue_backward_kernel(
     y: tl.tensor,
     y_stride: tl.tensor,
+    inverse_deviations: tl.tensor,  # if y is normalised already, or None
     affine: tl.tensor,
     grad: tl.tensor,
     grad_stride: tl.tensor,
@@ -126,9 +142,9 @@ def epilogue_backward_kernel(
     COLUMNS: tl.constexpr,
 ) -> None:
     columns = tl.arange(0, COLUMNS)
-    bias = _affine_row(affine, columns, WIDTH)
-    scale = _affine_row(affine + WIDTH, columns, WIDTH)
-    shift = _affine_row(affine + 2 * WIDTH, columns, WIDTH)
+    bias = affine_row(affine, columns, WIDTH)
+    scale = affine_row(affine + WIDTH, columns, WIDTH)
+    shift = affine_row(affine + 2 * WIDTH, columns, WIDTH)
     bias_grad = tl.zeros((ROWS, COLUMNS), tl.float32)
     scale_grad = tl.zeros((ROWS, COLUMNS), tl.float32)
     shift_grad = tl.zeros((ROWS, COLUMNS), tl.float32)
@@ -136,7 +152,11 @@ def epilogue_backward_kernel(
         rows = first + tl.arange(0, ROWS)
         tile = load_tile(y, y_stride, rows, nodes, columns, WIDTH).to(tl.float32)
         active = load_tile(grad, grad_stride, rows, nodes, columns, WIDTH).to(tl.float32)
-        unit, inverse_deviation = _normalised(tile + bias, columns, WIDTH)
+        if inverse_deviations is None:
+            unit, inverse_deviation = _normalised(tile + bias, columns, WIDTH)
+        else:
+            unit = tile
+            inverse_deviation = tl.load(inverse_deviations + rows, rows < nodes, other=0.0)[:, None]
         active *= _gains(rows, columns, seed, threshold, gain)
         active = tl.where(unit * scale + shift <= 0, 0.0, active)
         scaled = active * scale
@@ -196,15 +216,18 @@ def epilogue_backward(
     out: Tensor,
     aside: Tensor | None = None,
     start: int = 0,
+    inverse_deviations: Tensor | None = None,
 ) -> Tensor:
-    """`aside` gets the columns from `start` on, in place of `out`."""
+    """`aside` gets the columns from `start` on, in place of `out`. With `inverse_deviations`, y is
+    as `finish` leaves it."""
     grad, y = row_major(grad), row_major(y)
     tile = _tile(y.shape[1], _BACKWARD_WARPS)
     programs = min(_BACKWARD_PROGRAMS, ceil_div(len(y), tile["ROWS"]))
     partial = y.new_empty((programs, *affine.shape), dtype=torch.float32)
     launch(
         epilogue_backward_kernel, programs,
-        y, y.stride(0), affine.contiguous(), grad, grad.stride(0), out, out.stride(0), partial,
+        y, y.stride(0), inverse_deviations, affine.contiguous(), grad, grad.stride(0),
+        out, out.stride(0), partial,
         aside, seed, *dropout.threshold_and_gain(probability), *y.shape,
         start, start + (0 if aside is None else aside.shape[1]), **tile,
     )  # fmt: skip

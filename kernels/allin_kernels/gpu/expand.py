@@ -16,6 +16,29 @@ _HOPPER = {  # at ogbn-arxiv's size, these run at 80% to 95% of the rate of a co
 }
 
 
+@triton.jit
+def product_tile(
+    left: tl.tensor,
+    left_stride: tl.tensor,
+    rows: tl.tensor,
+    stop: tl.tensor,
+    block: tl.tensor,  # [width, A]
+    columns: tl.tensor,
+    width: tl.tensor,
+    depth: tl.tensor,
+    A: tl.constexpr,
+    DEPTH: tl.constexpr,
+    PRECISION: tl.constexpr,
+) -> tl.tensor:
+    total = tl.zeros((rows.shape[0], columns.shape[0]), tl.float32)
+    for first in range(0, A, DEPTH):
+        inner = first + tl.arange(0, DEPTH)
+        factors = load_tile(left, left_stride, rows, stop, inner, depth)
+        weights = load_tile(block, A, columns, width, inner, depth)  # [COLUMNS, DEPTH]
+        total = dot(factors, tl.trans(weights), total, PRECISION)
+    return total
+
+
 @triton.jit(do_not_specialize=["nodes"])
 def expand_kernel(
     left: tl.tensor,
@@ -54,18 +77,23 @@ def expand_kernel(
         rows = start + tl.arange(0, ROWS)
         columns = tl.program_id(0) % ACROSS * COLUMNS + tl.arange(0, COLUMNS)
 
-        total = tl.zeros((ROWS, COLUMNS), tl.float32)
-        for first in range(0, A, DEPTH):
-            inner = first + tl.arange(0, DEPTH)
-            factors = load_tile(left + left_at, left_stride, rows, stop, inner, depth)
-            weights = load_tile(block, A, columns, width, inner, depth)  # [COLUMNS, DEPTH]
-            total = dot(factors, tl.trans(weights), total, PRECISION)
+        total = product_tile(
+            left + left_at, left_stride, rows, stop, block, columns, width, depth,
+            A, DEPTH, PRECISION,
+        )  # fmt: skip
         if addend is not None:
             total += load_tile(addend + out_at, out_stride, rows, stop, columns, width)
         store_tile(out + out_at, out_stride, rows, rows < stop, columns, width, total)
         if sums is not None:
             at = row_tile.to(tl.int64) * OUT_WIDTH + out_at + columns
             tl.store(sums + at, tl.sum(total.to(tl.float64), 0), columns < width)
+
+
+def depth_major(blocks: Tensor, like: Tensor) -> Tensor:
+    transposed = blocks.mT
+    if transposed.dtype == like.dtype and transposed.is_contiguous():
+        return transposed
+    return like.new_empty(transposed.shape).copy_(transposed)
 
 
 def _launch(
@@ -82,13 +110,10 @@ def _launch(
     span_tiles = SPAN_ROWS // tile.rows
     row_tiles = ceil_div(len(left), tile.rows) if spans is None else len(spans) * span_tiles
     sums = out.new_empty((row_tiles, out.shape[1]), dtype=torch.float64) if with_sums else None
-    transposed = blocks.mT
-    if transposed.dtype != out.dtype or not transposed.is_contiguous():
-        transposed = out.new_empty(transposed.shape).copy_(transposed)
     launch(
         expand_kernel, row_tiles * parts * ceil_div(b, tile.columns),
-        left, left.stride(0), transposed, out, out.stride(0), addend, sums, spans, len(left),
-        left.shape[1], out.shape[1], parts, span_tiles, mode, **tile.options(),
+        left, left.stride(0), depth_major(blocks, out), out, out.stride(0), addend, sums, spans,
+        len(left), left.shape[1], out.shape[1], parts, span_tiles, mode, **tile.options(),
     )  # fmt: skip
     return sums
 

@@ -32,6 +32,7 @@ def gram_kernel(
     RIGHT_WIDTH: tl.constexpr,
     PARTS: tl.constexpr,
     COLUMN_MAJOR: tl.constexpr,
+    GAIN: tl.constexpr,
     PRECISION: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
@@ -60,6 +61,7 @@ def gram_kernel(
         factors = load_tile(left + left_at, left_stride, rows, stop, a, height)  # [DEPTH, ROWS]
         values = load_tile(right + right_at, right_stride, rows, stop, b, width)
         total = dot(tl.trans(factors), values, total, PRECISION)
+    total *= GAIN
     partial += block.to(tl.int64) * (A * B)
     if COLUMN_MAJOR:
         store_tile(partial, A, b, b < B, a, A, tl.trans(total))
@@ -68,7 +70,12 @@ def gram_kernel(
 
 
 def partial_grams(
-    left: Tensor, right: Tensor, parts: int, spans: Tensor | None, column_major: bool
+    left: Tensor,
+    right: Tensor,
+    parts: int,
+    spans: Tensor | None,
+    column_major: bool,
+    gain: float = 1.0,
 ) -> Tensor:
     """One Gram block for each span of rows, in float32: [spans, parts, a, b], or [..., b, a]."""
     left, right, mode = row_major(left), row_major(right), precision(left, right)
@@ -83,14 +90,16 @@ def partial_grams(
     launch(
         gram_kernel, count * per_span,
         left, left.stride(0), right, right.stride(0), partial, spans, len(left), span_rows,
-        left.shape[1], right.shape[1], parts, column_major, mode, **tile.options(),
+        left.shape[1], right.shape[1], parts, column_major, gain, mode, **tile.options(),
     )  # fmt: skip
     return partial
 
 
-def gram(left: Tensor, right: Tensor, parts: int, column_major: bool = False) -> Tensor:
+def gram(
+    left: Tensor, right: Tensor, parts: int, column_major: bool = False, gain: float = 1.0
+) -> Tensor:
     """`expand` takes column-major blocks without a copy."""
-    partial = partial_grams(left, right, parts, None, column_major)
+    partial = partial_grams(left, right, parts, None, column_major, gain)
     # A tree over at most PROGRAMS terms, which float64 would not measurably improve.
     blocks = partial[0] if len(partial) == 1 else partial.sum(0)
     return blocks.mT if column_major else blocks

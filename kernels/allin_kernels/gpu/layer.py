@@ -1,16 +1,17 @@
 """A residual layer with no copies: each operator works in place, and the residual rides a product.
 
 A cannot work in place, so its columns pass through a narrow matrix beside the epilogue.
+With factors in float16, y is float16 too, and is as `finish` leaves it.
 """
 
 import torch
 from torch import Tensor
 
-from ..layout import Mixing
+from ..layout import HALF_GAIN, Mixing
 from .common import beats_cublas
-from .covariance import covariance
 from .epilogue import epilogue, epilogue_backward
 from .expand import add_product, expand
+from .finish import finish
 from .gram import gram
 from .propagate import propagate
 
@@ -24,16 +25,28 @@ def layer(
     probability: float,
     y: Tensor,
     out: Tensor,
-) -> None:
+) -> Tensor | None:
+    """Returns what the backward pass needs beside a y in float16."""
     adjacency, factors, parts, own, local = mixing
+    z = y if y.dtype == h.dtype else h.new_empty(h.shape)
     if beats_cublas(h.device, h.dtype):
-        expand(h, weight[None], y)
+        expand(h, weight[None], z)
     else:
-        torch.mm(h, weight, out=y)
-    near, rest = h.new_empty(len(h), local), y[:, own + local :]
-    propagate(adjacency, y[:, own : own + local], near)
-    covariance(factors, factors, rest, parts, rest)
+        torch.mm(h, weight, out=z)
+    near, rest = h.new_empty(len(h), local), z[:, own + local :]
+    propagate(adjacency, z[:, own : own + local], near)
+    blocks = _reduced(factors, rest, parts)
+    if z is not y:
+        products = (z[:, :own], near), None, factors, blocks
+        return finish(*products, affine, h.contiguous(), seed, probability, y, out)
+    expand(factors, blocks, rest)
     epilogue(y, affine, h, seed, probability, out, near, own)
+    return None
+
+
+def _reduced(factors: Tensor, z: Tensor, parts: int) -> Tensor:
+    gain = HALF_GAIN**-2 if factors.dtype == torch.float16 else 1.0
+    return gram(factors, z, parts, True, gain)
 
 
 def layer_backward(
@@ -46,13 +59,17 @@ def layer_backward(
     seed: Tensor,
     probability: float,
     out: Tensor,
+    inverse_deviations: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     adjacency, factors, parts, own, local = mixing
-    z_grad, near, grad = torch.empty_like(y), y.new_empty(len(y), local), grad.contiguous()
-    affine_grad = epilogue_backward(grad, y, affine, seed, probability, z_grad, near, own)
+    z_grad, near, grad = h.new_empty(h.shape), h.new_empty(len(h), local), grad.contiguous()
+    outputs = z_grad, near, own
+    affine_grad = epilogue_backward(
+        grad, y, affine, seed, probability, *outputs, inverse_deviations
+    )
     rest = z_grad[:, own + local :]
     propagate(adjacency, near, z_grad[:, own : own + local])
-    covariance(factors, factors, rest, parts, rest)
+    expand(factors, _reduced(factors, rest, parts), rest)
     if beats_cublas(h.device, h.dtype):
         weight_grad = gram(h, z_grad, 1)[0]
         add_product(grad, z_grad, weight.T, out)
