@@ -8,15 +8,15 @@ from torch.nn.parameter import is_lazy
 from torch_geometric.nn import GCNConv, MessagePassing
 
 from ..core import checks
-from ..core.tensors import plus
 from ..graph.graph import Graph
 from ..operators.operators import Operators, check_settings, checked_features
 from ..operators.projection import EDGE_STREAM, NODE_STREAM, draw, resolve_seed
 from ..ops.sparse import SparseMatrix
-from .mixer import SHARED_RANK, SHARED_SCALE, Mixer
+from .mixer import SHARED_HOPS, SHARED_SCALE, Mixer, shared_rank
 from .tracing import as_one_op, is_recorded
 
 # Equal to the defaults of "sum" and "concat", but told from a caller's choice by their identity.
+_UNSET_HOPS: int = type("Unset", (int,), {})(2)
 _UNSET_DIM: int = type("Unset", (int,), {})(512)
 _UNSET_SCALE: str = type("Unset", (str,), {})("frobenius")
 
@@ -31,9 +31,9 @@ class FusedCovarianceConv(MessagePassing):
     Args:
         in_channels: The width of the input, or -1 to take it from the first one.
         out_channels: The width of the output.
-        hops: Covariances are built for A⁰ … A^hops.
-        projection_dim: The width of the random projection C; 16 for "shared", if left unset. None
-            gives the mean over C.
+        hops: Covariances are built for A⁰ … A^hops; 4 for "shared", if left unset.
+        projection_dim: The width of the random projection C. None gives the mean over C. If it is
+            left unset, "shared" takes 8 for up to 128 input channels, and 16 for more.
         combine: "shared" is b + g X W₀ + Σₒ gₒ O X W with learned gates, the one to try first.
             "sum" has a weight for each operator, and "concat" a slice of the output for each.
         scale: "frobenius" gives each graph's Kₚ unit norm, and "none" leaves it. "whitened", which
@@ -59,6 +59,7 @@ class FusedCovarianceConv(MessagePassing):
     edge_projection: Tensor | None
     projection_seed: Tensor
     improves_unweighted = True  # GCNConv's `improved` does nothing without weights
+    _rank_follows_width = False
     _undrawn: int | None = None  # the seed, while the layer is on the meta device
 
     def __init__(
@@ -66,7 +67,7 @@ class FusedCovarianceConv(MessagePassing):
         in_channels: int,
         out_channels: int,
         *,
-        hops: int = 2,
+        hops: int = _UNSET_HOPS,
         projection_dim: int | None = _UNSET_DIM,
         combine: str = "sum",
         scale: str = _UNSET_SCALE,
@@ -82,8 +83,11 @@ class FusedCovarianceConv(MessagePassing):
         aggr: str = "add",
     ) -> None:
         super().__init__(aggr=checks.one_of("aggr", aggr, ("add", "sum")), flow=flow)
+        if hops is _UNSET_HOPS:
+            hops = SHARED_HOPS if combine == "shared" else int(_UNSET_HOPS)
         if projection_dim is _UNSET_DIM:
-            projection_dim = SHARED_RANK if combine == "shared" else int(_UNSET_DIM)
+            self._rank_follows_width = combine == "shared"
+            projection_dim = int(_UNSET_DIM)
         if scale is _UNSET_SCALE:
             scale = SHARED_SCALE if combine == "shared" else str(_UNSET_SCALE)
         check_settings(hops, projection_dim, scale, backend)
@@ -91,6 +95,8 @@ class FusedCovarianceConv(MessagePassing):
             raise TypeError("a covariance needs one set of nodes; for bipartite edges use SAGEConv")
         if in_channels != -1:
             checks.whole_number("in_channels", in_channels, 1)
+        if self._rank_follows_width:
+            projection_dim = shared_rank(in_channels)
         if edge_dim is not None:
             checks.whole_number("edge_dim", edge_dim, 1)
         self.in_channels = in_channels
@@ -228,8 +234,7 @@ class FusedCovarianceConv(MessagePassing):
 
         def layer(h: Tensor) -> Tensor:
             is_sparse = operators.sparse_x is not None and self.mixer.weight.dtype == h.dtype
-            out = self.mixer(operators.sparse_x if is_sparse else h, operators)
-            return out if self.bias is None else plus(out, self.bias.to(out.dtype))
+            return self.mixer(operators.sparse_x if is_sparse else h, operators, bias=self.bias)
 
         return operators.apply(x, layer)
 
@@ -316,6 +321,8 @@ class FusedCovarianceConv(MessagePassing):
 
     def _materialize(self, in_channels: int) -> None:
         self.in_channels = checks.whole_number("the width of x", in_channels, 1)
+        if self._rank_follows_width:
+            self.projection_dim = shared_rank(in_channels)
         self.mixer.materialize(in_channels)
         self.redraw(int(self.projection_seed) if self._undrawn is None else self._undrawn)
 

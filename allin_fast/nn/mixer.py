@@ -15,7 +15,7 @@ from ..core.tensors import plus
 from ..operators.operators import Operators
 from ..ops import listed
 from ..ops.backends import for_products
-from ..ops.gated import gated_sum
+from ..ops.gated import Applied, gated_layer
 from ..ops.join import sum_slices
 from ..ops.mix import mix
 from ..ops.products import gram, linear
@@ -24,9 +24,15 @@ from ..ops.sparse import SparseMatrix, product
 from .schedule import Schedule, choose_schedule
 
 # For "shared", chosen on validation data as docs/layer.md describes.
-SHARED_RANK, SHARED_SCALE = 16, "whitened"
-_OWN_GATE, _LOCAL_GATE, _FIRST_GATE, _HOP_GATE = 0.5, 0.6, 0.0, 0.35  # I, A, K₀ and each later K
+SHARED_HOPS, SHARED_SCALE = 4, "whitened"
+_OWN_GATE, _LOCAL_GATE, _FIRST_GATE = 0.5, 0.6, 0.0  # I, A and K₀
+_LATER_GATES = 0.7  # the sum of those of the later K
 _SHARED_GAIN = 0.4  # of its first weights, over Glorot's
+
+
+def shared_rank(in_channels: int) -> int:
+    """Hidden states gain nothing from more than 8 components. Bags of words do."""
+    return 8 if in_channels <= 128 else 16
 
 
 class Precomputed(NamedTuple):
@@ -96,7 +102,7 @@ class Mixer(nn.Module):
             own.fill_(_OWN_GATE)
             local.fill_(_LOCAL_GATE)
             for hops in covariances:
-                hops.fill_(_HOP_GATE)[: int(len(hops) > 1)] = _FIRST_GATE
+                hops.fill_(_LATER_GATES / max(1, len(hops) - 1))[: int(len(hops) > 1)] = _FIRST_GATE
         elif self.gates is not None:
             self.gates.fill_(1)
 
@@ -119,14 +125,33 @@ class Mixer(nn.Module):
         return self.widths[:2] + [width for width in self.widths[2:] if width]
 
     def forward(
-        self, h: Tensor | SparseMatrix, operators: Operators, weight: Tensor | None = None
+        self,
+        h: Tensor | SparseMatrix,
+        operators: Operators,
+        weight: Tensor | None = None,
+        bias: Tensor | None = None,
     ) -> Tensor:
         """h is in the graph's order and the working dtype. `weight` replaces the gated weight."""
         weight = self.gated_weight() if weight is None else weight
         backend, hops = for_products(operators.backend), operators.hops + 1
         working = h.dtype if isinstance(h, Tensor) else weight.dtype
         factors = self.used_factors(operators.factors_in(working), hops)
+        if self.is_shared and self.gates is not None:
+            matrices = operators.adjacency_matrix, factors, operators.segments
+            applied = Applied(*matrices, [self.widths[0], self.out_channels], hops, backend)
+            return gated_layer(h, weight, self.gates, bias, applied)
+        out = self._by_slices(h, operators, weight, factors, backend)
+        return out if bias is None else plus(out, bias.to(out.dtype))
 
+    def _by_slices(
+        self,
+        h: Tensor | SparseMatrix,
+        operators: Operators,
+        weight: Tensor,
+        factors: list[Tensor],
+        backend: str,
+    ) -> Tensor:
+        hops = operators.hops + 1
         if isinstance(h, Tensor) and choose_schedule(self, operators, h) is Schedule.SUMS_FIRST:
             own, local, *inner = weight.split(self.slices, 1)
             terms = [linear(h, own, backend)] if own.shape[1] else []
@@ -136,11 +161,6 @@ class Mixer(nn.Module):
                 terms.append(_summed_covariances(f, h, each, hops, backend))
             return reduce(plus, terms)
         z = product(h, weight, backend)
-        if self.is_shared:
-            assert self.gates is not None
-            applied = operators.adjacency_matrix, factors, operators.segments
-            widths = [self.widths[0], self.out_channels]
-            return gated_sum(z, self.gates, *applied, widths, hops, backend)
         adjacency, transposed = (listed(csr) for csr in operators.adjacency_matrix)
         out = mix(z, adjacency, transposed, factors, operators.segments, self.slices, hops, backend)
         return out if self.gates is None else sum_slices(out, len(self.gates), backend)

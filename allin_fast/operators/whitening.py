@@ -21,9 +21,10 @@ from ..graph.base import GraphLike
 from ..graph.batching import Batching
 from ..ops import listed
 from ..ops.covariance import covariance
+from ..ops.dispatch import is_plain_eager
 from ..ops.products import expand, gram, linear
 from ..ops.sparse import SparseMatrix, product, transposed_product
-from ..ops.whiten import cached_graphs, whiten
+from ..ops.whiten import cached_graphs, fits_cache, whiten
 from .factors import centred_hops, projected, propagated
 
 
@@ -41,12 +42,10 @@ def whitened_factors(
         c = None  # the leading components are all that there are
     if c is not None:
         c = c.detach().to(adjacency.rows.values.dtype)
-    if isinstance(x, Tensor) and x.layout == torch.strided and graph.ranks.world_size == 1:
-        segments = listed(None if batching is None else batching.segments)
-        if (ptr := cached_graphs(x, segments, backend)) is not None:
-            from allin_kernels.cpu import whiten as in_cache
+    if backend == "cpu" and (ptr := _in_cache(x, c, graph, hops)) is not None:
+        from allin_kernels.cpu import whiten as in_cache
 
-            return in_cache.whitened_factors(x, c, *adjacency, ptr, hops)
+        return in_cache.whitened_factors(x, c, *adjacency, ptr, hops)
     if batching is not None:
         assert isinstance(x, Tensor)
         r = dense(x) if c is None else _turned_each(dense(x), c, adjacency, batching, hops, backend)
@@ -62,6 +61,19 @@ def whitened_factors(
     floor = NOISE_FLOOR * graph.total_nodes * mean.view(hops + 1, -1).square().sum(1)
     roots = inverse_root(blocks, WHITENING_RIDGE + NOISE_FLOOR, floor)
     return _evened(expand(centred, roots, centred.shape[1], backend), graph, hops, backend)
+
+
+def _in_cache(
+    x: Tensor | SparseMatrix, c: Tensor | None, graph: GraphLike, hops: int
+) -> Tensor | None:
+    """Where each graph starts, if one kernel should do all the steps."""
+    values = x if isinstance(x, Tensor) else x.rows.values
+    if values.layout != torch.strided or graph.ranks.world_size > 1 or not is_plain_eager(values):
+        return None
+    if graph.batching is not None:
+        return cached_graphs(listed(graph.batching.segments), values.shape[1])
+    factors = 0 if c is None or values is x else graph.num_nodes * (hops + 1) * c.shape[1]
+    return torch.tensor([0, graph.num_nodes]) if fits_cache(values.numel() + factors) else None
 
 
 def _evened(flat: Tensor, graph: GraphLike, hops: int, backend: str) -> Tensor:

@@ -1,8 +1,7 @@
-"""A gated sum of Z₀, A Z and the Kₚ Z, where z is [Z₀ | Z]."""
+"""The shared form: b and a gated sum of Z₀, A Z and the Kₚ Z, where [Z₀ | Z] = H W."""
 
-from collections.abc import Callable
-from functools import partial, reduce
-from typing import Any
+from functools import reduce
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,34 +10,42 @@ from ..core.tensors import plus
 from .covariance import covariance
 from .dispatch import is_plain_eager
 from .products import gram, linear
-from .sparse import SparseMatrix
+from .sparse import SparseMatrix, product
 from .whiten import cached_graphs
 
 
-def gated_sum(
-    z: Tensor,
-    gates: Tensor,
-    adjacency: SparseMatrix,
-    factors: list[Tensor],
-    segments: list[Tensor],
-    widths: list[int],
-    hops: int,
-    backend: str,
+class Applied(NamedTuple):
+    adjacency: SparseMatrix
+    factors: list[Tensor]
+    segments: list[Tensor]
+    widths: list[int]  # of Z₀, which may be 0, and of Z
+    hops: int
+    backend: str
+
+
+def gated_layer(
+    h: Tensor | SparseMatrix, weight: Tensor, gates: Tensor, bias: Tensor | None, applied: Applied
 ) -> Tensor:
-    """`widths` are of Z₀, which may be 0, and of Z. Any gates for I and A precede the hops'."""
-    settings = adjacency, factors, segments, widths, hops, backend
+    """Any gates for I and A precede the hops'."""
+    adjacency, factors, segments, widths, hops, backend = applied
     is_usual = widths[0] and len(factors) == 1 and len(gates) == 2 + hops
     is_constant = not any(each.requires_grad for each in (adjacency.rows.values, *factors))
-    if is_usual and is_constant and backend == "cpu" and is_plain_eager(z):
-        ptr = cached_graphs(z, segments, backend) if segments else None
+    is_plain = is_plain_eager(weight) and (not isinstance(h, Tensor) or is_plain_eager(h))
+    if is_usual and is_constant and backend == "cpu" and is_plain:
+        ptr = cached_graphs(segments, weight.shape[1]) if segments else None
         if ptr is not None or not segments:
-            composed = partial(_composed, settings=settings)
-            return _InCache.apply(z, gates.float(), adjacency, factors[0], ptr, composed)
-    return _composed(z, gates, settings)
+            is_dense = isinstance(h, Tensor)
+            given = (h, weight.float()) if is_dense else (product(h, weight, backend), None)
+            bias = None if bias is None else bias.float()
+            return _InCache.apply(*given, gates.float(), bias, applied, ptr)
+    return _composed(h, weight, gates, bias, applied)
 
 
-def _composed(z: Tensor, gates: Tensor, settings: tuple[Any, ...]) -> Tensor:
-    adjacency, factors, segments, widths, hops, backend = settings
+def _composed(
+    h: Any, weight: Tensor | None, gates: Tensor, bias: Tensor | None, applied: Applied
+) -> Tensor:
+    adjacency, factors, segments, widths, hops, backend = applied
+    z = h if weight is None else product(h, weight, backend)
     first, *of_factors = gates.split([len(gates) - hops * len(factors)] + [hops] * len(factors))
     of_own, local = first.tensor_split([int(widths[0] > 0)])
     (own, z), terms = z.split(widths, 1), []
@@ -52,34 +59,41 @@ def _composed(z: Tensor, gates: Tensor, settings: tuple[Any, ...]) -> Tensor:
     if len(local):
         terms.append(adjacency.times(z, backend) * local.to(z.dtype))
     out = reduce(plus, terms)
-    return out.addcmul(own, of_own.to(z.dtype)) if widths[0] else out
+    out = out.addcmul(own, of_own.to(z.dtype)) if widths[0] else out
+    return out if bias is None else plus(out, bias.to(out.dtype))
 
 
 class _InCache(torch.autograd.Function):
+    """Without a weight, h is [Z₀ | Z] already."""
+
     @staticmethod
     def forward(
         ctx: Any,
-        z: Tensor,
+        h: Tensor,
+        weight: Tensor | None,
         gates: Tensor,
-        adjacency: SparseMatrix,
-        f: Tensor,
+        bias: Tensor | None,
+        applied: Applied,
         ptr: Tensor | None,
-        composed: Callable[[Tensor, Tensor], Tensor],
     ) -> Tensor:
-        from allin_kernels.cpu import dense, gated
+        from allin_kernels.cpu import shared_layer
 
-        if ptr is None:
-            of_z = dense.gram(f, z[:, z.shape[1] // 2 :], 1)
-            ctx.kernel = partial(gated.on_one_graph, f=f, of_z=of_z)
-        else:
-            ctx.kernel = partial(gated.on_each_graph, f=f, ptr=ptr)
-        ctx.save_for_backward(z, gates)
-        ctx.transposed, ctx.composed = adjacency.columns, composed
-        return ctx.kernel(z, gates, adjacency.rows)[0]
+        operators = applied.adjacency.rows, applied.factors[0], ptr
+        out, saved = shared_layer.forward(h, weight, gates, bias, *operators)
+        ctx.save_for_backward(bias, *saved)
+        ctx.applied = applied
+        return out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        z, gates = ctx.saved_tensors
+        from allin_kernels.cpu import shared_layer
+
+        (bias, *rest), needs = ctx.saved_tensors, ctx.needs_input_grad
+        saved = shared_layer.Saved(*rest)
         if torch.is_grad_enabled() or not is_plain_eager(grad):  # for a higher derivative
-            return *torch.func.vjp(ctx.composed, z, gates)[1](grad), None, None, None, None
-        return *ctx.kernel(z, gates, ctx.transposed, grad=grad), None, None, None, None
+            inputs = {"h": saved.h, "weight": saved.weight, "gates": saved.gates, "bias": bias}
+            given = {name: each for name, each in inputs.items() if each is not None}
+            _, pull = torch.func.vjp(lambda d: _composed(**inputs | d, applied=ctx.applied), given)
+            return *map(pull(grad)[0].get, inputs), None, None
+        *grads, bias_grad = shared_layer.backward(grad, saved, ctx.applied.adjacency.columns, needs)
+        return *grads, None if bias is None else bias_grad, None, None

@@ -2,12 +2,11 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from allin_kernels import whitening
 
-from .dispatch import Op, is_plain_eager
+from .dispatch import Op
 
 _CACHED_FLOATS = 2**19  # of one graph's rows. A larger one is better shared among the threads
 
@@ -25,11 +24,11 @@ def _(t: Tensor, *_: Any) -> Tensor:
 whiten.register_composite(whitening.whiten)
 
 
-def cached_graphs(h: Tensor, segments: list[Tensor], backend: str) -> Tensor | None:
-    """Where each graph starts, if the CPU's kernels for one graph at a time should serve."""
-    if backend != "cpu" or not is_plain_eager(h):
-        return None
-    largest = int(segments[0].diff().max()) if segments else len(h)
-    if largest * h.shape[1] > _CACHED_FLOATS:
-        return None
-    return segments[0] if segments else torch.tensor([0, len(h)])
+def fits_cache(floats: int) -> bool:
+    return floats <= _CACHED_FLOATS
+
+
+def cached_graphs(segments: list[Tensor], width: int) -> Tensor | None:
+    """Where each graph starts, if the CPU's kernels should take rows so wide a graph at a time."""
+    ptr = segments[0].numpy()
+    return segments[0] if fits_cache(int((ptr[1:] - ptr[:-1]).max()) * width) else None

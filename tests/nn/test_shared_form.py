@@ -26,13 +26,47 @@ def shared(*channels, **settings):
 
 
 def test_only_unset_settings_depend_on_the_form():
-    def settings(**given):
-        conv = FusedCovarianceConv(3, 4, **given)
-        return conv.projection_dim, conv.scale, type(conv.projection_dim), type(conv.scale)
+    def settings(width=3, **given):
+        conv = FusedCovarianceConv(width, 4, **given)
+        found = conv.hops, conv.projection_dim, conv.scale
+        assert list(map(type, found)) == [int, int, str]
+        return found
 
-    assert settings() == (512, "frobenius", int, str)
-    assert settings(combine="shared") == (16, "whitened", int, str)
-    assert settings(combine="shared", projection_dim=512, scale="frobenius") == settings()
+    assert settings() == (2, 512, "frobenius")
+    assert settings(128, combine="shared") == (4, 8, "whitened")
+    assert settings(129, combine="shared") == (4, 16, "whitened")
+    assert settings(combine="shared", hops=2, projection_dim=512, scale="frobenius") == settings()
+
+
+def test_a_lazy_layer_takes_its_rank_from_its_input_or_state():
+    conv, x = shared(200, 4, seed=1), torch.randn(30, 200)
+    called, loaded = shared(-1, 4, seed=1), shared(-1, 4)
+    called(x, ring(30))
+    loaded.load_state_dict(conv.state_dict())
+    assert torch.equal(called.projection, conv.projection)
+    assert torch.equal(loaded(x, ring(30)), conv(x, ring(30)))
+
+
+@pytest.mark.parametrize("nodes", [9, 300])
+@pytest.mark.parametrize("is_cached", [True, False])
+def test_a_bag_of_words(nodes, is_cached, monkeypatch):
+    monkeypatch.setattr("allin_fast.ops.whiten._CACHED_FLOATS", 2**19 * is_cached)
+    conv, x = shared(400, 7), (torch.rand(nodes, 400) < 0.03).float()
+    edge_index, weight = awkward_graph(nodes, 4 * nodes)
+    expected = dense_conv(conv, x, edge_index, weight)
+    assert_same_gradients(conv(x, edge_index, weight), expected, list(conv.parameters()))
+
+
+@pytest.mark.parametrize("sizes", [[900], [48, 49, 0, 400, 1, 20, 0], [7] * 130])
+@pytest.mark.parametrize("frozen", ["x", "weight", "bias"])
+def test_blocks_of_rows_and_frozen_inputs(sizes, frozen):
+    conv, (edge_index, _, ptr) = shared(20, 70), batch_of(sizes)
+    inputs = {"x": torch.randn(sum(sizes), 20, requires_grad=True), "bias": conv.bias}
+    inputs |= {"weight": conv.mixer.weight, "gates": conv.mixer.gates}
+    torch.nn.init.normal_(conv.bias)
+    x, _ = inputs["x"], inputs.pop(frozen).requires_grad_(False)
+    out, conv.backend = conv(x, edge_index, ptr=ptr), "torch"
+    assert_same_gradients(out, conv(x, edge_index, ptr=ptr), list(inputs.values()))
 
 
 @pytest.mark.parametrize("sizes", [[5], [250], [3, 0, 40, 1, 16, 17, 150]])
@@ -76,11 +110,11 @@ def test_prepared_and_sparse_inputs():
     conv, (edge_index, _), x = shared(30, 5, seed=3), awkward_graph(), torch.randn(67, 30).relu()
     graph, expected = Graph(edge_index, 67), conv(x, edge_index)
     for features in x, x.to_sparse():
-        operators = Operators(features, graph, projection_dim=16, scale="whitened", seed=3)
+        operators = Operators(features, graph, hops=4, projection_dim=8, scale="whitened", seed=3)
         assert_close(conv(x, operators), expected)
         assert_close(conv(features, graph), expected)
-    with pytest.raises(ValueError, match="projection_dim=16 conflicts"):
-        conv(x, Operators(x, graph))
+    with pytest.raises(ValueError, match="projection_dim=8 conflicts"):
+        conv(x, Operators(x, graph, hops=4))
 
 
 def test_second_derivatives():

@@ -1,25 +1,21 @@
-"""A gated sum of Z₀, A Z and the Fₚ Fₚᵀ Z, over rows that stay in the cache.
+"""b and a gated sum of Z₀, A Z and the Fₚ Fₚᵀ Z, for a few rows that stay in the cache.
 
-Both functions give the sum or, from its `grad` and A transposed, the gradients for z and gates.
+Each function gives the sum or, from its `grad` and A transposed, the gradients for z and the gates.
 """
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from ..layout import Csr, ceil_div
-from .buffers import empty
 from .compiling import inline, kernel
-from .dense import gram
-from .gemm import Block, aligned, multiply, workspace
-from .propagate import Sparse, propagate_rows, sparse
-from .runtime import Matrix, array, matrix, run
-from .simd import item
+from .gemm import Block, aligned, multiply, transpose
+from .propagate import Sparse, propagate_rows
+from .runtime import Matrix
+from .simd import NARROW, item
 
-_ROWS = 96
+_TILE = 48  # nodes, up to which one matrix for all the operators costs less than their products
 
-# The gates; z, [rows, 2 · width]; grad, [rows, width], which is empty on the way forward; and out.
-Operands = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+# The gates; b; z, [rows, 2 · width]; grad, [rows, width], empty on the way forward; and out.
+Operands = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+Room = tuple[np.ndarray, np.ndarray, np.ndarray]  # a `workspace`, and two matrices
 
 
 @inline
@@ -30,8 +26,38 @@ def _dot(a: np.ndarray, a_at: int, b: np.ndarray, b_at: int, count: int) -> np.f
     return total
 
 
+@inline
+def _ends(start: int, operands: Operands) -> tuple[Block, Block]:
+    """What the operators multiply, Z or grad, and where their sum goes. Both begin at `start`."""
+    _, bias, z, grad, out = operands
+    width, step = len(bias), out.shape[1]
+    target = out.ravel(), (start + 1) * step - width, step
+    if grad.size:
+        return (grad.ravel(), start * width, width), target
+    return (z.ravel(), (2 * start + 1) * width, 2 * width), target
+
+
 @kernel
-def _sum_rows(
+def _own(start: int, stop: int, gain: float, operands: Operands, gate_grads: np.ndarray) -> None:
+    """Multiplies the operators' sum so far by `gain`, and adds what needs no other row."""
+    gates, bias, z, grad, out = operands
+    width, both, given, result = len(bias), z.ravel(), grad.ravel(), out.ravel()
+    gate = gates[0]
+    for i in range(start, stop):
+        if len(given):
+            gate_grads[0] += _dot(given, i * width, both, 2 * i * width, width)
+            for j in range(width):
+                result[np.uint64(2 * i * width + j)] = gate * item(given, i * width + j)
+            for j in range(width * (gain != 1)):
+                result[np.uint64((2 * i + 1) * width + j)] *= gain
+        else:
+            for j in range(width):
+                own = gate * item(both, 2 * i * width + j) + item(bias, j)
+                result[np.uint64(i * width + j)] = gain * item(result, i * width + j) + own
+
+
+@kernel
+def sum_rows(
     start: int,
     stop: int,
     csr: Sparse,
@@ -41,103 +67,97 @@ def _sum_rows(
     gate_grads: np.ndarray,  # of which it adds to those for I and A
     panel: np.ndarray,
 ) -> None:
-    gates, z, grad, out = operands
-    width, step, of_own, of_local = z.shape[1] // 2, out.shape[1], gates[0], gates[1]
-    both, given, result = z.ravel(), grad.ravel(), out.ravel()
-    target: Block = result, (start + 1) * step - width, step
-    source = (given, width) if len(given) else (both[width:], 2 * width)
-    propagate_rows(start, stop, csr, source, width, target)
-    for i in range(start, stop):
-        own, at = 2 * i * width, (i + 1) * step - width
-        row = result[at : at + width]
-        if len(given):
-            gate_grads[0] += _dot(given, i * width, both, own, width)
-            gate_grads[1] += _dot(row, 0, both, own + width, width)
-            for j in range(width):
-                row[j] *= of_local
-            row = result[own : own + width]
-            for j in range(width):
-                row[j] = of_own * item(given, i * width + j)
-        else:
-            for j in range(width):
-                row[j] = of_local * row[j] + of_own * item(both, own + j)
+    gates, bias, z, grad, _ = operands
+    width, (source, target) = len(bias), _ends(start, operands)
+    whole = source[0][source[1] - start * source[2] :], source[2]
+    propagate_rows(start, stop, csr, whole, width, target)
+    for i in range(start, stop if grad.size else start):
+        gate_grads[1] += _dot(target[0], (2 * i + 1) * width, z.ravel(), (2 * i + 1) * width, width)
+    _own(start, stop, gates[1], operands, gate_grads)
     left, sizes = (f[0], start * f[1], f[1], 1), (stop - start, f[1], width)
     multiply(left, (reduced, 0, width), target, sizes, True, panel, None)
 
 
 @kernel
-def _one_graph(
-    first: int,
-    last: int,
-    csr: Sparse,
-    f: Matrix,
-    reduced: np.ndarray,
-    operands: Operands,
-    gate_grads: np.ndarray,  # [tasks, gates]
-) -> None:
-    panel = workspace(None)
-    for task in range(first, last):
-        start, stop = task * _ROWS, min((task + 1) * _ROWS, len(operands[1]))
-        _sum_rows(start, stop, csr, f, reduced, operands, gate_grads[task], panel)
+def room_for_graphs(panel: np.ndarray, columns: int, width: int) -> Room:
+    size = max(columns * width, _TILE * max(_TILE, columns))
+    return panel, aligned(size), aligned(2 * size)
 
 
 @kernel
-def _each_graph(
-    first: int,
-    last: int,
-    ptr: np.ndarray,
+def sum_graph(
+    start: int,
+    stop: int,
     csr: Sparse,
     f: Matrix,
     operands: Operands,
-    gate_grads: np.ndarray,  # [graphs, gates]
+    gate_grads: np.ndarray,  # which it adds to
+    room: Room,
 ) -> None:
-    gates, z, grad, _ = operands
-    width, columns, hops = z.shape[1] // 2, f[1], len(gates) - 2
-    panel, of_z, of_grad = workspace(None), aligned(columns * width), aligned(columns * width)
-    reduced, span = of_grad if grad.size else of_z, columns // hops * width
-    for graph in range(first, last):
-        start, stop = ptr[graph], ptr[graph + 1]
-        left, sizes = (f[0], start * columns, 1, columns), (columns, stop - start, width)
+    """For all the rows of one graph."""
+    (gates, bias, z, grad, _), (panel, of_z, reduced) = operands, room
+    if stop - start <= _TILE:
+        _sum_small_graph(start, stop, csr, f, operands, gate_grads, room)
+        return
+    width, columns, hops = len(bias), f[1], len(gates) - 2
+    left, sizes = (f[0], start * columns, 1, columns), (columns, stop - start, width)
+    multiply(left, _ends(start, operands)[0], (reduced, 0, width), sizes, False, panel, None)
+    if grad.size:
         rows = z.ravel(), (2 * start + 1) * width, 2 * width
         multiply(left, rows, (of_z, 0, width), sizes, False, panel, None)
+    span = columns // hops * width
+    for hop in range(hops):
         if grad.size:
-            rows = grad.ravel(), start * width, width
-            multiply(left, rows, (of_grad, 0, width), sizes, False, panel, None)
-        for hop in range(hops):
-            if grad.size:
-                gate_grads[graph, 2 + hop] = _dot(of_z, hop * span, of_grad, hop * span, span)
-            block = reduced[hop * span : (hop + 1) * span]
-            block *= gates[2 + hop]
-        _sum_rows(start, stop, csr, f, reduced, operands, gate_grads[graph], panel)
+            gate_grads[2 + hop] += _dot(of_z, hop * span, reduced, hop * span, span)
+        block = reduced[hop * span : (hop + 1) * span]
+        block *= gates[2 + hop]
+    sum_rows(start, stop, csr, f, reduced, operands, gate_grads, panel)
 
 
-def _prepared(z: Tensor, gates: Tensor, grad: Tensor | None) -> tuple[Tensor, Operands]:
-    out = empty(z.shape[0], z.shape[1] // (2 if grad is None else 1), z)
-    given = np.empty((0, 0), np.float32) if grad is None else array(grad)
-    return out, (array(gates), array(z), given, array(out))
+@kernel
+def _sum_small_graph(
+    start: int,
+    stop: int,
+    csr: Sparse,
+    f: Matrix,
+    operands: Operands,
+    gate_grads: np.ndarray,
+    room: Room,
+) -> None:
+    (gates, bias, z, grad, _), (offsets, nodes, values), (panel, tile, spare) = operands, csr, room
+    size, width, columns, hops = stop - start, len(bias), f[1], len(gates) - 2
+    rank, whole = columns // hops, (size + NARROW - 1) // NARROW * NARROW
+    factors = f[0], start * columns, columns
+    spare[: columns * whole] = 0
+    transpose(factors, size, columns, spare, whole)
+    for hop in range(hops):
+        block = spare[hop * rank * whole : (hop + 1) * rank * whole]
+        block *= gates[2 + hop]
+    left, sizes = (f[0], start * columns, columns, 1), (size, columns, whole)
+    multiply(left, (spare, 0, whole), (tile, 0, whole), sizes, False, panel, None)
+    for i in range(start, stop):
+        for entry in range(item(offsets, i), item(offsets, i + 1)):
+            at = np.uint64((i - start) * whole + item(nodes, entry) - start)
+            tile[at] += gates[1] * item(values, entry)
+    (source, target), left = _ends(start, operands), (tile, 0, whole, 1)
+    multiply(left, source, target, (size, size, width), False, panel, None)
+    _own(start, stop, np.float32(1), operands, gate_grads)
+    if not grad.size:
+        return
 
-
-def on_one_graph(
-    z: Tensor, gates: Tensor, csr: Csr, f: Tensor, of_z: Tensor, grad: Tensor | None = None
-) -> tuple[Tensor, Tensor]:
-    """`of_z` is Fᵀ Z."""
-    (out, operands), tasks = _prepared(z, gates, grad), ceil_div(z.shape[0], _ROWS)
-    gate_grads, by_hop = np.zeros((tasks, len(operands[0]))), (len(operands[0]) - 2, -1)
-    reduced = array(of_z if grad is None else gram(f, grad, 1)).reshape(by_hop)
-    gated = (reduced * operands[0][2:, None]).ravel()
-    given = sparse(csr), matrix(f.contiguous()), gated, operands, gate_grads
-    run(_one_graph, tasks, 2 * f.numel() * z.shape[1], *given)
-    totals = gate_grads.sum(0)
-    if grad is not None:
-        totals[2:] = (reduced * array(of_z).reshape(by_hop)).sum(1)
-    return out, torch.from_numpy(totals.astype(np.float32))
-
-
-def on_each_graph(
-    z: Tensor, gates: Tensor, csr: Csr, f: Tensor, ptr: Tensor, grad: Tensor | None = None
-) -> tuple[Tensor, Tensor]:
-    (out, operands), graphs = _prepared(z, gates, grad), ptr.shape[0] - 1
-    gate_grads = np.zeros((graphs, len(operands[0])))
-    given = array(ptr), sparse(csr), matrix(f.contiguous()), operands, gate_grads
-    run(_each_graph, graphs, 3 * f.numel() * z.shape[1], *given)
-    return out, torch.from_numpy(gate_grads.sum(0).astype(np.float32))
+    # An operator's gate has the gradient <O, Z gradᵀ>, for O as it is given.
+    both, given = z.ravel(), grad.ravel()
+    for i in range(start, stop):
+        at = (i - start) * whole - start
+        for j in range(start, stop):
+            tile[np.uint64(at + j)] = _dot(both, (2 * i + 1) * width, given, j * width, width)
+        for entry in range(item(offsets, i), item(offsets, i + 1)):
+            gate_grads[1] += item(tile, at + item(nodes, entry)) * item(values, entry)
+    multiply(left, factors, (spare, columns, columns), (size, size, columns), False, panel, None)
+    spare[:columns] = 0
+    for i in range(size):
+        for j in range(columns):
+            product = item(spare, (i + 1) * columns + j) * item(f[0], (start + i) * columns + j)
+            spare[np.uint64(j)] += product
+    for hop in range(hops):
+        gate_grads[2 + hop] += spare[hop * rank : (hop + 1) * rank].sum()

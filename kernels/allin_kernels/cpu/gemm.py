@@ -13,6 +13,7 @@ from .simd import (
     HALF,
     LANES,
     NARROW,
+    SHORT,
     add,
     fma,
     half_zeros,
@@ -22,6 +23,7 @@ from .simd import (
     paired_across,
     paired_along,
     prefetch,
+    short_zeros,
     store,
     zeros,
 )
@@ -37,6 +39,7 @@ _PAIRED_STRIDE = _PACKED_ROWS + 16  # off the multiples of 512 bytes, which shar
 # A transposed left operand takes a cache line for each step. Where narrow panels read it many
 # times, a copy in the tiles' order makes the product 1.1 to 1.3 times as fast.
 _PACKS = LANES == NARROW
+_MOST_NARROW = HALF if HALF < LANES else SHORT  # columns
 
 
 @inline
@@ -100,7 +103,7 @@ def multiply_upper(
                 fill_panel(scratch, source, steps, count, LANES, zeros())
                 target, is_added = (c[0], c[1] + i * c[2] + j, c[2]), accumulate or k0 > 0
                 size = min(height, j + count - diagonal - i), steps, count, apart
-                if count > HALF or HALF == LANES:
+                if count > _MOST_NARROW:
                     _tiles(left, scratch, target, size, is_added, None)
                 else:
                     _narrow_tiles(left, scratch, target, size, is_added)
@@ -138,6 +141,17 @@ def fill_panel(panel: np.ndarray, b: Block, rows: int, count: int, span: int, ze
     else:
         for k in range(rows):
             store(panel, k * span, span, load(b[0], b[1] + k * b[2], count, zero))
+
+
+@kernel
+def transpose(source: Block, rows: int, columns: int, out: np.ndarray, stride: int) -> None:
+    """Into [columns, stride], two rows at a time. `stride` is even."""
+    data, at, step = source
+    for i in range(0, rows, 2):
+        first, second = at + i * step, at + min(i + 1, rows - 1) * step
+        for j in range(columns):
+            out[np.uint64(j * stride + i)] = item(data, first + j)
+            out[np.uint64(j * stride + i + 1)] = item(data, second + j)
 
 
 @kernel
@@ -193,10 +207,12 @@ def _tiles(
 
 @kernel
 def _narrow_tiles(a: Left, panel: np.ndarray, c: Block, shape: Tiles, accumulate: bool) -> None:
-    if shape[2] > NARROW:
-        _tile_loop(a, panel, c, shape, accumulate, None, HALF, half_zeros())
-    else:
+    if _MOST_NARROW == SHORT or shape[2] <= SHORT:
+        _tile_loop(a, panel, c, shape, accumulate, None, SHORT, short_zeros())
+    elif shape[2] <= NARROW:
         _tile_loop(a, panel, c, shape, accumulate, None, NARROW, narrow_zeros())
+    else:
+        _tile_loop(a, panel, c, shape, accumulate, None, HALF, half_zeros())
 
 
 @inline

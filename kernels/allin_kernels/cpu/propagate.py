@@ -11,7 +11,20 @@ from .compiling import inline, kernel
 from .dense import add_rows
 from .gemm import Block
 from .runtime import Matrix, array, matrix, run
-from .simd import LONG, NARROW, add, fma, item, load, long_zeros, narrow_zeros, prefetch, store
+from .simd import (
+    LONG,
+    NARROW,
+    SHORT,
+    add,
+    fma,
+    item,
+    load,
+    long_zeros,
+    narrow_zeros,
+    prefetch,
+    short_zeros,
+    store,
+)
 
 _ROWS = 256
 _AHEAD = 32  # entries between a prefetch and its use
@@ -63,7 +76,9 @@ def propagate_rows(start: int, stop: int, csr: Sparse, h: Matrix, width: int, ou
     rows = range(start, stop)
     for j in range(0, width, LONG):
         count, source, target = min(LONG, width - j), (h[0], j, h[1]), (out[0], out[1] + j, out[2])
-        if count <= NARROW:
+        if count <= SHORT:
+            _rows(rows, csr, source, target, count, SHORT, short_zeros())
+        elif count <= NARROW:
             _rows(rows, csr, source, target, count, NARROW, narrow_zeros())
         elif count <= 2 * NARROW:
             _rows(rows, csr, source, target, count, 2 * NARROW, long_zeros())

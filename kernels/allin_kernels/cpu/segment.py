@@ -6,22 +6,11 @@ from torch import Tensor
 from ..layout import SMALL_GRAPH, Segments, ceil_div
 from .compiling import kernel
 from .dense import covariance
-from .gemm import Block, aligned, multiply, part, workspace
+from .gemm import aligned, multiply, part, transpose, workspace
 from .runtime import Matrix, array, matrix, run
-from .simd import LANES, NARROW, item
+from .simd import LANES, NARROW
 
 _GIANT = 16384  # a graph with more nodes than this is worth all the threads by itself
-
-
-@kernel
-def _transpose(source: Block, rows: int, columns: int, out: np.ndarray, stride: int) -> None:
-    """Into [columns, stride], two rows at a time. `stride` is even."""
-    data, at, step = source
-    for i in range(0, rows, 2):
-        first, second = at + i * step, at + min(i + 1, rows - 1) * step
-        for j in range(columns):
-            out[np.uint64(j * stride + i)] = item(data, first + j)
-            out[np.uint64(j * stride + i + 1)] = item(data, second + j)
 
 
 @kernel
@@ -53,7 +42,7 @@ def _segment_product(
             values = v[0], start * v[1] + value_at, v[1]
             target = out[0], start * out[1] + value_at, out[1]
             if size <= SMALL_GRAPH and padded * rank + size * columns < 2 * rank * columns:
-                _transpose((k[0], keys_at, k[1]), size, rank, transposed, whole)
+                transpose((k[0], keys_at, k[1]), size, rank, transposed, whole)
                 keys, tile = (transposed, 0, whole), (inner, 0, whole)
                 multiply(queries, keys, tile, (size, rank, whole), False, panel, None)
                 left, sizes = (inner, 0, whole, 1), (size, size, columns)

@@ -1,4 +1,4 @@
-"""Register-resident vectors of LANES, HALF, NARROW or LONG floats for numba kernels.
+"""Register-resident vectors of LANES, HALF, NARROW, SHORT or LONG floats for numba kernels.
 
 numba's vectoriser keeps no accumulator in registers across an outer loop, which is what a matrix
 product needs. LLVM splits such a type into the machine's own registers. Nothing is bounds-checked.
@@ -20,6 +20,7 @@ if _FEATURES is None:
 LANES = 64 if "+avx512f" in _FEATURES else 16
 
 NARROW = 16  # one cache line
+SHORT = 8  # one register of AVX2
 LONG = 64  # for a kernel with one accumulator
 HALF = max(NARROW, LANES // 2)
 HAS_AVX2 = "+avx2" in _FEATURES
@@ -44,7 +45,7 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, numba_type, _floats(numba_type.lanes))
 
 
-_wide, _half, _narrow, _long = map(_Vector, (LANES, HALF, NARROW, LONG))
+_wide, _half, _narrow, _short, _long = map(_Vector, (LANES, HALF, NARROW, SHORT, LONG))
 
 
 def _address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any) -> Any:
@@ -101,6 +102,11 @@ def half_zeros(_: Any) -> Any:
 @intrinsic
 def narrow_zeros(_: Any) -> Any:
     return _narrow(), lambda *_: ir.Constant(_floats(NARROW), None)
+
+
+@intrinsic
+def short_zeros(_: Any) -> Any:
+    return _short(), lambda *_: ir.Constant(_floats(SHORT), None)
 
 
 @intrinsic

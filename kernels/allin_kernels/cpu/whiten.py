@@ -9,10 +9,10 @@ from torch import Tensor
 from ..layout import EVENING_FLOOR, LEAST_SHIFT, NOISE_FLOOR, TURNING_RIDGE, WHITENING_RIDGE, Csr
 from .buffers import empty
 from .compiling import kernel
-from .gemm import Block, aligned, multiply, workspace
+from .gemm import Block, Left, aligned, multiply, workspace
 from .propagate import Sparse, propagate_rows, sparse
 from .runtime import Matrix, array, matrix, run
-from .simd import NARROW, fma, item, load, narrow_zeros, store
+from .simd import SHORT, fma, item, load, short_zeros, store
 
 _COST = 32  # operations, for each multiplication in X C
 
@@ -43,7 +43,7 @@ def _solve(
 ) -> None:
     """out = t @ inverse_root(yᵀ t, *shift), by elimination on [yᵀ t + λ | I]."""
     (size, rank), (panel, work, root) = shape, scratch
-    stride, trace = 2 * rank + NARROW, 0.0
+    stride, trace = 2 * rank + SHORT, 0.0
     multiply((y[0], y[1], 1, y[2]), t, (work, 0, stride), (rank, size, rank), False, panel, None)
     for i in range(rank):
         trace += item(work, i * stride + i)
@@ -54,12 +54,12 @@ def _solve(
     for j in range(rank):
         inverse = np.float32(1) / item(work, j * stride + j)
         # The pivot's row is nonzero only in the `rank` columns after the pivot.
-        for at in range(j + 1, j + 1 + rank, NARROW):
-            pivot = load(work, j * stride + at, NARROW, narrow_zeros())
+        for at in range(j + 1, j + 1 + rank, SHORT):
+            pivot = load(work, j * stride + at, SHORT, short_zeros())
             for i in range(j + 1, rank):
-                row = load(work, i * stride + at, NARROW, narrow_zeros())
+                row = load(work, i * stride + at, SHORT, short_zeros())
                 gain = -item(work, j * stride + i) * inverse
-                store(work, i * stride + at, NARROW, fma(gain, pivot, row, None))
+                store(work, i * stride + at, SHORT, fma(gain, pivot, row, None))
         gain = np.sqrt(inverse)
         for i in range(rank):
             root[np.uint64(i * rank + j)] = gain * item(work, j * stride + rank + i)
@@ -84,11 +84,22 @@ def _even(f: Block, size: int, rank: int, lengths: np.ndarray) -> None:
 
 
 @kernel
+def _times(
+    x: Left, csr: Sparse, right: Block, out: Block, shape: tuple[int, int, int], panel: np.ndarray
+) -> None:
+    if len(x[0]):
+        multiply(x, right, out, shape, False, panel, None)
+    else:
+        propagate_rows(0, shape[0], csr, (right[0], right[2]), shape[2], out)
+
+
+@kernel
 def _factors(
     first: int,
     last: int,
     ptr: np.ndarray,
     x: Matrix,
+    sparse_x: tuple[Sparse, Sparse],  # of one graph, and its transpose: used if x is empty
     c: np.ndarray,  # [features, rank], or empty to keep the features as they are
     forward: Sparse,
     backward: Sparse,
@@ -98,7 +109,7 @@ def _factors(
 ) -> None:
     (rank, hops), features = shape, len(c)
     panel, m = workspace(None), (aligned(features * rank), np.int64(0), rank)
-    scratch = panel, aligned(rank * (2 * rank + NARROW)), aligned(rank * rank)
+    scratch = panel, aligned(rank * (2 * rank + SHORT)), aligned(rank * rank)
     for graph in range(first, last):
         start, stop = ptr[graph], ptr[graph + 1]
         size, rows = stop - start, (x[0], start * x[1], x[1], 1)
@@ -113,7 +124,7 @@ def _factors(
                 y[0][start * rank : stop * rank] = 0
                 y[0][start * rank : stop * rank : rank + 1] = 1
             else:
-                multiply(rows, (c.ravel(), 0, rank), y, (size, features, rank), False, panel, None)
+                _times(rows, sparse_x[0], (c.ravel(), 0, rank), y, (size, features, rank), panel)
                 for step in range(2 * hops + 1):
                     if step == hops:
                         _centre(y, size, rank, t)
@@ -125,8 +136,8 @@ def _factors(
                 for i in range(len(values)):
                     total += abs(item(values, i))
                 values *= np.float32(1) / total  # else yᵀ t would be a fourth power of X
-            multiply((x[0], rows[1], 1, x[1]), y, m, (features, size, rank), False, panel, None)
-            multiply(rows, m, t, (size, features, rank), False, panel, None)
+            _times((x[0], rows[1], 1, x[1]), sparse_x[1], y, m, (features, size, rank), panel)
+            _times(rows, sparse_x[0], m, t, (size, features, rank), panel)
             _solve(t, y, y, (size, rank), (TURNING_RIDGE, 0.0), scratch)
             y, t = t, y
         for hop in range(hops + 1):  # t holds this hop's R
@@ -140,11 +151,23 @@ def _factors(
 
 
 def whitened_factors(
-    x: Tensor, c: Tensor | None, forward: Csr, backward: Csr, ptr: Tensor, hops: int
+    x: Tensor | tuple[Csr, Csr],
+    c: Tensor | None,
+    forward: Csr,
+    backward: Csr,
+    ptr: Tensor,
+    hops: int,
 ) -> Tensor:
-    rank = (x if c is None else c).shape[1]
-    out, spare = empty(len(x), (hops + 1) * rank, x), np.empty((2, len(x) * rank), np.float32)
-    projection = np.empty((0, 0), np.float32) if c is None else array(c)
-    given = array(ptr), matrix(x), projection, sparse(forward), sparse(backward), tuple(spare)
-    run(_factors, len(ptr) - 1, _COST * x.numel() * rank, *given, matrix(out), (rank, hops))
+    """A sparse x, given with its transpose, needs a C."""
+    starts, rows, columns = array(ptr), sparse(forward), sparse(backward)
+    if isinstance(x, Tensor):
+        width, features = x.shape[1], (matrix(x), (rows, rows))
+    else:
+        width, features = 0, ((np.empty(0, np.float32), 0), (sparse(x[0]), sparse(x[1])))
+    projection = np.empty((0, width), np.float32) if c is None else array(c)
+    nodes, rank = int(starts[-1]), projection.shape[1]
+    out = empty(nodes, (hops + 1) * rank, forward.values)
+    spare = tuple(np.empty((2, nodes * rank), np.float32))
+    given = starts, *features, projection, rows, columns, spare, matrix(out), (rank, hops)
+    run(_factors, len(starts) - 1, _COST * nodes * width * rank, *given)
     return out

@@ -1,0 +1,157 @@
+"""The shared form, a block of rows at a time: H W, the gated sum, and their gradients."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..layout import Csr, ceil_div
+from .buffers import empty
+from .compiling import kernel
+from .dense import add_rows, expand, gram, partial_sums, total
+from .gated import Operands, room_for_graphs, sum_graph, sum_rows
+from .gemm import multiply, part, workspace
+from .propagate import Sparse, sparse
+from .runtime import Matrix, array, matrix, run
+
+_ROWS = 120  # whole tiles, and one panel deep
+_NONE = np.empty((0, 0), np.float32)
+
+# H; W, or on the way back its transpose; and the gradient for H. Each may be empty.
+Products = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+
+@kernel
+def _blocks(
+    first: int,
+    last: int,
+    ptr: np.ndarray,  # empty for one graph, which has `reduced`
+    csr: Sparse,
+    f: Matrix,
+    reduced: np.ndarray,
+    operands: Operands,
+    products: Products,
+    sums: np.ndarray,  # [tasks, gates + width]: the gradients for those and for b
+    weight_grads: np.ndarray,  # [tasks, features, 2 · width], or empty
+) -> None:
+    (gates, bias, z, grad, out), (h, weight, h_grad) = operands, products
+    features, both, panel = h.shape[1], z.shape[1], workspace(None)
+    room, starts = room_for_graphs(panel, f[1], len(bias)), ptr[:-1]
+    for task in range(first, last):
+        top, height = part(len(z), len(sums), task)
+        for start in range(top, top + height, _ROWS):
+            stop = min(start + _ROWS, top + height)
+            if len(ptr):  # the graphs that begin in these rows
+                graphs = range(np.searchsorted(starts, start), np.searchsorted(starts, stop))
+                start, stop = ptr[graphs.start], ptr[graphs.stop]
+                if weight.size and not grad.size:
+                    left, right = (
+                        (h.ravel(), start * features, features, 1),
+                        (weight.ravel(), 0, both),
+                    )
+                    target, sizes = (z.ravel(), start * both, both), (stop - start, features, both)
+                    multiply(left, right, target, sizes, False, panel, None)
+                for graph in graphs:
+                    sum_graph(ptr[graph], ptr[graph + 1], csr, f, operands, sums[task], room)
+            else:
+                sum_rows(start, stop, csr, f, reduced, operands, sums[task], panel)
+            if grad.size:
+                add_rows(grad.ravel(), len(bias), start, stop, sums[task, len(gates) :])
+            if h_grad.size:
+                left, right = (out.ravel(), start * both, both, 1), (weight.ravel(), 0, features)
+                target = h_grad.ravel(), start * features, features
+                multiply(left, right, target, (stop - start, both, features), False, panel, None)
+            if weight_grads.size:
+                left, right = (
+                    (h.ravel(), start * features, 1, features),
+                    (out.ravel(), start * both, both),
+                )
+                target, sizes = (
+                    (weight_grads[task].ravel(), 0, both),
+                    (features, stop - start, both),
+                )
+                multiply(left, right, target, sizes, True, panel, None)
+
+
+class Saved(NamedTuple):
+    h: Tensor
+    weight: Tensor | None  # None if h is z already
+    gates: Tensor
+    f: Tensor
+    ptr: Tensor | None  # None for one graph
+    z: Tensor
+    of_z: Tensor | None  # Fᵀ Z of one graph
+
+
+def forward(
+    h: Tensor,
+    weight: Tensor | None,
+    gates: Tensor,
+    bias: Tensor | None,
+    csr: Csr,
+    f: Tensor,
+    ptr: Tensor | None,
+) -> tuple[Tensor, Saved]:
+    z, of_z = h if weight is None else empty(h.shape[0], weight.shape[1], h), None
+    rows, width = z.shape[0], z.shape[1] // 2
+    if ptr is None:
+        if weight is not None:
+            expand(h, weight[None], z)
+        of_z = gram(f, z[:, width:], 1)
+    saved, out = Saved(h, weight, gates, f, ptr, z, of_z), empty(rows, width, z)
+    products = (_NONE, _NONE) if weight is None or ptr is None else (array(h), array(weight))
+    shift = np.zeros(width, np.float32) if bias is None else array(bias)
+    unused = np.empty((ceil_div(rows, _ROWS), 0, 0), np.float32)
+    _launch(saved, csr, of_z, (shift, _NONE, array(out)), (*products, _NONE), unused)
+    return out, saved
+
+
+def backward(
+    grad: Tensor, saved: Saved, transposed: Csr, needs: tuple[bool, ...]
+) -> tuple[Tensor | None, Tensor | None, Tensor, Tensor]:
+    """The gradients for h and the weight, as `needs` asks, and for the gates and b."""
+    (h, weight, _, f, _, z, of_z), count = saved, saved.gates.shape[0]
+    z_grad, of_grad = empty(*z.shape, z), None if of_z is None else gram(f, grad, 1)
+    if weight is None:
+        h_grad, products = z_grad, (_NONE, _NONE, _NONE)
+        weight_grads = np.empty((ceil_div(z.shape[0], _ROWS), 0, 0), np.float32)
+    else:
+        h_grad, weight_grads = (
+            empty(h.shape[0] * needs[0], h.shape[1], h),
+            partial_sums(h.shape[0], h.shape[1] * needs[1], z.shape[1]),
+        )
+        products = array(h), array(weight.T), array(h_grad)
+    operands = np.empty(grad.shape[1], np.float32), array(grad), array(z_grad)
+    sums = _launch(saved, transposed, of_grad, operands, products, weight_grads).sum(0)
+    if of_z is not None and of_grad is not None:
+        sums[2:count] = (array(of_z) * array(of_grad)).reshape(count - 2, -1).sum(1)
+    sums = sums.astype(np.float32)
+    return (
+        h_grad if needs[0] else None,
+        torch.from_numpy(total(weight_grads)) if needs[1] else None,
+        torch.from_numpy(sums[:count]),
+        torch.from_numpy(sums[count:]),
+    )
+
+
+def _launch(
+    saved: Saved,
+    csr: Csr,
+    reduced: Tensor | None,
+    operands: tuple[np.ndarray, ...],  # b, grad and out
+    products: tuple[np.ndarray, ...],
+    weight_grads: np.ndarray,
+) -> np.ndarray:
+    gates, z, (bias, grad, out) = array(saved.gates), array(saved.z), operands
+    if reduced is None:
+        assert saved.ptr is not None
+        ptr, gated = array(saved.ptr), _NONE.ravel()
+    else:
+        by_hop = array(reduced).reshape(len(gates) - 2, -1)
+        ptr, gated = np.empty(0, np.int64), (by_hop * gates[2:, None]).ravel()
+    sums = np.zeros((len(weight_grads), len(gates) + len(bias)))
+    given = ptr, sparse(csr), matrix(saved.f.contiguous()), gated, (gates, bias, z, grad, out)
+    flops = 2 * z.size * (saved.f.shape[1] + products[0].shape[1])
+    run(_blocks, len(sums), flops, *given, products, sums, weight_grads)
+    return sums
