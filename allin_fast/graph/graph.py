@@ -13,9 +13,9 @@ from ..ops.dispatch import is_plain_eager
 from ..ops.sparse import SparseMatrix
 from . import csr_builder
 from .base import GraphLike
-from .batching import read_batch
-from .edges import degree_factors, edge_list, is_learnable, present_weights, undirected
+from .edges import degree_factors, is_learnable, present_weights, undirected
 from .pattern import Pattern
+from .reading import read_graph
 
 
 class _Learned(NamedTuple):
@@ -73,14 +73,8 @@ class Graph(GraphLike):
         self.add_self_loops, self.normalize = add_self_loops, normalize
         self.improved, self.flow = improved, flow
         with checks.reusable():
-            edges, self._weights = edge_list(edge_index, num_nodes, edge_weight, flow)
-            self.batching = batching = read_batch(batch, ptr, num_nodes, edges.device)
-            if batching is not None:
-                edges = edges if batching.position is None else batching.position[edges]
-                if not torch.equal(*(batching.graph_of.index_select(0, end) for end in edges)):
-                    raise ValueError("an edge joins two different graphs of the batch")
-            # [2, E], in our order of the nodes
-            self._edges = edges.to(torch.int32, copy=True)
+            given = edge_index, num_nodes, edge_weight, batch, ptr, flow
+            self._edges, self._weights, self.batching = read_graph(*given)
             self._mask: Tensor | None = None
             source = edge_index if edge_weight is None else edge_weight
             if self._weights is not None and is_learnable(source):

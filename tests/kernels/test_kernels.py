@@ -256,7 +256,7 @@ def test_skipping_zeros_changes_no_result_of_the_layer(monkeypatch, width, densi
     mixing, affine = Mixing(matrix.rows, torch.randn(rows, 12) / 30, 3, 5, 4), torch.randn(3, width)
 
     def results(skips):
-        monkeypatch.setattr(import_module("allin_kernels.cpu.layer"), "pays", lambda h: skips)
+        monkeypatch.setattr(import_module("allin_kernels.cpu.layer"), "pays", lambda *_: skips)
         y, out, h_grad = torch.full((3, rows, width), torch.nan)
         run.layer(h, weight, mixing, affine, seed, 0.3, y, out)
         return (

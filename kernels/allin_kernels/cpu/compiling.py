@@ -7,11 +7,10 @@ from typing import Any
 import numba
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+def kernel(function: Callable[..., Any], counts_references: bool = True) -> Any:
     """Compile on first use. Sums may be reordered, but NaN and infinity keep their meaning."""
-    compiler = partial(
-        numba.njit, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"}
-    )
+    options = {"error_model": "numpy", "fastmath": {"reassoc", "contract"}}
+    compiler = partial(numba.njit, nogil=True, _nrt=counts_references, **options)
     try:
         return compiler(cache=True)(function)
     except RuntimeError:  # neither the install nor the home folder is writable
@@ -19,3 +18,6 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 
 inline: Any = numba.njit(inline="always")
+# For kernels that allocate nothing and return no array. On a molecule, counting the references to
+# their arguments would take a sixth of the time.
+leaf: Any = partial(kernel, counts_references=False)

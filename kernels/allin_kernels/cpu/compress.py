@@ -63,6 +63,20 @@ def _by_source(
     return (cursors[:-1], targets, values), normalize and bool((degrees < 0).any())
 
 
+@kernel
+def _both_ways(by_source: Sparse, nodes: int) -> tuple[Sparse, Sparse, bool]:
+    """A, its transpose, and whether they are equal."""
+    rows = _transposed(by_source, nodes)
+    columns, differences = _transposed(rows, nodes), 0
+    for node in range(nodes):
+        differences += item(rows[0], node) != item(columns[0], node)
+    for e in range(len(rows[1])):
+        differences += (item(rows[1], e) != item(columns[1], e)) | (
+            item(rows[2], e) != item(columns[2], e)
+        )
+    return rows, columns, differences == 0
+
+
 def adjacency(
     edges: Tensor, weights: Tensor | None, nodes: int, loop: float, normalize: bool
 ) -> tuple[Csr, Csr] | None:
@@ -74,9 +88,41 @@ def adjacency(
     by_source, is_negative = _by_source(array(edges), values, nodes, float(loop), bool(normalize))
     if is_negative:
         return None
-    rows = _transposed(by_source, nodes)
-    columns, csr = _transposed(rows, nodes), _as_csr(rows)
-    return csr, csr if all(map(np.array_equal, rows, columns)) else _as_csr(columns)
+    rows, columns, is_symmetric = _both_ways(by_source, nodes)
+    return (csr := _as_csr(rows)), csr if is_symmetric else _as_csr(columns)
+
+
+@kernel
+def _numbered(
+    edges: np.ndarray, nodes: int, batch: np.ndarray
+) -> tuple[bool, np.ndarray, np.ndarray, np.ndarray]:
+    narrow, graph_of = edges.astype(np.int32), np.empty(len(batch), np.int32)
+    ptr, graphs, faults, ids = np.empty(len(batch) + 1, np.int64), 0, 0, edges.ravel()
+    for e in range(len(ids)):
+        faults += np.uint64(item(ids, e)) >= np.uint64(nodes)
+    for node in range(len(batch)):
+        before = batch[node - 1] if node else -1
+        faults += batch[node] < max(0, before)
+        if not node or batch[node] != before:
+            ptr[graphs], graphs = node, graphs + 1
+        graph_of[node] = graphs - 1
+    ptr[graphs] = nodes
+    if len(batch) and not faults:
+        for e in range(edges.shape[1]):
+            faults += item(batch, item(ids, e)) != item(batch, item(ids, edges.shape[1] + e))
+    return faults == 0, narrow, ptr[: graphs + 1].copy(), graph_of
+
+
+def if_regular(
+    edges: Tensor, nodes: int, batch: Tensor | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+    """From int64 ids: the edges in int32, where each graph starts, and each node's graph.
+
+    Returns None if an id is out of range, `batch` is not sorted, or an edge joins two graphs.
+    """
+    graphs = np.empty(0, np.int64) if batch is None else array(batch)
+    found = _numbered(array(edges), nodes, graphs)
+    return found[1:] if found[0] else None
 
 
 @kernel

@@ -5,7 +5,7 @@ Each function gives the sum or, from its `grad` and A transposed, the gradients 
 
 import numpy as np
 
-from .compiling import inline, kernel
+from .compiling import inline, kernel, leaf
 from .gemm import Block, aligned, multiply, transpose
 from .propagate import Sparse, propagate_rows
 from .runtime import Matrix
@@ -27,6 +27,12 @@ def _dot(a: np.ndarray, a_at: int, b: np.ndarray, b_at: int, count: int) -> np.f
 
 
 @inline
+def _scale(a: np.ndarray, at: int, count: int, gain: float) -> None:
+    for j in range(count):
+        a[np.uint64(at + j)] *= gain
+
+
+@inline
 def _ends(start: int, operands: Operands) -> tuple[Block, Block]:
     """What the operators multiply, Z or grad, and where their sum goes. Both begin at `start`."""
     _, bias, z, grad, out = operands
@@ -37,7 +43,7 @@ def _ends(start: int, operands: Operands) -> tuple[Block, Block]:
     return (z.ravel(), (2 * start + 1) * width, 2 * width), target
 
 
-@kernel
+@leaf
 def _own(start: int, stop: int, gain: float, operands: Operands, gate_grads: np.ndarray) -> None:
     """Multiplies the operators' sum so far by `gain`, and adds what needs no other row."""
     gates, bias, z, grad, out = operands
@@ -48,15 +54,14 @@ def _own(start: int, stop: int, gain: float, operands: Operands, gate_grads: np.
             gate_grads[0] += _dot(given, i * width, both, 2 * i * width, width)
             for j in range(width):
                 result[np.uint64(2 * i * width + j)] = gate * item(given, i * width + j)
-            for j in range(width * (gain != 1)):
-                result[np.uint64((2 * i + 1) * width + j)] *= gain
+            _scale(result, (2 * i + 1) * width, width * (gain != 1), gain)
         else:
             for j in range(width):
                 own = gate * item(both, 2 * i * width + j) + item(bias, j)
                 result[np.uint64(i * width + j)] = gain * item(result, i * width + j) + own
 
 
-@kernel
+@leaf
 def sum_rows(
     start: int,
     stop: int,
@@ -84,7 +89,7 @@ def room_for_graphs(panel: np.ndarray, columns: int, width: int) -> Room:
     return panel, aligned(size), aligned(2 * size)
 
 
-@kernel
+@leaf
 def sum_graph(
     start: int,
     stop: int,
@@ -109,12 +114,11 @@ def sum_graph(
     for hop in range(hops):
         if grad.size:
             gate_grads[2 + hop] += _dot(of_z, hop * span, reduced, hop * span, span)
-        block = reduced[hop * span : (hop + 1) * span]
-        block *= gates[2 + hop]
+        _scale(reduced, hop * span, span, gates[2 + hop])
     sum_rows(start, stop, csr, f, reduced, operands, gate_grads, panel)
 
 
-@kernel
+@leaf
 def _sum_small_graph(
     start: int,
     stop: int,
@@ -131,8 +135,7 @@ def _sum_small_graph(
     spare[: columns * whole] = 0
     transpose(factors, size, columns, spare, whole)
     for hop in range(hops):
-        block = spare[hop * rank * whole : (hop + 1) * rank * whole]
-        block *= gates[2 + hop]
+        _scale(spare, hop * rank * whole, rank * whole, gates[2 + hop])
     left, sizes = (f[0], start * columns, columns, 1), (size, columns, whole)
     multiply(left, (spare, 0, whole), (tile, 0, whole), sizes, False, panel, None)
     for i in range(start, stop):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .compiling import inline, kernel
+from .compiling import inline, kernel, leaf
 from .simd import (
     HALF,
     LANES,
@@ -61,7 +61,7 @@ def workspace(bf16: bool | None) -> np.ndarray:
     return aligned(_PANEL + DEPTH * _PAIRED_STRIDE * (_PACKS or bf16 is not None))
 
 
-@kernel
+@leaf
 def multiply(
     a: Left,
     b: Block,
@@ -78,7 +78,7 @@ def multiply(
         _multiply_rounded(a, b, c, shape, accumulate, scratch, bf16)
 
 
-@kernel
+@leaf
 def multiply_upper(
     a: Left,
     b: Block,
@@ -109,7 +109,7 @@ def multiply_upper(
                     _narrow_tiles(left, scratch, target, size, is_added)
 
 
-@kernel
+@leaf
 def _multiply_rounded(
     a: Left,
     b: Block,
@@ -143,7 +143,7 @@ def fill_panel(panel: np.ndarray, b: Block, rows: int, count: int, span: int, ze
             store(panel, k * span, span, load(b[0], b[1] + k * b[2], count, zero))
 
 
-@kernel
+@leaf
 def transpose(source: Block, rows: int, columns: int, out: np.ndarray, stride: int) -> None:
     """Into [columns, stride], two rows at a time. `stride` is even."""
     data, at, step = source
@@ -154,7 +154,7 @@ def transpose(source: Block, rows: int, columns: int, out: np.ndarray, stride: i
             out[np.uint64(j * stride + i + 1)] = item(data, second + j)
 
 
-@kernel
+@inline
 def _packed(a: Left, rows: int, depth: int, scratch: np.ndarray) -> Left:
     """A transposed `a` as [tiles, depth, 6], after the panel."""
     data, at, _, step = a
@@ -166,7 +166,7 @@ def _packed(a: Left, rows: int, depth: int, scratch: np.ndarray) -> Left:
     return scratch, _PANEL, 1, 6
 
 
-@kernel
+@leaf
 def _pair_rows(source: Block, rows: int, count: int, target: Block) -> None:
     """Rows 2 k and 2 k + 1 become row k."""
     data, at, stride = source
@@ -176,7 +176,7 @@ def _pair_rows(source: Block, rows: int, count: int, target: Block) -> None:
         store(target[0], target[1] + k // 2 * target[2], LANES, paired_across(first, second))
 
 
-@kernel
+@inline
 def _pair_left(a: Left, rows: int, depth: int, scratch: np.ndarray) -> Left:
     """`a` in pairs along its depth, after the panel. One of its strides is 1."""
     data, at, stride, step = a
@@ -193,7 +193,7 @@ def _pair_left(a: Left, rows: int, depth: int, scratch: np.ndarray) -> Left:
     return scratch, _PANEL, DEPTH, 1
 
 
-@kernel
+@leaf
 def _tiles(
     a: Left,
     panel: np.ndarray,
@@ -205,7 +205,7 @@ def _tiles(
     _tile_loop(a, panel, c, shape, accumulate, bf16, LANES, zeros())
 
 
-@kernel
+@leaf
 def _narrow_tiles(a: Left, panel: np.ndarray, c: Block, shape: Tiles, accumulate: bool) -> None:
     if _MOST_NARROW == SHORT or shape[2] <= SHORT:
         _tile_loop(a, panel, c, shape, accumulate, None, SHORT, short_zeros())

@@ -235,7 +235,7 @@ def layer(
     (shape, near, grams), flops = _prepared(h, mixing), 2 * len(h) * weight.numel()
     source, factors, target = matrix(h), matrix(mixing.factors), matrix(y)
     sent = source, array(weight), factors, target, near, grams
-    run(_forward_send, len(grams), flops, *sent, shape, pays(h), bf16)
+    run(_forward_send, len(grams), flops, *sent, shape, pays(h, shape[1]), bf16)
     blocks = total(grams)
     received = sparse(mixing.adjacency), factors, near, blocks, target
     epilogue = source, array(affine), dropout_of(seed, probability), matrix(out)
@@ -267,5 +267,5 @@ def layer_backward(
     weight_grads = partial_sums(len(y), *weight.shape)
     received = sparse(mixing.adjacency), factors, own, near, total(grams)
     products = incoming, matrix(h), array(weight.T), matrix(out), weight_grads
-    run(_backward_receive, len(weight_grads), 2 * flops, *received, *products, shape, pays(h), bf16)
+    run(_backward_receive, len(weight_grads), 2 * flops, *received, *products, shape, pays(h, shape[1]), bf16)
     return torch.from_numpy(total(weight_grads)), torch.from_numpy(total(affine_grads))

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..layout import ROW_CHUNK, Csr, ceil_div
-from .compiling import inline, kernel
+from .compiling import inline, kernel, leaf
 from .dense import add_rows
 from .gemm import Block
 from .runtime import Matrix, array, matrix, run
@@ -70,7 +70,7 @@ def _rows(rows: range, csr: Sparse, h: Block, out: Block, count: int, span: int,
         to += step
 
 
-@kernel
+@leaf
 def propagate_rows(start: int, stop: int, csr: Sparse, h: Matrix, width: int, out: Block) -> None:
     """`out` begins at row `start`."""
     rows = range(start, stop)

@@ -11,15 +11,39 @@ from .buffers import empty
 from .compiling import kernel
 from .dense import add_rows, expand, gram, partial_sums, total
 from .gated import Operands, room_for_graphs, sum_graph, sum_rows
-from .gemm import multiply, part, workspace
+from .gemm import Block, multiply, part, workspace
 from .propagate import Sparse, sparse
 from .runtime import Matrix, array, matrix, run
+from .skipping import list_entries, multiply_listed, pays, room_for
 
-_ROWS = 120  # whole tiles, and one panel deep
+_ROWS = 240
 _NONE = np.empty((0, 0), np.float32)
 
 # H; W, or on the way back its transpose; and the gradient for H. Each may be empty.
 Products = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+
+@kernel
+def _times(
+    h: np.ndarray,
+    rows: range,
+    is_transposed: bool,
+    right: Block,
+    out: Block,
+    skips: bool,
+    panel: np.ndarray,
+) -> None:
+    """out = h[rows] @ right, or out += h[rows]ᵀ @ right."""
+    features, count = h.shape[1], len(rows)
+    block = h.ravel(), rows.start * features, features
+    sizes = (features, count, out[2]) if is_transposed else (count, features, out[2])
+    if skips:
+        entries = room_for(count, features)
+        list_entries(block, count, features, is_transposed, entries)
+        multiply_listed(entries, right, out, sizes, is_transposed, panel)
+    else:
+        strides = (1, features) if is_transposed else (features, 1)
+        multiply((block[0], block[1], *strides), right, out, sizes, is_transposed, panel, None)
 
 
 @kernel
@@ -32,6 +56,7 @@ def _blocks(
     reduced: np.ndarray,
     operands: Operands,
     products: Products,
+    skips: bool,
     sums: np.ndarray,  # [tasks, gates + width]: the gradients for those and for b
     weight_grads: np.ndarray,  # [tasks, features, 2 · width], or empty
 ) -> None:
@@ -46,12 +71,8 @@ def _blocks(
                 graphs = range(np.searchsorted(starts, start), np.searchsorted(starts, stop))
                 start, stop = ptr[graphs.start], ptr[graphs.stop]
                 if weight.size and not grad.size:
-                    left, right = (
-                        (h.ravel(), start * features, features, 1),
-                        (weight.ravel(), 0, both),
-                    )
-                    target, sizes = (z.ravel(), start * both, both), (stop - start, features, both)
-                    multiply(left, right, target, sizes, False, panel, None)
+                    matrices = (weight.ravel(), 0, both), (z.ravel(), start * both, both)
+                    _times(h, range(start, stop), False, *matrices, skips, panel)
                 for graph in graphs:
                     sum_graph(ptr[graph], ptr[graph + 1], csr, f, operands, sums[task], room)
             else:
@@ -63,15 +84,8 @@ def _blocks(
                 target = h_grad.ravel(), start * features, features
                 multiply(left, right, target, (stop - start, both, features), False, panel, None)
             if weight_grads.size:
-                left, right = (
-                    (h.ravel(), start * features, 1, features),
-                    (out.ravel(), start * both, both),
-                )
-                target, sizes = (
-                    (weight_grads[task].ravel(), 0, both),
-                    (features, stop - start, both),
-                )
-                multiply(left, right, target, sizes, True, panel, None)
+                matrices = (out.ravel(), start * both, both), (weight_grads[task].ravel(), 0, both)
+                _times(h, range(start, stop), True, *matrices, skips, panel)
 
 
 class Saved(NamedTuple):
@@ -152,6 +166,7 @@ def _launch(
         ptr, gated = np.empty(0, np.int64), (by_hop * gates[2:, None]).ravel()
     sums = np.zeros((len(weight_grads), len(gates) + len(bias)))
     given = ptr, sparse(csr), matrix(saved.f.contiguous()), gated, (gates, bias, z, grad, out)
+    skips = bool(products[0].size) and pays(saved.h, z.shape[1])
     flops = 2 * z.size * (saved.f.shape[1] + products[0].shape[1])
-    run(_blocks, len(sums), flops, *given, products, sums, weight_grads)
+    run(_blocks, len(sums), flops, *given, products, skips, sums, weight_grads)
     return sums

@@ -26,20 +26,20 @@ from .simd import (
 _SPAN = LONG  # a panel's depth and width. Its 16 KB stay in the L1 cache
 # With AVX2 it is twice as fast as the dense product at a quarter, and level at 0.58.
 # Wider vectors halve the dense product's time, but not this one's.
-_MOST_DENSITY = 0.5 if HAS_AVX2 and LANES == NARROW else 0.0
+_MOST_DENSITY = 0.55 if HAS_AVX2 and LANES == NARROW else 0.0
 _SAMPLED_ROWS, _LEAST_ROWS = 64, 1024
 
 # For each panel and row of the left operand: a count, and room for _SPAN entries.
 Entries = tuple[np.ndarray, np.ndarray, np.ndarray]  # counts, places in the panel, and values
 
 
-def pays(h: Tensor) -> bool:
-    """Whether h is worth skipping through, in a product with a square matrix."""
-    if not _MOST_DENSITY or len(h) < _LEAST_ROWS:
+def pays(h: Tensor, columns: int) -> bool:
+    """Whether h is worth skipping through, in a product that has so many columns."""
+    if not _MOST_DENSITY or h.shape[0] < _LEAST_ROWS:
         return False
-    sample, width = h.detach()[:: len(h) // _SAMPLED_ROWS], h.shape[1]
-    work = int(sample.count_nonzero()) * ceil_div(width, _SPAN) * _SPAN
-    return work < _MOST_DENSITY * sample.numel() * width
+    sample = h.numpy(force=True)[:: h.shape[0] // _SAMPLED_ROWS] != 0
+    work = np.count_nonzero(sample) * ceil_div(columns, _SPAN) * _SPAN
+    return bool(work < _MOST_DENSITY * sample.size * columns)
 
 
 @kernel

@@ -8,31 +8,41 @@ from torch import Tensor
 
 from ..layout import EVENING_FLOOR, LEAST_SHIFT, NOISE_FLOOR, TURNING_RIDGE, WHITENING_RIDGE, Csr
 from .buffers import empty
-from .compiling import kernel
-from .gemm import Block, Left, aligned, multiply, workspace
+from .compiling import inline, kernel, leaf
+from .gemm import Block, Left, aligned, multiply, put, workspace
 from .propagate import Sparse, propagate_rows, sparse
 from .runtime import Matrix, array, matrix, run
-from .simd import SHORT, fma, item, load, short_zeros, store
+from .simd import SHORT, add, fma, squared_length, item, load, short_zeros, store
 
 _COST = 32  # operations, for each multiplication in X C
 
 
-@kernel
+@inline
+def _padded(rank: int) -> int:
+    return (rank + SHORT - 1) // SHORT * SHORT
+
+
+@leaf
 def _centre(t: Block, size: int, rank: int, out: Block) -> float:
     """Returns the squares that the mean held."""
-    mean = np.zeros(rank)
-    for i in range(size):
-        for j in range(rank):
-            mean[np.uint64(j)] += item(t[0], t[1] + i * t[2] + j)
-    mean /= size
-    for i in range(size):
-        for j in range(rank):
-            centred = item(t[0], t[1] + i * t[2] + j) - item(mean, j)
-            out[0][np.uint64(out[1] + i * out[2] + j)] = centred
-    return size * (mean * mean).sum()
+    (data, at, stride), zero, squares = t, short_zeros(), 0.0
+    for j in range(0, rank, SHORT):
+        count, total = min(SHORT, rank - j), zero
+        first = load(data, at + j, count, zero)  # sums about it are exact for a constant column
+        for i in range(1, size):
+            row = load(data, at + i * stride + j, count, zero)
+            total = add(total, fma(np.float32(-1), first, row, None))
+        mean = fma(np.float32(1 / size), total, first, None)
+        put(out[0], out[1] + j, count, mean, False, SHORT, zero)
+        for k in range(count):
+            squares += np.float64(item(out[0], out[1] + j + k)) ** 2
+        for i in range(size):
+            centred = fma(np.float32(-1), mean, load(data, at + i * stride + j, count, zero), None)
+            put(out[0], out[1] + i * out[2] + j, count, centred, False, SHORT, zero)
+    return size * squares
 
 
-@kernel
+@leaf
 def _solve(
     t: Block,
     y: Block,
@@ -43,47 +53,58 @@ def _solve(
 ) -> None:
     """out = t @ inverse_root(yᵀ t, *shift), by elimination on [yᵀ t + λ | I]."""
     (size, rank), (panel, work, root) = shape, scratch
-    stride, trace = 2 * rank + SHORT, 0.0
+    half, zero, trace = _padded(rank), short_zeros(), 0.0
+    stride = 2 * half
+    for at in range(0, rank * stride, SHORT):
+        store(work, at, SHORT, zero)
     multiply((y[0], y[1], 1, y[2]), t, (work, 0, stride), (rank, size, rank), False, panel, None)
     for i in range(rank):
         trace += item(work, i * stride + i)
     for i in range(rank):
-        for j in range(rank, stride):
-            work[np.uint64(i * stride + j)] = j == rank + i
+        work[np.uint64(i * stride + half + i)] = 1
         work[np.uint64(i * stride + i)] += (shift[0] * trace + shift[1]) / rank + LEAST_SHIFT
     for j in range(rank):
-        inverse = np.float32(1) / item(work, j * stride + j)
-        # The pivot's row is nonzero only in the `rank` columns after the pivot.
-        for at in range(j + 1, j + 1 + rank, SHORT):
-            pivot = load(work, j * stride + at, SHORT, short_zeros())
+        inverse, first = np.float32(1) / item(work, j * stride + j), j // SHORT * SHORT
+        # Of the pivot's row, only the `half` columns after the pivot matter.
+        for at in range(first, first + half + 1, SHORT):
+            pivot = load(work, j * stride + at, SHORT, zero)
             for i in range(j + 1, rank):
-                row = load(work, i * stride + at, SHORT, short_zeros())
+                row = load(work, i * stride + at, SHORT, zero)
                 gain = -item(work, j * stride + i) * inverse
                 store(work, i * stride + at, SHORT, fma(gain, pivot, row, None))
         gain = np.sqrt(inverse)
         for i in range(rank):
-            root[np.uint64(i * rank + j)] = gain * item(work, j * stride + rank + i)
+            root[np.uint64(i * rank + j)] = gain * item(work, j * stride + half + i)
     multiply((t[0], t[1], t[2], 1), (root, 0, rank), out, (size, rank, rank), False, panel, None)
 
 
-@kernel
-def _even(f: Block, size: int, rank: int, lengths: np.ndarray) -> None:
+@leaf
+def _even(f: Block, size: int, rank: int, spare: Block) -> None:
     """Brings the rows to about their root-mean-square length."""
-    (data, at, stride), total = f, np.float64(0)
+    (data, at, stride), zero, total = f, short_zeros(), np.float64(0)
+    gains, place = spare[:2]
     for i in range(size):
-        squares = np.float32(0)
-        for j in range(rank):
-            squares += item(data, at + i * stride + j) ** 2
-        lengths[i], total = np.sqrt(squares), total + squares
+        gains[np.uint64(place + i)] = 0
+    for j in range(0, rank, SHORT):
+        for i in range(size):
+            row = load(data, at + i * stride + j, rank - j, zero)
+            gains[np.uint64(place + i)] += squared_length(row)
+    for i in range(size):
+        total += item(gains, place + i)
     typical = np.float32(np.sqrt(total / size))
     floor = np.float32(EVENING_FLOOR * typical + LEAST_SHIFT)
     for i in range(size):
-        gain = typical / (lengths[i] + floor)
-        for j in range(rank):
-            data[np.uint64(at + i * stride + j)] *= gain
+        gains[np.uint64(place + i)] = typical / (np.sqrt(item(gains, place + i)) + floor)
+    for j in range(0, rank, SHORT):
+        count = min(SHORT, rank - j)
+        for i in range(size):
+            row = fma(
+                item(gains, place + i), load(data, at + i * stride + j, count, zero), zero, None
+            )
+            put(data, at + i * stride + j, count, row, False, SHORT, zero)
 
 
-@kernel
+@leaf
 def _times(
     x: Left, csr: Sparse, right: Block, out: Block, shape: tuple[int, int, int], panel: np.ndarray
 ) -> None:
@@ -109,7 +130,7 @@ def _factors(
 ) -> None:
     (rank, hops), features = shape, len(c)
     panel, m = workspace(None), (aligned(features * rank), np.int64(0), rank)
-    scratch = panel, aligned(rank * (2 * rank + SHORT)), aligned(rank * rank)
+    scratch = panel, aligned(2 * rank * _padded(rank)), aligned(rank * rank)
     for graph in range(first, last):
         start, stop = ptr[graph], ptr[graph + 1]
         size, rows = stop - start, (x[0], start * x[1], x[1], 1)
@@ -147,7 +168,7 @@ def _factors(
             shift = WHITENING_RIDGE + NOISE_FLOOR, NOISE_FLOOR * _centre(t, size, rank, y)
             target = out[0], start * out[1] + hop * rank, out[1]
             _solve(y, y, target, (size, rank), shift, scratch)
-            _even(target, size, rank, y[0][y[1] :])
+            _even(target, size, rank, y)
 
 
 def whitened_factors(
