@@ -11,6 +11,7 @@ from ..core.tensors import dense, is_transformed, plus
 from ..graph.base import GraphLike
 from ..graph.batching import Batching
 from ..ops import listed
+from ..ops.dispatch import is_plain_eager
 from ..ops.gains import with_gains
 from ..ops.join import join
 from ..ops.norms import norms
@@ -19,6 +20,7 @@ from ..ops.project import project
 from ..ops.sparse import SparseMatrix
 
 _CACHED_FLOATS = 2**17
+_SAFE_SQUARES = 1e-2, 1e10  # ‖R‖² for which the scale and its gradient stay within float32
 SCALES = ("frobenius", "none", "whitened")
 
 
@@ -91,21 +93,26 @@ def _unit_frobenius(flat: Tensor, mean: Tensor, graph: GraphLike, backend: str) 
             return with_gains(f, gains, backend)
         return f.unflatten(1, (hops, rank)).mul_(gains[..., None]).flatten(1)
 
-    # The norm is a fourth power of X. The result does not depend on this unit, so it is constant.
-    peak = ranks.max(_peaks(flat.detach().unflatten(1, (hops, rank)), mean.detach(), batching))
-    unit = peak.clamp(min=torch.finfo(peak.dtype).tiny).reciprocal()
-    flat, mean = times(flat, unit), mean * unit[..., None]
-
-    if batching is None:
-        blocks = ranks.sum(gram(flat, flat, hops, backend))
-        spread = blocks.diagonal(dim1=1, dim2=2).sum(1)[None]
-        squared_norm = blocks.square().sum((1, 2))[None]
-        total = spread + graph.total_nodes * mean.square().sum(2)
-    else:
+    def measured() -> tuple[Tensor, Tensor, Tensor]:  # trace K, ‖K‖² and ‖R‖², [graphs, hops]
+        if batching is None:
+            blocks = ranks.sum(gram(flat, flat, hops, backend))
+            spread, sizes = blocks.diagonal(dim1=1, dim2=2).sum(1)[None], graph.total_nodes
+            return spread, blocks.square().sum((1, 2))[None], spread + sizes * mean.square().sum(2)
         tables = map(listed, (*batching.members, batching.segments))
         spread, squared_norm = norms(flat, *tables, hops, backend).chunk(2, 1)
-        total = spread + batching.sizes[:, None] * mean.square().sum(2)
+        return spread, squared_norm, spread + batching.sizes[:, None] * mean.square().sum(2)
 
+    # The norm is a fourth power of X, so X may need a unit, on which the result does not depend.
+    # Finding one takes three passes. A CPU can first see whether it is needed, without a wait.
+    found = measured() if flat.is_cpu and is_plain_eager(flat) else None
+    if found is None or not torch.equal(found[2], found[2].clamp(*_SAFE_SQUARES)):
+        rows = flat.detach().unflatten(1, (hops, rank))
+        peak = ranks.max(_peaks(rows, mean.detach(), batching))
+        unit = peak.clamp(min=torch.finfo(peak.dtype).tiny).reciprocal()
+        flat, mean = times(flat, unit), mean * unit[..., None]
+        found = measured()
+
+    spread, squared_norm, total = found
     is_signal = spread > 1e-12 * total
     divisor = squared_norm.where(is_signal, 1).sqrt() + 1e-9 * total
     return times(flat, divisor.rsqrt() * is_signal)

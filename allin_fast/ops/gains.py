@@ -1,4 +1,4 @@
-"""Each part of each row times a gain of its own, into a buffer that the backend can reuse."""
+"""Each part of each row times a gain of its own, and the rows' products, its gradient."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ from torch import Tensor
 
 from .backends import kernels
 from .dispatch import Op
+from .products import save_operands
 
 
 @Op
@@ -27,10 +28,24 @@ def _(f: Tensor, gains: Tensor, backend: str) -> Tensor:
     return (f.unflatten(1, (gains.shape[1], -1)) * gains[..., None]).flatten(1)
 
 
-def row_products(left: Tensor, right: Tensor, parts: int) -> Tensor:
+@Op
+def row_products(left: Tensor, right: Tensor, parts: int, backend: str) -> Tensor:
     """[n, parts], without the temporary of a product and a sum."""
+    if backend.startswith("cpu"):
+        from allin_kernels.cpu import row_products as on_cpu
+
+        return on_cpu.row_products(left, right, parts)
     with torch.autocast(left.device.type, enabled=False):
-        return torch.einsum("npr,npr->np", *(m.unflatten(1, (parts, -1)) for m in (left, right)))
+        return _row_products(left, right, parts, backend).contiguous()
+
+
+@row_products.register_fake
+def _(left: Tensor, right: Tensor, parts: int, backend: str) -> Tensor:
+    return left.new_empty(left.shape[0], parts)
+
+
+def _row_products(left: Tensor, right: Tensor, parts: int, backend: str) -> Tensor:
+    return torch.einsum("npr,npr->np", *(m.unflatten(1, (parts, -1)) for m in (left, right)))
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -40,8 +55,14 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     f, gains = ctx.saved_tensors
-    gains_grad = None if f is None else row_products(grad, f, gains.shape[1])
+    gains_grad = None if f is None else row_products(grad, f, gains.shape[1], ctx.backend)
     return with_gains(grad, gains, ctx.backend), gains_grad, None
 
 
+def _products_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    return *(with_gains(m, grad, ctx.backend) for m in ctx.saved_tensors[::-1]), None, None
+
+
 with_gains.register_autograd(_backward, setup_context=_save)
+row_products.register_autograd(_products_backward, setup_context=save_operands)
+row_products.register_composite(_row_products)

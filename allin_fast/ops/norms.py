@@ -21,7 +21,7 @@ def graph_norms(
 ) -> Tensor:
     """[graphs, 2 · parts]. ‖F Fᵀ‖² = <F, F Fᵀ F>, which needs no Gram matrix for each graph."""
     cubed = covariance(f, f, f, segments, parts, backend)
-    sums = [row_products(f, each, parts) for each in (f, cubed)]
+    sums = [row_products(f, each, parts, backend) for each in (f, cubed)]
     return propagate(torch.cat(sums, 1), members, transposed, False, backend)[0]
 
 

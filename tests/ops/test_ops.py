@@ -10,7 +10,7 @@ from allin_fast.graph.batching import Batching
 from allin_fast.ops import listed
 from allin_fast.ops.covariance import covariance
 from allin_fast.ops.epilogue import epilogue, epilogue_backward
-from allin_fast.ops.gains import with_gains
+from allin_fast.ops.gains import row_products, with_gains
 from allin_fast.ops.join import join, sum_slices
 from allin_fast.ops.mix import mix
 from allin_fast.ops.products import expand, gram
@@ -29,6 +29,7 @@ NAMES = [
     "join",
     "sum_slices",
     "with_gains",
+    "row_products",
     "expand_slices",
     "epilogue",
     "epilogue_backward",
@@ -55,6 +56,7 @@ def call(name, device, dtype):
         "join": (join, [random(9, 2), random(9, 3)]),
         "sum_slices": (sum_slices, random(9, 6), 3),
         "with_gains": (with_gains, random(9, 6), random(9, 3)),
+        "row_products": (row_products, random(9, 6), random(9, 6), 3),
         "expand_slices": (expand_slices, plain[:2], [random(1, 5, 2), random(2, 3, 2)], [2, 4]),
         "epilogue": (epilogue, random(9, 5), random(3, 5), random(9, 5), seed, 0.3),
         "epilogue_backward": (epilogue_backward, *plain, seed, 0.3),

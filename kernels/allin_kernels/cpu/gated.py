@@ -6,24 +6,16 @@ Each function gives the sum or, from its `grad` and A transposed, the gradients 
 import numpy as np
 
 from .compiling import inline, kernel, leaf
-from .gemm import Block, aligned, multiply, transpose
+from .gemm import Block, aligned, dot, multiply, padded, transpose
 from .propagate import Sparse, propagate_rows
 from .runtime import Matrix
-from .simd import NARROW, item
+from .simd import item
 
 _TILE = 48  # nodes, up to which one matrix for all the operators costs less than their products
 
 # The gates; b; z, [rows, 2 · width]; grad, [rows, width], empty on the way forward; and out.
 Operands = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 Room = tuple[np.ndarray, np.ndarray, np.ndarray]  # a `workspace`, and two matrices
-
-
-@inline
-def _dot(a: np.ndarray, a_at: int, b: np.ndarray, b_at: int, count: int) -> np.float32:
-    total = np.float32(0)
-    for j in range(count):
-        total += item(a, a_at + j) * item(b, b_at + j)
-    return total
 
 
 @inline
@@ -51,7 +43,7 @@ def _own(start: int, stop: int, gain: float, operands: Operands, gate_grads: np.
     gate = gates[0]
     for i in range(start, stop):
         if len(given):
-            gate_grads[0] += _dot(given, i * width, both, 2 * i * width, width)
+            gate_grads[0] += dot(given, i * width, both, 2 * i * width, width)
             for j in range(width):
                 result[np.uint64(2 * i * width + j)] = gate * item(given, i * width + j)
             _scale(result, (2 * i + 1) * width, width * (gain != 1), gain)
@@ -77,7 +69,7 @@ def sum_rows(
     whole = source[0][source[1] - start * source[2] :], source[2]
     propagate_rows(start, stop, csr, whole, width, target)
     for i in range(start, stop if grad.size else start):
-        gate_grads[1] += _dot(target[0], (2 * i + 1) * width, z.ravel(), (2 * i + 1) * width, width)
+        gate_grads[1] += dot(target[0], (2 * i + 1) * width, z.ravel(), (2 * i + 1) * width, width)
     _own(start, stop, gates[1], operands, gate_grads)
     left, sizes = (f[0], start * f[1], f[1], 1), (stop - start, f[1], width)
     multiply(left, (reduced, 0, width), target, sizes, True, panel, None)
@@ -113,7 +105,7 @@ def sum_graph(
     span = columns // hops * width
     for hop in range(hops):
         if grad.size:
-            gate_grads[2 + hop] += _dot(of_z, hop * span, reduced, hop * span, span)
+            gate_grads[2 + hop] += dot(of_z, hop * span, reduced, hop * span, span)
         _scale(reduced, hop * span, span, gates[2 + hop])
     sum_rows(start, stop, csr, f, reduced, operands, gate_grads, panel)
 
@@ -130,9 +122,8 @@ def _sum_small_graph(
 ) -> None:
     (gates, bias, z, grad, _), (offsets, nodes, values), (panel, tile, spare) = operands, csr, room
     size, width, columns, hops = stop - start, len(bias), f[1], len(gates) - 2
-    rank, whole = columns // hops, (size + NARROW - 1) // NARROW * NARROW
+    rank, whole = columns // hops, padded(size)
     factors = f[0], start * columns, columns
-    spare[: columns * whole] = 0
     transpose(factors, size, columns, spare, whole)
     for hop in range(hops):
         _scale(spare, hop * rank * whole, rank * whole, gates[2 + hop])
@@ -153,7 +144,7 @@ def _sum_small_graph(
     for i in range(start, stop):
         at = (i - start) * whole - start
         for j in range(start, stop):
-            tile[np.uint64(at + j)] = _dot(both, (2 * i + 1) * width, given, j * width, width)
+            tile[np.uint64(at + j)] = dot(both, (2 * i + 1) * width, given, j * width, width)
         for entry in range(item(offsets, i), item(offsets, i + 1)):
             gate_grads[1] += item(tile, at + item(nodes, entry)) * item(values, entry)
     multiply(left, factors, (spare, columns, columns), (size, size, columns), False, panel, None)

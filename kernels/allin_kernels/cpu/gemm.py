@@ -25,6 +25,7 @@ from .simd import (
     prefetch,
     short_zeros,
     store,
+    transposed,
     zeros,
 )
 
@@ -47,6 +48,20 @@ def part(width: int, parts: int, index: int) -> tuple[int, int]:
     """Start and size of one part, as in torch.tensor_split."""
     size, extra = divmod(width, parts)
     return index * size + min(index, extra), size + (index < extra)
+
+
+@inline
+def padded(count: int) -> int:
+    """To whole vectors, which need no masks."""
+    return (count + SHORT - 1) // SHORT * SHORT
+
+
+@inline
+def dot(a: np.ndarray, a_at: int, b: np.ndarray, b_at: int, count: int) -> np.float32:
+    total = np.float32(0)
+    for j in range(count):
+        total += item(a, a_at + j) * item(b, b_at + j)
+    return total
 
 
 @kernel
@@ -145,13 +160,23 @@ def fill_panel(panel: np.ndarray, b: Block, rows: int, count: int, span: int, ze
 
 @leaf
 def transpose(source: Block, rows: int, columns: int, out: np.ndarray, stride: int) -> None:
-    """Into [columns, stride], two rows at a time. `stride` is even."""
-    data, at, step = source
-    for i in range(0, rows, 2):
-        first, second = at + i * step, at + min(i + 1, rows - 1) * step
-        for j in range(columns):
-            out[np.uint64(j * stride + i)] = item(data, first + j)
-            out[np.uint64(j * stride + i + 1)] = item(data, second + j)
+    """Into [padded(columns), stride], where `stride` is at least padded(rows)."""
+    for i in range(0, rows, SHORT):
+        for j in range(0, columns, SHORT):
+            tile = source[0], source[1] + i * source[2] + j, source[2], rows - 1 - i, columns - j
+            eight = transposed((
+                _row(tile, 0), _row(tile, 1), _row(tile, 2), _row(tile, 3),
+                _row(tile, 4), _row(tile, 5), _row(tile, 6), _row(tile, 7),
+            ))  # fmt: skip
+            for k in range(SHORT):
+                store(out, (j + k) * stride + i, SHORT, eight[k])
+
+
+@inline
+def _row(tile: tuple[np.ndarray, int, int, int, int], i: int) -> Any:
+    """Past the last row, that one again."""
+    data, at, stride, last, count = tile
+    return load(data, at + min(i, last) * stride, count, short_zeros())
 
 
 @inline

@@ -267,5 +267,14 @@ def layer_backward(
     weight_grads = partial_sums(len(y), *weight.shape)
     received = sparse(mixing.adjacency), factors, own, near, total(grams)
     products = incoming, matrix(h), array(weight.T), matrix(out), weight_grads
-    run(_backward_receive, len(weight_grads), 2 * flops, *received, *products, shape, pays(h, shape[1]), bf16)
+    run(
+        _backward_receive,
+        len(weight_grads),
+        2 * flops,
+        *received,
+        *products,
+        shape,
+        pays(h, shape[1]),
+        bf16,
+    )
     return torch.from_numpy(total(weight_grads)), torch.from_numpy(total(affine_grads))

@@ -6,9 +6,9 @@ from torch import Tensor
 from ..layout import SMALL_GRAPH, Segments, ceil_div
 from .compiling import kernel
 from .dense import covariance
-from .gemm import aligned, multiply, part, transpose, workspace
+from .gemm import aligned, multiply, padded, part, transpose, workspace
 from .runtime import Matrix, array, matrix, run
-from .simd import LANES, NARROW
+from .simd import LANES
 
 _GIANT = 16384  # a graph with more nodes than this is worth all the threads by itself
 
@@ -26,22 +26,20 @@ def _segment_product(
 ) -> None:
     parts, key_width, value_width = shape
     most_rank, most_columns = part(key_width, parts, 0)[1], part(value_width, parts, 0)[1]
-    panel, transposed = workspace(None), aligned(most_rank * SMALL_GRAPH)
-    transposed[:] = 0  # the padding's products are never read, but subnormal numbers are slow
+    panel, transposed = workspace(None), aligned(padded(most_rank) * SMALL_GRAPH)
     inner = aligned(max(SMALL_GRAPH * SMALL_GRAPH, most_rank * most_columns))
     for graph in range(first, last):
         start, size = ptr[graph], ptr[graph + 1] - ptr[graph]
         if size == 0 or size > _GIANT:
             continue
-        padded = (size + LANES - 1) // LANES * LANES
-        whole = (size + NARROW - 1) // NARROW * NARROW  # whole vectors need no masks
+        whole, costed = padded(size), (size + LANES - 1) // LANES * LANES
         for p in range(parts):
             key_at, rank = part(key_width, parts, p)
             value_at, columns = part(value_width, parts, p)
             queries, keys_at = (q[0], start * q[1] + key_at, q[1], 1), start * k[1] + key_at
             values = v[0], start * v[1] + value_at, v[1]
             target = out[0], start * out[1] + value_at, out[1]
-            if size <= SMALL_GRAPH and padded * rank + size * columns < 2 * rank * columns:
+            if size <= SMALL_GRAPH and costed * rank + size * columns < 2 * rank * columns:
                 transpose((k[0], keys_at, k[1]), size, rank, transposed, whole)
                 keys, tile = (transposed, 0, whole), (inner, 0, whole)
                 multiply(queries, keys, tile, (size, rank, whole), False, panel, None)

@@ -168,6 +168,27 @@ def squared_length(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def transposed(_: Any, rows: Any) -> Any:
+    """Of a tuple of SHORT vectors of SHORT lanes, in three rounds of AVX's own shuffles."""
+    rounds = {
+        1: ([0, 8, 1, 9, 4, 12, 5, 13], [2, 10, 3, 11, 6, 14, 7, 15]),
+        2: ([0, 1, 8, 9, 4, 5, 12, 13], [2, 3, 10, 11, 6, 7, 14, 15]),
+        4: ([0, 1, 2, 3, 8, 9, 10, 11], [4, 5, 6, 7, 12, 13, 14, 15]),
+    }
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        vectors = cgutils.unpack_tuple(builder, values[0])
+        for apart, orders in rounds.items():
+            pairs = [
+                (vectors[i & ~apart], vectors[i | apart], orders[i & apart > 0]) for i in range(8)
+            ]
+            vectors = [_shuffled(builder, *each) for each in pairs]
+        return context.make_tuple(builder, rows, [vectors[i] for i in (0, 2, 1, 3, 4, 6, 5, 7)])
+
+    return rows(rows), emit
+
+
+@intrinsic
 def nonzero_lanes(_: Any, vector: Any) -> Any:
     """Bit i is set if lane i is not zero. NaN is not zero."""
 

@@ -8,18 +8,13 @@ from torch import Tensor
 
 from ..layout import EVENING_FLOOR, LEAST_SHIFT, NOISE_FLOOR, TURNING_RIDGE, WHITENING_RIDGE, Csr
 from .buffers import empty
-from .compiling import inline, kernel, leaf
-from .gemm import Block, Left, aligned, multiply, put, workspace
+from .compiling import kernel, leaf
+from .gemm import Block, Left, aligned, multiply, padded, put, workspace
 from .propagate import Sparse, propagate_rows, sparse
 from .runtime import Matrix, array, matrix, run
-from .simd import SHORT, add, fma, squared_length, item, load, short_zeros, store
+from .simd import SHORT, add, fma, item, load, short_zeros, squared_length, store
 
 _COST = 32  # operations, for each multiplication in X C
-
-
-@inline
-def _padded(rank: int) -> int:
-    return (rank + SHORT - 1) // SHORT * SHORT
 
 
 @leaf
@@ -53,7 +48,7 @@ def _solve(
 ) -> None:
     """out = t @ inverse_root(yᵀ t, *shift), by elimination on [yᵀ t + λ | I]."""
     (size, rank), (panel, work, root) = shape, scratch
-    half, zero, trace = _padded(rank), short_zeros(), 0.0
+    half, zero, trace = padded(rank), short_zeros(), 0.0
     stride = 2 * half
     for at in range(0, rank * stride, SHORT):
         store(work, at, SHORT, zero)
@@ -130,7 +125,7 @@ def _factors(
 ) -> None:
     (rank, hops), features = shape, len(c)
     panel, m = workspace(None), (aligned(features * rank), np.int64(0), rank)
-    scratch = panel, aligned(2 * rank * _padded(rank)), aligned(rank * rank)
+    scratch = panel, aligned(2 * rank * padded(rank)), aligned(rank * rank)
     for graph in range(first, last):
         start, stop = ptr[graph], ptr[graph + 1]
         size, rows = stop - start, (x[0], start * x[1], x[1], 1)
