@@ -1,6 +1,6 @@
 """From features to the factors F, with Kₚ = Fₚ Fₚᵀ on each graph. Differentiable throughout."""
 
-from functools import reduce
+from functools import partial, reduce
 
 import torch
 from torch import Tensor
@@ -13,11 +13,13 @@ from ..graph.batching import Batching
 from ..ops import listed
 from ..ops.dispatch import is_plain_eager
 from ..ops.gains import with_gains
+from ..ops.hops import CentredHops
 from ..ops.join import join
 from ..ops.norms import norms
 from ..ops.products import gram
 from ..ops.project import project
 from ..ops.sparse import SparseMatrix
+from ..ops.whiten import cached_graphs
 
 _CACHED_FLOATS = 2**17
 _SAFE_SQUARES = 1e-2, 1e10  # ‖R‖² for which the scale and its gradient stay within float32
@@ -55,12 +57,14 @@ def centred_hops(
 ) -> tuple[Tensor, Tensor]:
     """Π R₀ … Π Rₖ side by side, and each graph's means, from R₀ and its column sums."""
     if (batching := graph.batching) is not None:
-        flat = propagated(r, adjacency, hops, backend)
-        mean = batching.means(flat, backend)
-        flat = plus(flat, batching.spread(-mean, backend))
-        # Those sums were in the working precision, whose error could pass for variance. A second
-        # round removes it. In exact arithmetic it is zero, and so is its gradient.
-        return plus(flat, batching.spread(-batching.means(flat.detach(), backend), backend)), mean
+        composed = partial(_of_batch, adjacency, batching, hops, backend)
+        is_plain = (
+            backend == "cpu" and is_plain_eager(r) and not adjacency.rows.values.requires_grad
+        )
+        segments = listed(batching.segments)
+        if is_plain and (ptr := cached_graphs(segments, (hops + 1) * r.shape[1])) is not None:
+            return CentredHops.apply(r, adjacency, ptr, hops, composed)
+        return composed(r)
     rows, column_sums = [r], [sums]
     for _ in range(hops):
         r, sums = adjacency.times_with_sums(r, backend)
@@ -70,6 +74,17 @@ def centred_hops(
     mean = (sums / max(1, graph.total_nodes)).to(r.dtype)[None]
     # The gradient of a subtraction would negate every row.
     return plus(join(rows, backend), -mean), mean
+
+
+def _of_batch(
+    adjacency: SparseMatrix, batching: Batching, hops: int, backend: str, r: Tensor
+) -> tuple[Tensor, Tensor]:
+    flat = propagated(r, adjacency, hops, backend)
+    mean = batching.means(flat, backend)
+    flat = plus(flat, batching.spread(-mean, backend))
+    # Those sums were in the working precision, whose error could pass for variance. A second
+    # round removes it. In exact arithmetic it is zero, and so is its gradient.
+    return plus(flat, batching.spread(-batching.means(flat.detach(), backend), backend)), mean
 
 
 def scaled(

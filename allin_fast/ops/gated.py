@@ -93,7 +93,7 @@ class _InCache(torch.autograd.Function):
         if torch.is_grad_enabled() or not is_plain_eager(grad):  # for a higher derivative
             inputs = {"h": saved.h, "weight": saved.weight, "gates": saved.gates, "bias": bias}
             given = {name: each for name, each in inputs.items() if each is not None}
-            _, pull = torch.func.vjp(lambda d: _composed(**inputs | d, applied=ctx.applied), given)
+            pull = torch.func.vjp(lambda d: _composed(**inputs | d, applied=ctx.applied), given)[1]
             return *map(pull(grad)[0].get, inputs), None, None
         *grads, bias_grad = shared_layer.backward(grad, saved, ctx.applied.adjacency.columns, needs)
         return *grads, None if bias is None else bias_grad, None, None

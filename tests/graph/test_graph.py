@@ -2,7 +2,8 @@
 
 import pytest
 import torch
-from helpers import assert_close, awkward_graph, ring
+from helpers import assert_close, awkward_graph, batch_of, ring
+from torch.utils._pytree import tree_leaves
 from torch_geometric import EdgeIndex
 from torch_geometric.nn import GCNConv
 
@@ -116,3 +117,24 @@ def test_a_held_graph_follows_learnable_weights(as_matrix):
         assert torch.equal(*outputs) and torch.equal(ours.to_dense(), fresh.to_dense())
         values = weight.detach().values() if as_matrix else weight.detach()
         values.mul_(torch.rand(len(values)) + 0.5)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_int64_ids_are_read_as_int32_ones_are(seed):
+    """Only the former are read in one pass."""
+    torch.manual_seed(seed)
+    edge_index, batch, _ = batch_of(torch.randint(5, [4]).tolist())
+    batch, nodes = 3 * batch, len(batch)
+    if seed % 2 and nodes:  # one id goes astray
+        ids = (edge_index, batch)[seed % 4 // 2].view(-1)
+        ids[torch.randint(len(ids), [])] = torch.randint(-1, nodes + 1, [])
+
+    def read(dtype):
+        try:
+            graph = Graph(edge_index.to(dtype), nodes, batch=batch.to(dtype))
+        except ValueError as error:
+            return str(error)
+        leaves = tree_leaves((graph.adjacency(), graph.batching))
+        return [(each.dtype, each.tolist()) for each in leaves if each is not None]
+
+    assert read(torch.int64) == read(torch.int32)

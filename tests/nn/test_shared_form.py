@@ -57,11 +57,11 @@ def test_a_bag_of_words(nodes, is_cached, monkeypatch):
     assert_same_gradients(conv(x, edge_index, weight), expected, list(conv.parameters()))
 
 
-@pytest.mark.parametrize("sizes", [[900], [48, 49, 0, 400, 1, 20, 0], [7] * 130])
+@pytest.mark.parametrize("sizes", [[1100], [25] * 44, [48, 49, 0, 400, 1, 20, 0], [7] * 130])
 @pytest.mark.parametrize("frozen", ["x", "weight", "bias"])
 def test_blocks_of_rows_and_frozen_inputs(sizes, frozen):
-    conv, (edge_index, _, ptr) = shared(20, 70), batch_of(sizes)
-    inputs = {"x": torch.randn(sum(sizes), 20, requires_grad=True), "bias": conv.bias}
+    conv, (edge_index, _, ptr) = shared(20, 60), batch_of(sizes)
+    inputs = {"x": (torch.randn(sum(sizes), 20) - 0.5).relu().requires_grad_(), "bias": conv.bias}
     inputs |= {"weight": conv.mixer.weight, "gates": conv.mixer.gates}
     torch.nn.init.normal_(conv.bias)
     x, _ = inputs["x"], inputs.pop(frozen).requires_grad_(False)
@@ -117,10 +117,13 @@ def test_prepared_and_sparse_inputs():
         conv(x, Operators(x, graph, hops=4))
 
 
-def test_second_derivatives():
-    conv, (edge_index, _) = shared(20, 5), awkward_graph()
+@pytest.mark.parametrize("combine", ["shared", "sum"])
+@pytest.mark.parametrize("sizes", [[67], [20, 0, 47]])
+def test_second_derivatives(combine, sizes):
+    conv, (edge_index, _, ptr) = FusedCovarianceConv(20, 5, combine=combine), batch_of(sizes)
     x = torch.randn(67, 20, requires_grad=True)
-    outputs = conv(x, edge_index), dense_conv(conv, x, edge_index)
+    out, conv.backend = conv(x, edge_index, ptr=ptr), "torch"
+    outputs = out, conv(x, edge_index, ptr=ptr)
     slopes = (torch.autograd.grad(y.square().sum(), x, create_graph=True)[0] for y in outputs)
     assert_same_gradients(*slopes, [x, *conv.parameters()])
 

@@ -99,7 +99,7 @@ def _numbered(
     narrow, graph_of = edges.astype(np.int32), np.empty(len(batch), np.int32)
     ptr, graphs, faults, ids = np.empty(len(batch) + 1, np.int64), 0, 0, edges.ravel()
     for e in range(len(ids)):
-        faults += np.uint64(item(ids, e)) >= np.uint64(nodes)
+        faults += (item(ids, e) < 0) | (item(ids, e) >= nodes)
     for node in range(len(batch)):
         before = batch[node - 1] if node else -1
         faults += batch[node] < max(0, before)

@@ -126,7 +126,7 @@ def backward(
 ) -> tuple[Tensor | None, Tensor | None, Tensor, Tensor]:
     """The gradients for h and the weight, as `needs` asks, and for the gates and b."""
     (h, weight, _, f, _, z, of_z), count = saved, saved.gates.shape[0]
-    z_grad, of_grad = empty(*z.shape, z), None if of_z is None else gram(f, grad, 1)
+    z_grad, of_grad = empty(z.shape[0], z.shape[1], z), None if of_z is None else gram(f, grad, 1)
     if weight is None:
         h_grad, products = z_grad, (_NONE, _NONE, _NONE)
         weight_grads = np.empty((ceil_div(z.shape[0], _ROWS), 0, 0), np.float32)

@@ -9,32 +9,13 @@ from torch import Tensor
 from ..layout import EVENING_FLOOR, LEAST_SHIFT, NOISE_FLOOR, TURNING_RIDGE, WHITENING_RIDGE, Csr
 from .buffers import empty
 from .compiling import kernel, leaf
-from .gemm import Block, Left, aligned, multiply, padded, put, workspace
+from .gemm import Block, Left, aligned, dot, multiply, padded, put, workspace
+from .hops import centre
 from .propagate import Sparse, propagate_rows, sparse
 from .runtime import Matrix, array, matrix, run
-from .simd import SHORT, add, fma, item, load, short_zeros, squared_length, store
+from .simd import SHORT, fma, item, load, short_zeros, squared_length, store
 
 _COST = 32  # operations, for each multiplication in X C
-
-
-@leaf
-def _centre(t: Block, size: int, rank: int, out: Block) -> float:
-    """Returns the squares that the mean held."""
-    (data, at, stride), zero, squares = t, short_zeros(), 0.0
-    for j in range(0, rank, SHORT):
-        count, total = min(SHORT, rank - j), zero
-        first = load(data, at + j, count, zero)  # sums about it are exact for a constant column
-        for i in range(1, size):
-            row = load(data, at + i * stride + j, count, zero)
-            total = add(total, fma(np.float32(-1), first, row, None))
-        mean = fma(np.float32(1 / size), total, first, None)
-        put(out[0], out[1] + j, count, mean, False, SHORT, zero)
-        for k in range(count):
-            squares += np.float64(item(out[0], out[1] + j + k)) ** 2
-        for i in range(size):
-            centred = fma(np.float32(-1), mean, load(data, at + i * stride + j, count, zero), None)
-            put(out[0], out[1] + i * out[2] + j, count, centred, False, SHORT, zero)
-    return size * squares
 
 
 @leaf
@@ -126,6 +107,7 @@ def _factors(
     (rank, hops), features = shape, len(c)
     panel, m = workspace(None), (aligned(features * rank), np.int64(0), rank)
     scratch = panel, aligned(2 * rank * padded(rank)), aligned(rank * rank)
+    means = np.empty(rank, np.float32)
     for graph in range(first, last):
         start, stop = ptr[graph], ptr[graph + 1]
         size, rows = stop - start, (x[0], start * x[1], x[1], 1)
@@ -143,7 +125,7 @@ def _factors(
                 _times(rows, sparse_x[0], (c.ravel(), 0, rank), y, (size, features, rank), panel)
                 for step in range(2 * hops + 1):
                     if step == hops:
-                        _centre(y, size, rank, t)
+                        centre(y, size, rank, t, means)
                     else:
                         csr = forward if step < hops else backward
                         propagate_rows(start, stop, csr, (y[0], rank), rank, t)
@@ -160,7 +142,9 @@ def _factors(
             if hop:
                 propagate_rows(start, stop, forward, (t[0], rank), rank, y)
                 y, t = t, y
-            shift = WHITENING_RIDGE + NOISE_FLOOR, NOISE_FLOOR * _centre(t, size, rank, y)
+            centre(t, size, rank, y, means)
+            floor = NOISE_FLOOR * size * np.float64(dot(means, 0, means, 0, rank))
+            shift = WHITENING_RIDGE + NOISE_FLOOR, floor
             target = out[0], start * out[1] + hop * rank, out[1]
             _solve(y, y, target, (size, rank), shift, scratch)
             _even(target, size, rank, y)
