@@ -77,7 +77,7 @@ def sum_rows(
 
 @kernel
 def room_for_graphs(panel: np.ndarray, columns: int, width: int) -> Room:
-    size = max(columns * width, _TILE * max(_TILE, columns))
+    size = max(columns * width, _TILE * max(_TILE, columns, width))
     return panel, aligned(size), aligned(2 * size)
 
 
@@ -140,11 +140,11 @@ def _sum_small_graph(
         return
 
     # An operator's gate has the gradient <O, Z gradᵀ>, for O as it is given.
-    both, given = z.ravel(), grad.ravel()
+    transpose(source, size, width, spare, whole)
+    rows = z.ravel(), (2 * start + 1) * width, 2 * width, 1
+    multiply(rows, (spare, 0, whole), (tile, 0, whole), (size, width, whole), False, panel, None)
     for i in range(start, stop):
         at = (i - start) * whole - start
-        for j in range(start, stop):
-            tile[np.uint64(at + j)] = dot(both, (2 * i + 1) * width, given, j * width, width)
         for entry in range(item(offsets, i), item(offsets, i + 1)):
             gate_grads[1] += item(tile, at + item(nodes, entry)) * item(values, entry)
     multiply(left, factors, (spare, columns, columns), (size, size, columns), False, panel, None)

@@ -256,16 +256,17 @@ def _tile_loop(
     c_data, c_at, c_row = c
     rows, steps, count, apart = shape
     ahead = 6 * a_row if a_step == 1 else 32  # the next tile's rows, or their next cache lines
+    prefetches = span > SHORT  # so short a step has no room for them
     for i in range(0, rows, 6):
         last = min(6, rows - i) - 1  # a short tile repeats its last row
         at, to = a_at + i * apart, c_at + i * c_row
         r1, r2, r3 = min(1, last) * a_row, min(2, last) * a_row, min(3, last) * a_row
         r4, r5 = min(4, last) * a_row, last * a_row
-        for r in range(6):  # the stores below would otherwise wait for these lines
+        for r in range(6 * prefetches):  # the stores below would otherwise wait for these lines
             prefetch(c_data, to + r * c_row, span)
         t0 = t1 = t2 = t3 = t4 = t5 = zero
         for k in range(steps):
-            prefetch(a_data, at + ahead + (k & 7) * a_row, 1)
+            prefetch(a_data, at + ahead + (k & 7) * a_row, np.int64(prefetches))
             vector = load(panel, k * LANES, span, zero)
             t0 = fma(item(a_data, at), vector, t0, bf16)
             t1 = fma(item(a_data, at + r1), vector, t1, bf16)

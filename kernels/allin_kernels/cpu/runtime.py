@@ -33,14 +33,18 @@ def run(function: Callable[..., None], tasks: int, flops: float, *arguments: Any
 
 
 def array(tensor: Tensor) -> np.ndarray:
-    return np.asarray(tensor.numpy(force=True), order="C")
+    return np.asarray(_viewed(tensor), order="C")
+
+
+def _viewed(tensor: Tensor) -> np.ndarray:
+    return tensor.numpy(force=tensor.requires_grad or tensor.is_neg())  # forcing takes four ops
 
 
 def matrix(tensor: Tensor) -> Matrix:
     if tensor.dtype != torch.float32:
         raise TypeError(f"the cpu kernels take float32, not {tensor.dtype}")
     if tensor.is_contiguous():
-        return tensor.numpy(force=True).ravel(), tensor.shape[1]
+        return _viewed(tensor).ravel(), tensor.shape[1]
     tensor = row_major(tensor.detach())
     (rows, width), stride = tensor.shape, tensor.stride(0)
     span = (rows - 1) * stride + width if rows and width else 0

@@ -9,9 +9,9 @@ from torch import Tensor
 from ..layout import Csr, ceil_div
 from .buffers import empty
 from .compiling import kernel
-from .dense import add_rows, expand, gram, partial_sums, total
+from .dense import add_rows, gram, partial_sums, total
 from .gated import Operands, room_for_graphs, sum_graph, sum_rows
-from .gemm import Block, multiply, part, workspace
+from .gemm import Block, aligned, multiply, padded, part, transpose, workspace
 from .propagate import Sparse, sparse
 from .runtime import Matrix, array, matrix, run
 from .skipping import list_entries, multiply_listed, pays, room_for
@@ -44,6 +44,39 @@ def _times(
     else:
         strides = (1, features) if is_transposed else (features, 1)
         multiply((block[0], block[1], *strides), right, out, sizes, is_transposed, panel, None)
+
+
+@kernel
+def _product_and_gram(
+    first: int,
+    last: int,
+    h: np.ndarray,
+    weight: np.ndarray,
+    skips: bool,
+    z: np.ndarray,
+    f: np.ndarray,
+    grams: np.ndarray,  # [chunks, factors' columns, width]
+) -> None:
+    (chunks, columns, width), panel = grams.shape, workspace(None)
+    for chunk in range(first, last):
+        top, height = part(len(z), chunks, chunk)
+        for start in range(top, top + height, _ROWS):
+            rows, at = range(start, min(start + _ROWS, top + height)), 2 * start * width
+            _times(
+                h,
+                rows,
+                False,
+                (weight.ravel(), 0, 2 * width),
+                (z.ravel(), at, 2 * width),
+                skips,
+                panel,
+            )
+            left, right = (
+                (f.ravel(), start * columns, 1, columns),
+                (z.ravel(), at + width, 2 * width),
+            )
+            target = grams[chunk].ravel(), 0, width
+            multiply(left, right, target, (columns, len(rows), width), True, panel, None)
 
 
 @kernel
@@ -80,12 +113,24 @@ def _blocks(
             if grad.size:
                 add_rows(grad.ravel(), len(bias), start, stop, sums[task, len(gates) :])
             if h_grad.size:
-                left, right = (out.ravel(), start * both, both, 1), (weight.ravel(), 0, features)
+                left, right = (
+                    (out.ravel(), start * both, both, 1),
+                    (weight.ravel(), 0, weight.shape[1]),
+                )
                 target = h_grad.ravel(), start * features, features
                 multiply(left, right, target, (stop - start, both, features), False, panel, None)
             if weight_grads.size:
                 matrices = (out.ravel(), start * both, both), (weight_grads[task].ravel(), 0, both)
                 _times(h, range(start, stop), True, *matrices, skips, panel)
+
+
+@kernel
+def _transposed(weight: np.ndarray) -> np.ndarray:
+    """With its sides padded."""
+    rows, columns = weight.shape
+    out = aligned(padded(columns) * padded(rows))
+    transpose((weight.ravel(), 0, columns), rows, columns, out, padded(rows))
+    return out.reshape(padded(columns), padded(rows))
 
 
 class Saved(NamedTuple):
@@ -109,10 +154,13 @@ def forward(
 ) -> tuple[Tensor, Saved]:
     z, of_z = h if weight is None else empty(h.shape[0], weight.shape[1], h), None
     rows, width = z.shape[0], z.shape[1] // 2
-    if ptr is None:
-        if weight is not None:
-            expand(h, weight[None], z)
+    if ptr is None and weight is None:
         of_z = gram(f, z[:, width:], 1)
+    elif ptr is None and weight is not None:
+        grams = partial_sums(rows, f.shape[1], width)
+        given = array(h), array(weight), pays(h, 2 * width), array(z), array(f), grams
+        run(_product_and_gram, len(grams), 2 * h.numel() * z.shape[1], *given)
+        of_z = torch.from_numpy(total(grams))
     saved, out = Saved(h, weight, gates, f, ptr, z, of_z), empty(rows, width, z)
     products = (_NONE, _NONE) if weight is None or ptr is None else (array(h), array(weight))
     shift = np.zeros(width, np.float32) if bias is None else array(bias)
@@ -135,7 +183,7 @@ def backward(
             empty(h.shape[0] * needs[0], h.shape[1], h),
             partial_sums(h.shape[0], h.shape[1] * needs[1], z.shape[1]),
         )
-        products = array(h), array(weight.T), array(h_grad)
+        products = array(h), _transposed(array(weight)), array(h_grad)
     operands = np.empty(grad.shape[1], np.float32), array(grad), array(z_grad)
     sums = _launch(saved, transposed, of_grad, operands, products, weight_grads).sum(0)
     if of_z is not None and of_grad is not None:

@@ -156,15 +156,15 @@ def add(_: Any, left: Any, right: Any) -> Any:
 
 
 @intrinsic
-def squared_length(_: Any, vector: Any) -> Any:
+def inner(_: Any, vector: Any, other: Any) -> Any:
     def emit(_: Any, builder: Any, __: Any, values: Any) -> Any:
-        sums, lanes = builder.fmul(values[0], values[0]), vector.lanes
+        sums, lanes = builder.fmul(*values), vector.lanes
         while lanes := lanes // 2:
             halves = (_shuffled(builder, sums, sums, range(at, at + lanes)) for at in (0, lanes))
             sums = builder.fadd(*halves)
         return builder.extract_element(sums, _INT32(0))
 
-    return types.float32(vector), emit
+    return types.float32(vector, vector), emit
 
 
 @intrinsic

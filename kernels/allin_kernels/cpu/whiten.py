@@ -13,7 +13,7 @@ from .gemm import Block, Left, aligned, dot, multiply, padded, put, workspace
 from .hops import centre
 from .propagate import Sparse, propagate_rows, sparse
 from .runtime import Matrix, array, matrix, run
-from .simd import SHORT, fma, item, load, short_zeros, squared_length, store
+from .simd import SHORT, fma, inner, item, load, short_zeros, store
 
 _COST = 32  # operations, for each multiplication in X C
 
@@ -64,7 +64,7 @@ def _even(f: Block, size: int, rank: int, spare: Block) -> None:
     for j in range(0, rank, SHORT):
         for i in range(size):
             row = load(data, at + i * stride + j, rank - j, zero)
-            gains[np.uint64(place + i)] += squared_length(row)
+            gains[np.uint64(place + i)] += inner(row, row)
     for i in range(size):
         total += item(gains, place + i)
     typical = np.float32(np.sqrt(total / size))
