@@ -13,6 +13,8 @@ from .products import gram, linear
 from .sparse import SparseMatrix, product
 from .whiten import cached_graphs
 
+_FUSED_WEIGHTS = 2**17  # each thread keeps W and its gradient in the cache
+
 
 class Applied(NamedTuple):
     adjacency: SparseMatrix
@@ -34,8 +36,8 @@ def gated_layer(
     if is_usual and is_constant and backend == "cpu" and is_plain:
         ptr = cached_graphs(segments, weight.shape[1]) if segments else None
         if ptr is not None or not segments:
-            is_dense = isinstance(h, Tensor)
-            given = (h, weight.float()) if is_dense else (product(h, weight, backend), None)
+            is_fused = isinstance(h, Tensor) and weight.numel() <= _FUSED_WEIGHTS
+            given = (h, weight.float()) if is_fused else (product(h, weight, backend), None)
             bias = None if bias is None else bias.float()
             return _InCache.apply(*given, gates.float(), bias, applied, ptr)
     return _composed(h, weight, gates, bias, applied)

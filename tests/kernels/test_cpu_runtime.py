@@ -1,19 +1,22 @@
 """The CPU kernels under threads, forks, other instruction sets and awkward installs."""
 
+import gc
 import os
 import runpy
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numba
 import numpy as np
 import pytest
 import torch
-from helpers import awkward_graph
+from helpers import awkward_graph, batch_of
+from numba.core.runtime import _nrt_python, rtsys
 
-from allin_fast import AllIn
+from allin_fast import AllIn, FusedCovarianceConv
 from allin_kernels import cpu
 from allin_kernels.cpu import buffers, runtime, threads
 
@@ -140,3 +143,22 @@ def test_an_openmp_without_the_entry_point_gets_a_pool_of_our_own(monkeypatch):
     monkeypatch.setattr("ctypes.CDLL", lambda path: object())
     found = runpy.run_module(threads.__name__)
     assert found["together"] is found["on_own_pool"]
+
+
+@pytest.mark.parametrize("combine", ["shared", "sum"])
+@pytest.mark.parametrize("sizes", [[1100], [20, 60] * 14])
+@pytest.mark.parametrize("threads", [1, 2])
+def test_kernels_free_all_that_they_hold(combine, sizes, threads, request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(threads)
+    conv, (edge_index, batch, _) = FusedCovarianceConv(64, 64, combine=combine), batch_of(sizes)
+    x = torch.randn(len(batch), 64).relu().requires_grad_()
+    conv(x, edge_index, batch=batch).sum().backward()
+    gc.collect()
+    _nrt_python.memsys_enable_stats()
+    request.addfinalizer(_nrt_python.memsys_disable_stats)
+    before = rtsys.get_allocation_stats()
+    conv(x, edge_index, batch=batch).sum().backward()
+    gc.collect()
+    after = rtsys.get_allocation_stats()
+    assert after.mi_alloc - before.mi_alloc == after.mi_free - before.mi_free > 0

@@ -18,6 +18,6 @@ def kernel(function: Callable[..., Any], counts_references: bool = True) -> Any:
 
 
 inline: Any = numba.njit(inline="always")
-# For kernels that allocate nothing and return no array. On a molecule, counting the references to
-# their arguments would take a sixth of the time.
+# For kernels that only index their arrays. On a molecule, counting the references to those would
+# take a sixth of the time. A call that returns an array, even ravel(), would leak it.
 leaf: Any = partial(kernel, counts_references=False)

@@ -5,7 +5,7 @@ Each function gives the sum or, from its `grad` and A transposed, the gradients 
 
 import numpy as np
 
-from .compiling import inline, kernel, leaf
+from .compiling import inline, kernel
 from .gemm import Block, aligned, dot, multiply, padded, transpose
 from .propagate import Sparse, propagate_rows
 from .runtime import Matrix
@@ -35,7 +35,7 @@ def _ends(start: int, operands: Operands) -> tuple[Block, Block]:
     return (z.ravel(), (2 * start + 1) * width, 2 * width), target
 
 
-@leaf
+@kernel
 def _own(start: int, stop: int, gain: float, operands: Operands, gate_grads: np.ndarray) -> None:
     """Multiplies the operators' sum so far by `gain`, and adds what needs no other row."""
     gates, bias, z, grad, out = operands
@@ -53,7 +53,7 @@ def _own(start: int, stop: int, gain: float, operands: Operands, gate_grads: np.
                 result[np.uint64(i * width + j)] = gain * item(result, i * width + j) + own
 
 
-@leaf
+@kernel
 def sum_rows(
     start: int,
     stop: int,
@@ -81,7 +81,7 @@ def room_for_graphs(panel: np.ndarray, columns: int, width: int) -> Room:
     return panel, aligned(size), aligned(2 * size)
 
 
-@leaf
+@kernel
 def sum_graph(
     start: int,
     stop: int,
@@ -110,7 +110,7 @@ def sum_graph(
     sum_rows(start, stop, csr, f, reduced, operands, gate_grads, panel)
 
 
-@leaf
+@kernel
 def _sum_small_graph(
     start: int,
     stop: int,

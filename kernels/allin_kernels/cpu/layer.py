@@ -258,7 +258,8 @@ def layer_backward(
 ) -> tuple[Tensor, Tensor]:
     (shape, near, grams), flops = _prepared(h, mixing), 2 * len(h) * weight.numel()
     incoming, factors = matrix(grad), matrix(mixing.factors)
-    own = matrix(empty(len(y), mixing.own, y))
+    # A reused buffer would lie idle at the next step's peak, in the head's backward pass.
+    own = np.empty(len(y) * mixing.own, np.float32), mixing.own
     y_grams = np.empty((0, 0, 0), np.float32) if blocks is None else array(blocks)
     affine_grads = np.zeros((len(grams), *affine.shape), np.float32)
     epilogue = incoming, matrix(y), y_grams, array(affine), dropout_of(seed, probability)

@@ -179,11 +179,9 @@ def backward(
         h_grad, products = z_grad, (_NONE, _NONE, _NONE)
         weight_grads = np.empty((ceil_div(z.shape[0], _ROWS), 0, 0), np.float32)
     else:
-        h_grad, weight_grads = (
-            empty(h.shape[0] * needs[0], h.shape[1], h),
-            partial_sums(h.shape[0], h.shape[1] * needs[1], z.shape[1]),
-        )
-        products = array(h), _transposed(array(weight)), array(h_grad)
+        h_grad = empty(h.shape[0] * needs[0], h.shape[1], h)
+        weight_grads = partial_sums(h.shape[0], h.shape[1] * needs[1], z.shape[1])
+        products = array(h), _transposed(array(weight)) if needs[0] else _NONE, array(h_grad)
     operands = np.empty(grad.shape[1], np.float32), array(grad), array(z_grad)
     sums = _launch(saved, transposed, of_grad, operands, products, weight_grads).sum(0)
     if of_z is not None and of_grad is not None:
