@@ -33,7 +33,7 @@ class FusedCovarianceConv(MessagePassing):
         out_channels: The width of the output.
         hops: Covariances are built for A⁰ … A^hops; 4 for "shared", if left unset.
         projection_dim: The width of the random projection C. None gives the mean over C. If it is
-            left unset, "shared" takes 8 for up to 128 input channels, and 16 for more.
+            left unset, "shared" takes 8 for 17 to 128 input channels, and otherwise 16.
         combine: "shared" is b + g X W₀ + Σₒ gₒ O X W with learned gates, the one to try first.
             "sum" has a weight for each operator, and "concat" a slice of the output for each.
         scale: "frobenius" gives each graph's Kₚ unit norm, and "none" leaves it. "whitened", which

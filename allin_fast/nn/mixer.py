@@ -31,8 +31,9 @@ _SHARED_GAIN = 0.4  # of its first weights, over Glorot's
 
 
 def shared_rank(in_channels: int) -> int:
-    """Hidden states gain nothing from more than 8 components. Bags of words do."""
-    return 8 if in_channels <= 128 else 16
+    """Hidden states gain nothing from over 8 components, but bags of words do. Up to 16 channels
+    are kept whole, which needs no turning."""
+    return 8 if 16 < in_channels <= 128 else 16
 
 
 class Precomputed(NamedTuple):

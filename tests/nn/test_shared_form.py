@@ -34,12 +34,12 @@ def test_only_unset_settings_depend_on_the_form():
 
     assert settings() == (2, 512, "frobenius")
     assert settings(128, combine="shared") == (4, 8, "whitened")
-    assert settings(129, combine="shared") == (4, 16, "whitened")
+    assert settings(129, combine="shared") == settings(16, combine="shared") == (4, 16, "whitened")
     assert settings(combine="shared", hops=2, projection_dim=512, scale="frobenius") == settings()
 
 
 def test_a_lazy_layer_takes_its_rank_from_its_input_or_state():
-    conv, x = shared(200, 4, seed=1), torch.randn(30, 200)
+    conv, x = shared(100, 4, seed=1), torch.randn(30, 100)
     called, loaded = shared(-1, 4, seed=1), shared(-1, 4)
     called(x, ring(30))
     loaded.load_state_dict(conv.state_dict())
