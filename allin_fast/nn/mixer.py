@@ -27,13 +27,14 @@ from .schedule import Schedule, choose_schedule
 SHARED_HOPS, SHARED_SCALE = 4, "whitened"
 _OWN_GATE, _LOCAL_GATE, _FIRST_GATE = 0.5, 0.6, 0.0  # I, A and K₀
 _LATER_GATES = 0.7  # the sum of those of the later K
-_SHARED_GAIN = 0.4  # of its first weights, over Glorot's
+_SHARED_GAIN = 0.4  # of its first weights, over Glorot's, unless the input is narrow
+_NARROW = 16  # input channels
 
 
 def shared_rank(in_channels: int) -> int:
-    """Hidden states gain nothing from over 8 components, but bags of words do. Up to 16 channels
-    are kept whole, which needs no turning."""
-    return 8 if 16 < in_channels <= 128 else 16
+    """Hidden states gain nothing from over 8 components, but bags of words do. A narrow input
+    is kept whole, which needs no turning."""
+    return 8 if _NARROW < in_channels <= 128 else 16
 
 
 class Precomputed(NamedTuple):
@@ -91,7 +92,7 @@ class Mixer(nn.Module):
     def reset_parameters(self) -> None:
         if not is_lazy(self.weight):
             bound = (6 / (self.weight.shape[0] + self.out_channels)) ** 0.5  # Glorot
-            bound *= _SHARED_GAIN if self.is_shared else 1
+            bound *= _SHARED_GAIN if self.is_shared and self.weight.shape[0] > _NARROW else 1
             nn.init.uniform_(self.weight, -bound, bound)
         self._reset_gates()
 
