@@ -165,12 +165,9 @@ class AllIn(Encoder):
         rest, is_reused = list(self.mixers)[1:], operators is edge_index
         h, first = self._first_layer(operators, working, affine[0], seeds, dropout, is_reused)
         if rest and choose_schedule(rest[0], operators, h, is_residual=True) is Schedule.FUSED:
-            (adjacency, transposed), factors = (
-                operators.adjacency_matrix,
-                operators.halved_factors()
-                if stores_halves(rest[0], operators, working)
-                else operators.factors_in(working)[0],
-            )
+            adjacency, transposed = operators.adjacency_matrix
+            is_halved = stores_halves(rest[0], operators, working)
+            factors = operators.halved_factors() if is_halved else operators.factors_in(working)[0]
             mixing = Mixing(adjacency, factors, self.hops + 1, *rest[0].widths[:2])
             layers = [(m.weight.to(working), affine[i], seeds[i]) for i, m in enumerate(rest, 1)]
             stack = Stack(mixing, transposed, dropout, for_products(operators.backend))

@@ -117,9 +117,17 @@ def test_prepared_and_sparse_inputs():
         conv(x, Operators(x, graph, hops=4))
 
 
+def test_second_derivatives():
+    conv, (edge_index, _) = shared(20, 5), awkward_graph()
+    x = torch.randn(67, 20, requires_grad=True)
+    outputs = conv(x, edge_index), dense_conv(conv, x, edge_index)
+    slopes = (torch.autograd.grad(y.square().sum(), x, create_graph=True)[0] for y in outputs)
+    assert_same_gradients(*slopes, [x, *conv.parameters()])
+
+
 @pytest.mark.parametrize("combine", ["shared", "sum"])
 @pytest.mark.parametrize("sizes", [[67], [20, 0, 47]])
-def test_second_derivatives(combine, sizes):
+def test_second_derivatives_equal_the_torch_backends(combine, sizes):
     conv, (edge_index, _, ptr) = FusedCovarianceConv(20, 5, combine=combine), batch_of(sizes)
     x = torch.randn(67, 20, requires_grad=True)
     out, conv.backend = conv(x, edge_index, ptr=ptr), "torch"
