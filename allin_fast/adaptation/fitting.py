@@ -23,9 +23,10 @@ from ..tasks.predictions import Predictions
 from ..tasks.task import Task
 from .episodes import train_encoder
 from .features.extractor import GRAPH_RANK, RANK, VERSION, WIDE_RANK, FeatureExtractor
-from .features.node import node_tree_inputs
+from .features.node import node_plan, node_tree_inputs
 from .heads.heads import Heads
 from .heads.ridge import landmarks_for
+from .heads.trend import fit_trend
 from .memory import count_outputs, require_room, streaming
 from .model import GROUPS, PLANS, TransferModel, labels_as_group
 
@@ -73,6 +74,7 @@ class Fitter:
         outputs = count_outputs(dataset)
         shard_for = None if finetune else streaming(dataset, self.extractor, outputs, ranks)
         require_room(dataset, self.extractor, finetune, shard_for)
+        preprocessor.weighs_words = dataset.level == "node"
         self.scaled = preprocessor(dataset, shard_for)
         self.groups: Tensors = {}
 
@@ -84,7 +86,7 @@ class Fitter:
             extractor.rank = WIDE_RANK
         learning = self._hidden_links() if level == "link" else scaled
         train = learning.splits[0].train if level == "link" else split.train
-        task, known, partition = Task.fit(learning, train), None, scaled.partition
+        task, known, trend, partition = Task.fit(learning, train), None, None, scaled.partition
         if self.finetune:
             extractor = self._finetuned(learning if level == "link" else self.scaled, train)
         if self.finetune or not self.groups:
@@ -100,12 +102,15 @@ class Fitter:
             trees, landmarks = None, landmarks_for(level, len(train))
             if level == "node":
                 known = KnownNodes.of(self.dataset, train)
-                groups = groups | labels_as_group(scaled, extractor, task, train, known.labels)
+                values = task.as_values(known.labels)
+                if task.name == "regression":
+                    trend = fit_trend(groups, train, values, partition, how[2])
+                groups = groups | labels_as_group(scaled, extractor, train, values, groups, trend)
                 trees = node_tree_inputs(groups) if with_trees else None
-            plan = PLANS[level](groups)
+            plan = node_plan(groups, True) if trend else PLANS[level](groups)
             heads = Heads.fit(groups, plan, scaled.y, split, *how, partition, trees, landmarks)
         heads = partition.ranks.broadcast_result(lambda: heads)  # machines may round otherwise
-        model = TransferModel(level, self.preprocessor, extractor, task, heads, known)
+        model = TransferModel(level, self.preprocessor, extractor, task, heads, known, trend=trend)
         return model, model.from_groups(groups, partition.ranks)
 
     def _hidden_links(self) -> Dataset:

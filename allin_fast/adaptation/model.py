@@ -20,6 +20,8 @@ from .features.graph import graph_groups, graph_plan
 from .features.link import link_groups, link_plan
 from .features.node import label_group, node_groups, node_plan
 from .heads.heads import LABELS, Heads
+from .heads.ridge import Head
+from .heads.trend import trend_at
 from .memory import streaming
 
 GROUPS = {"node": node_groups, "graph": graph_groups, "link": link_groups}
@@ -35,6 +37,7 @@ class TransferModel:
     heads: Heads
     known: KnownNodes | None  # for labels on nodes
     arguments: dict[str, Any] | None = None  # those of `Transfer` that would fit it again
+    trend: Head | None = None  # for values on nodes
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "viewer" in state:  # a released pickle
@@ -51,11 +54,13 @@ class TransferModel:
     @torch.no_grad()
     def predict(self, dataset: Dataset, allow_new_graph: bool, ranks: Ranks = ALONE) -> Predictions:
         shard_for = streaming(dataset, self.extractor, self.task.width, ranks)
-        scaled, labels = self.extractor.placed(self.preprocessor(dataset, shard_for)), {}
-        if self.known is not None:
-            rows, y = self.known.labels_in(dataset, allow_new_graph)
-            labels = labels_as_group(scaled, self.extractor, self.task, rows, y)
-        return self.from_groups(GROUPS[self.level](self.extractor, scaled) | labels, ranks)
+        scaled = self.extractor.placed(self.preprocessor(dataset, shard_for))
+        known = None if self.known is None else self.known.labels_in(dataset, allow_new_graph)
+        groups = GROUPS[self.level](self.extractor, scaled)
+        if known is not None:
+            rows, values = known[0], self.task.as_values(known[1])
+            groups |= labels_as_group(scaled, self.extractor, rows, values, groups, self.trend)
+        return self.from_groups(groups, ranks)
 
     def from_groups(self, groups: Tensors, ranks: Ranks = ALONE) -> Predictions:
         outputs, offsets = self.heads(
@@ -81,6 +86,7 @@ class TransferModel:
             "scaling": scalings,
             "views": self.extractor.statistics,
             "heads": heads,
+            "trend": {} if self.trend is None else self.trend.stored(),
             "known": {} if self.known is None else self.known._asdict(),
         }
         return pack("transfer", header, sections)
@@ -103,14 +109,24 @@ class TransferModel:
             heads=Heads.restored(header, section(tensors, "heads")),
             known=KnownNodes(**section(tensors, "known")) if header["level"] == "node" else None,
             arguments=header.get("arguments"),  # format 1 has none
+            trend=Head(**trend) if (trend := section(tensors, "trend")) else None,
         )
 
 
 def labels_as_group(
-    dataset: Dataset, extractor: FeatureExtractor, task: Task, rows: Tensor, y: Tensor
+    dataset: Dataset,
+    extractor: FeatureExtractor,
+    rows: Tensor,
+    values: Tensor,
+    groups: Tensors,
+    trend: Head | None,
 ) -> Tensors:
+    """From the `values` of the known rows, and beside them their residuals from a trend."""
     if not len(rows):
         return {}
-    values = task.as_values(y)
-    centred = (values - values.nanmean(0)).nan_to_num(0)
-    return {LABELS: label_group(dataset, rows, centred, extractor)}
+    centred = values - values.nanmean(0)
+    if trend is not None:
+        backend = extractor.backend_for(dataset.edge_index)
+        expected = trend_at(trend, groups, rows, dataset.partition, backend)
+        centred = torch.cat([centred, centred - expected], 1)
+    return {LABELS: label_group(dataset, rows, centred.nan_to_num(0), extractor)}

@@ -12,7 +12,6 @@ from ..adaptation.features.node import Neighbourhood
 from ..adaptation.model import GROUPS, TransferModel, labels_as_group
 from ..core.storage import Tensors
 from ..data.dataset import Dataset
-from ..tasks.task import Regression
 from .sensitivity import Sensitivity
 
 _BLOCK_ROWS = 128
@@ -47,13 +46,12 @@ class LinearisedHeads:
         """`y` holds the labels of the `known` rows."""
         assert scaled.x is not None
         self.model, self.known, self.shape = model, known, scaled.x.shape
-        self.recorder, width = _Recorder(model.extractor), model.task.width
+        self.recorder = _Recorder(model.extractor)
         self.around = Neighbourhood(scaled, model.extractor.backend)
         self.groups = GROUPS["node"](self.recorder, scaled)
-        # A task that leaves its values as they are, so that gradients reach them.
-        as_given = Regression("rmse", [], [0.0] * width, [1.0] * width)
         self.values = model.task.as_values(y).requires_grad_()
-        self.spread = labels_as_group(scaled, model.extractor, as_given, known, self.values)
+        about = known, self.values, self.groups, model.trend
+        self.spread = labels_as_group(scaled, model.extractor, *about)
         self.groups |= {name: group.detach() for name, group in self.spread.items()}
         with torch.no_grad():
             self.predictions = model.from_groups(self.groups)

@@ -17,6 +17,7 @@ from .dataset import Dataset
 from .leaks import notice_copies_of_the_label
 from .relations import with_relation_means
 from .scaling import Scaling, usual_range, widened
+from .words import WordWeights
 
 _SPARSE_DENSITY, _SPARSE_WIDTH = 0.1, 200
 _MOST_WEIGHT = 1e30  # sums of them must fit float32
@@ -47,6 +48,8 @@ class Preprocessor:
     most_weight: float | None = None
     relations: list[str] | None = None
     labelled_kinds: list[str] | None = None  # of node, if there are kinds
+    weighs_words: bool = False  # by TF-IDF, if the first dataset is a bag of them
+    words: WordWeights | None = None
 
     def __call__(self, dataset: Dataset, shard_for: Ranks | None = None) -> Dataset:
         """With `shard_for`, the result holds this rank's rows of one graph, as a `Shard`."""
@@ -77,7 +80,11 @@ class Preprocessor:
             x = scaling.apply(x[own])
         if self.is_sparse is None:
             self.is_sparse = is_bag_of_words(x, ranks)
-        if self.is_sparse:  # a document's length says little about its subject
+        if self.is_sparse and self.weighs_words:
+            x = x.to_sparse()
+            self.words = self.words or WordWeights.fit(x, ranks)
+            x = self.words.apply(x)
+        elif self.is_sparse:  # a document's length says little about its subject
             x = torch.nn.functional.normalize(x, out=x).to_sparse()
         return replace(dataset, x=x)
 
@@ -151,13 +158,16 @@ class Preprocessor:
         return self.scalings[name]
 
     def stored(self) -> tuple[dict[str, Any], Tensors]:
-        header = {name: value for name, value in vars(self).items() if name != "scalings"}
+        apart = "scalings", "weighs_words", "words"
+        header = {name: value for name, value in vars(self).items() if name not in apart}
         tensors = {
             f"{name}.{part}": value
             for name, scaling in self.scalings.items()
             for part, value in scaling._asdict().items()
             if value is not None
         }
+        if self.words is not None:
+            tensors |= {f"words.{name}": value for name, value in self.words._asdict().items()}
         if self.schema is not None:
             header["schema"] = schema = dict(self.schema)
             tensors |= {f"text.{name}": value for name, value in schema.pop("text", {}).items()}
@@ -165,8 +175,10 @@ class Preprocessor:
 
     @staticmethod
     def restored(header: dict[str, Any], tensors: Tensors) -> "Preprocessor":
-        names = {key.split(".")[0] for key in tensors} - {"text"}
+        names = {key.split(".")[0] for key in tensors} - {"text", "words"}
         found = Preprocessor(**header, scalings={n: Scaling(**section(tensors, n)) for n in names})
+        if words := section(tensors, "words"):
+            found.weighs_words, found.words = True, WordWeights(**words)
         if found.schema is not None:
             found.schema["text"] = section(tensors, "text")
         return found

@@ -1,10 +1,12 @@
 """What each kind of head, the stack and the trees are for."""
 
+from dataclasses import replace
+
 import networkx as nx
 import numpy as np
 import pytest
 import torch
-from commands import GRAPH
+from commands import GRAPH, only
 from helpers import assert_close
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.metrics import matthews_corrcoef
@@ -16,7 +18,7 @@ from allin_fast.adaptation.heads.heads import Heads
 from allin_fast.adaptation.heads.ridge import Problem, fit_head
 from allin_fast.data.dataset import Split
 from allin_fast.distributed.partition import RowPartition
-from allin_fast.tasks.task import Classes
+from allin_fast.tasks.task import Classes, Regression
 from allin_fast.tasks.thresholds import _matthews
 
 
@@ -90,7 +92,7 @@ def test_no_trees_leaves_them_out(command):
 
 
 def test_with_many_labels_only_the_heads_that_win_on_a_sample_are_fitted(monkeypatch):
-    monkeypatch.setattr(heads, "_LEFT_OUT_ROWS", 100)
+    monkeypatch.setattr(heads, "LEFT_OUT_ROWS", 100)
     monkeypatch.setattr(heads, "_SCREENED_ROWS", 200)
     calls, fit = [], heads.fit_head
     monkeypatch.setattr(
@@ -122,7 +124,7 @@ def test_matthews_correlation(classes):
 
 
 def test_a_sample_that_lacks_a_class_and_is_won_by_labels_alone(monkeypatch):
-    monkeypatch.setattr(heads, "_LEFT_OUT_ROWS", 20)
+    monkeypatch.setattr(heads, "LEFT_OUT_ROWS", 20)
     monkeypatch.setattr(heads, "_SCREENED_ROWS", 200)
     groups = {"labels": torch.randn(1000, 2), "own": torch.zeros(1000, 2)}
     y = (groups["labels"][:, 0] > 0).long()
@@ -136,3 +138,42 @@ def test_a_large_graph_is_encoded_in_chunks_to_the_same_result(command, monkeypa
     expected = command("embed")["embedding"]
     monkeypatch.setattr("allin_fast.adaptation.features.extractor.CHUNKED_NODES", 10)
     assert_close(*map(torch.from_numpy, (command("embed")["embedding"], expected)))
+
+
+def test_one_head_takes_out_what_another_counts_wrongly():
+    signal, noise = torch.randn(2, 1000, 1)
+    groups = {"both": signal + noise, "noise": noise}
+    y, split = (
+        signal + 0.1 * torch.randn(1000, 1),
+        Split(*torch.arange(1000).split([300, 200, 500])),
+    )
+    task = Regression("rmse", [], [0.0], [1.0])
+    model = Heads.fit(groups, [("0", ["both"]), ("0", ["noise"])], y, split, task, 0, "cpu")
+    # The least error with no weight below zero is 0.5.
+    assert model.weights[0, 1] < 0 and (model(groups, "cpu")[0] - y)[500:].square().mean() < 0.15
+
+
+def test_mixing_moves_a_score_to_the_class_that_it_tells_of():
+    y = torch.randint(3, (3000,))
+    x = torch.eye(3)[y] + torch.randn(3000, 3) * torch.tensor([0.1, 0.1, 3])
+    model = fitted(groups := {"x": x - x.mean(0)}, [("0", ["x"])], y, 1000, 500)
+    assert (
+        accuracy(model, groups, y) > 0.85 > 0.75 > accuracy(replace(model, mixing=None), groups, y)
+    )
+    outputs = Heads.restored(*model.stored())(groups, "cpu")[0]
+    slopes = model.slopes(groups, torch.eye(3)[y], "cpu")["x"]
+    assert_close((slopes * groups["x"]).sum(1), (outputs - model.biases[0])[range(3000), y])
+
+
+def test_neighbours_share_their_residuals(command, monkeypatch):
+    """Values are a wild feature's, plus a smooth part that only the neighbours' labels show."""
+    random, nodes = np.random.RandomState(0), np.arange(1200)
+    x = random.randn(1200, 1).astype(np.float32)
+    y = 3 * x[:, 0] + np.sin(nodes / 9) + 0.1 * random.randn(1200)
+    arrays = only(edge_index=np.stack([nodes, np.roll(nodes, 1)]), x=x, y=y)
+    metrics, table = command("transfer", "--encoder none", **arrays)
+    later = command("predict", "--model @transfer", **arrays)
+    np.testing.assert_allclose(later.prediction, table.prediction, atol=1e-4)
+    monkeypatch.setattr("allin_fast.adaptation.heads.trend._LEAST_LABELS", 1000)
+    without = command("transfer", "--encoder none", **arrays)[0]
+    assert metrics["test"] < 0.6 * without["test"]

@@ -128,6 +128,15 @@ def test_transfer_and_embed(command, cuda, tmp_path, flags):
     assert "propagate_kernel" in dict(cuda.operations)
 
 
+@pytest.mark.parametrize("changes", [WORDS, {"x": GRAPH.x[:, :2], "y": GRAPH.x[:, 2]}])
+def test_transfer_with_word_weights_or_a_trend(command, cuda, changes):
+    on_gpu, on_cpu = (
+        command("transfer", f"--encoder none --no-trees --device {name}", **changes)[1]
+        for name in ("cuda", "cpu")
+    )
+    np.testing.assert_allclose(on_gpu.prediction, on_cpu.prediction, atol=1e-2)
+
+
 def test_pretrain_resume_finetune_and_demo(command, cuda, tmp_path, monkeypatch):
     monkeypatch.setattr("allin_fast.adaptation.fitting._FINETUNE_STEPS", 2)
     for flags in "", "--resume":

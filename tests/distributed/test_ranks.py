@@ -8,11 +8,13 @@ import pandas as pd
 import processes
 import pytest
 import torch
+from commands import GRAPH
 from folders import write_tu
 from problems import assert_same_step, example, one_step
 from processes import STEPS, torchrun
 
 from allin_fast import AllIn
+from allin_fast.core import storage
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback")
 two_gpus = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA GPUs")
@@ -71,6 +73,19 @@ def test_transfer_predict_and_embed(command):
     actual = np.load(shared(command, "embed", "--graph @graph.npz", 3)[0] / "embeddings.npz")
     assert (actual["id"] == expected["id"]).all()
     np.testing.assert_allclose(actual["embedding"], expected["embedding"], rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["words", "values"])
+def test_word_weights_and_the_trend_are_fitted_on_all_ranks_rows(command, kind):
+    words = torch.poisson(torch.rand(300, 220) * torch.linspace(0.01, 0.2, 300)[:, None])
+    arrays = {"x": words} if kind == "words" else {"x": GRAPH.x[:, :2], "y": GRAPH.x[:, 2]}
+    expected = command("transfer", "--no-trees --encoder none", **arrays)[1]
+    out, _ = shared(command, "transfer", "--graph @graph.npz --no-trees --encoder none")
+    actual = pd.read_parquet(out / "predictions.parquet")
+    pd.testing.assert_frame_equal(actual, expected, rtol=0, atol=2e-4)
+    tensors = storage.unpack(out / "model.safetensors", "transfer")[1]
+    assert ("words.gains" if kind == "words" else "trend.weight") in " ".join(tensors)
 
 
 @pytest.mark.slow

@@ -133,20 +133,23 @@ def label_group(
     return group if dataset.shard is None else memmap.spilled(memmap.blocks(group))
 
 
-def node_plan(groups: Tensors) -> Plan:
+def node_plan(groups: Tensors, has_residuals: bool = False) -> Plan:
     def present(*names: str) -> list[str]:
         return [name for name in names if name in groups]
 
     local = present("own", "hop1", "back1", "edges", "structure", LABELS)
     plan: Plan = [("linear", [name]) for name in groups]
-    plan += [("linear", [*local, "hop2"]), ("kernel", [*local, "diffused4"]), ("kernel", ["own"])]
-    if groups["own"].shape[1] > LEADING:
+    plan += [("linear", [*local, "hop2"]), ("kernel", [*local, "diffused4"])]
+    is_wide = groups["own"].shape[1] > LEADING
+    plan += [("kernel" if is_wide else "coarse", ["own"])]
+    if is_wide:
         names = present("own", "hop1", "diffused2", "diffused4", "diffused16")
         plan += [("covariance", [name]) for name in names]
     plan += [("kernel", present(LABELS, "structure"))]
     if LABELS in groups:  # label propagation, and a head like the above for a graph without labels
-        plan += [("2", [LABELS]), ("3", [LABELS]), ("kernel", [*local[:-1], "hop2"])]
-    return plan + [("kernel", [name]) for name in present("encoder")]
+        blocks = "461357" if has_residuals else "23"  # each range of labels, then of residuals
+        plan += [*((block, [LABELS]) for block in blocks), ("kernel", [*local[:-1], "hop2"])]
+    return plan + [("coarse", [name]) for name in present("encoder")]
 
 
 def node_tree_inputs(groups: Tensors) -> Inputs:

@@ -31,6 +31,9 @@ class Forest(NamedTuple):
     def to(self, device: torch.device | str) -> "Forest":
         return Forest(*(each.to(device) for each in self))
 
+    def stored(self) -> Tensors:
+        return self._asdict()
+
     def scaled(self, gains: Tensor) -> "Forest":
         return self._replace(values=self.values * gains)
 

@@ -14,19 +14,19 @@ from ...distributed.partition import RowPartition
 from ...tasks.task import Task
 from ...tasks.thresholds import decision_offsets
 from .forest import Forest, fit_forest, suits_forest
-from .ridge import BLOCK_ROWS, Head, Problem, fit_head
-from .stack import are_few, stack
+from .ridge import BLOCK_ROWS, LEFT_OUT_ROWS, Head, Problem, fit_head
+from .stack import are_few, refined, stack, suits_refining
 from .trees import Inputs, Trees
 
 LABELS = "labels"  # the group that only a graph with known labels has
-# At most so many are held out. Validation gets more where outputs are few: a class may be rare.
-_LEFT_OUT_ROWS, _VALID_ROWS, _FEW_OUTPUTS = 8192, 20_000, 8
-_SCREENED_ROWS = 4 * _LEFT_OUT_ROWS  # with more labels, heads must first win on a sample
+# Validation holds out more rows than training does where outputs are few: a class may be rare.
+_VALID_ROWS, _FEW_OUTPUTS = 20_000, 8
+_SCREENED_ROWS = 4 * LEFT_OUT_ROWS  # with more labels, heads must first win on a sample
 _LEAST_VARIANCE = 0.05  # of the labels. Below it a sample holds too few of the rare ones
 _PREDICTED_ROWS = {"cpu": BLOCK_ROWS, "cuda": 2**17}
 
-# Each head's kind and groups. A kind is "linear", "covariance", "kernel", "forest", or a number
-# i: the i-th block of columns of its group is the prediction itself.
+# Each head's kind and groups. A kind is "linear", "covariance", "kernel", "coarse" (a kernel on
+# fewer landmarks), "forest", or a number i: its group's i-th block of columns is the prediction.
 Plan = list[tuple[str, list[str]]]
 
 
@@ -38,6 +38,7 @@ class Heads:
     biases: Tensor  # [2, outputs]
     offsets: Tensor  # [2, outputs], for deciding among classes
     trees: Trees | None = None  # for the first stack
+    mixing: Tensor | None = None  # [2, outputs, outputs], for the heads' sum. From format 5
 
     @staticmethod
     def fit(
@@ -51,6 +52,7 @@ class Heads:
         partition: RowPartition | None = None,
         tree_inputs: Inputs | None = None,
         landmarks: int = 1024,
+        is_screening: bool = False,
     ) -> "Heads":
         """Held-out rows are the validation rows, and training rows left out one at a time."""
         generator = torch.Generator().manual_seed(seed)
@@ -60,14 +62,14 @@ class Heads:
         mean = values.nanmean(0).nan_to_num(0)
         centred = (values - mean).nan_to_num(0)
         if len(train) > _SCREENED_ROWS and centred.square().mean(0).sum() > _LEAST_VARIANCE:
-            sample = split._replace(train=train[:_LEFT_OUT_ROWS])
+            sample = split._replace(train=train[:LEFT_OUT_ROWS])
             how = task, seed, backend, partition, None, landmarks
-            winners = Heads.fit(groups, plan, y, sample, *how).plan or plan
+            winners = Heads.fit(groups, plan, y, sample, *how, True).plan or plan
             plan = partition.ranks.broadcast_result(lambda: winners)
         if task.name == "classes":
             valid = valid[torch.isin(y[valid], torch.tensor(task.classes))]
-        own = min(len(train), _LEFT_OUT_ROWS)
-        most = _VALID_ROWS if task.width <= _FEW_OUTPUTS else _LEFT_OUT_ROWS
+        own = min(len(train), LEFT_OUT_ROWS)
+        most = _VALID_ROWS if task.width <= _FEW_OUTPUTS else LEFT_OUT_ROWS
         rows = torch.cat([train[:own], valid[:most]])
         if are_few(len(rows), task):  # too few to learn what a neighbour's label means
             plan = [(kind, names) for kind, names in plan if kind.isdigit() or LABELS not in names]
@@ -90,26 +92,34 @@ class Heads:
         for mask in [torch.ones_like(uses_labels), ~uses_labels][: 1 + bool(uses_labels.any())]:
             weights, about = torch.zeros(len(plan)), (deviations, encoded, prior, task)
             weights[mask], bias = stack(predictions[mask], *about)
-            outputs, offsets = torch.tensordot(weights, predictions, 1) + bias, bias * 0
+            mixing = torch.eye(len(bias))
+            if not is_screening and suits_refining(len(rows), task):
+                start = predictions[mask], weights[mask], bias
+                weights[mask], mixing, bias = refined(*start, encoded, task)
+            outputs, offsets = torch.tensordot(weights, predictions, 1) @ mixing + bias, bias * 0
             if task.name == "classes":
                 offsets = decision_offsets(outputs, encoded, task.metric)
-            stacks.append((weights, bias, offsets, outputs))
-        trees = tree_inputs and Trees.fit(tree_inputs, held, stacks[0][3], encoded, own, task)
-        weights, biases, offsets = (torch.stack([stacks[0][i], stacks[-1][i]]) for i in range(3))
+            stacks.append((weights, bias, offsets, mixing, outputs))
+        trees = tree_inputs and Trees.fit(tree_inputs, held, stacks[0][-1], encoded, own, task)
+        weights, biases, offsets, mixing = (
+            torch.stack([stacks[0][i], stacks[-1][i]]) for i in range(4)
+        )
         used = weights.any(0).nonzero()[:, 0].tolist()
         plan, heads = [plan[i] for i in used], [heads[i] for i in used]
-        return Heads(plan, heads, weights[:, used], biases, offsets, trees or None)
+        return Heads(plan, heads, weights[:, used], biases, offsets, trees or None, mixing)
 
     def __call__(self, groups: Tensors, backend: str) -> tuple[Tensor, Tensor]:
         """Logits or z-scores for every row, and the offsets to decide with."""
         device, rows = _device_of(groups), len(next(iter(groups.values())))
         heads, trees = self._weighted(groups), self._trees_for(groups)
-        outputs = self.biases[int(LABELS not in groups)].to(device).repeat(rows, 1)
+        bias, mixing = self.biases[int(LABELS not in groups)].to(device), self._mixing_for(groups)
+        outputs = bias.new_zeros(rows, len(bias))
         spans = memmap.spans(rows, 1, _PREDICTED_ROWS.get(device.type, BLOCK_ROWS))
         for span in progress(spans, "predicting", "block"):
             block = {name: group[span] for name, group in groups.items()}
             for names, head, weight in heads:
                 outputs[span] += weight * head([block[name] for name in names], backend)
+            outputs[span] = outputs[span] @ mixing + bias
             if trees is not None:
                 outputs[span] += trees(block, outputs[span])
         return outputs, self.offsets[int(LABELS not in groups)]
@@ -124,6 +134,7 @@ class Heads:
             directions = directions + of_outputs
             for (name, width), each in zip(trees.inputs, of_inputs, strict=True):
                 slopes[name][:, :width] += each
+        directions = directions @ self._mixing_for(groups).T
         for names, head, weight in self._weighted(groups):
             own = [groups[name] for name in names]
             parts = head.slopes(own, directions, backend).split([g.shape[1] for g in own], 1)
@@ -136,6 +147,11 @@ class Heads:
         each = zip(self.plan, self.heads, weights, strict=True)
         return [(names, head.to(device), weight) for (_, names), head, weight in each if weight]
 
+    def _mixing_for(self, groups: Tensors) -> Tensor:
+        if self.mixing is None:
+            return torch.eye(self.biases.shape[1], device=_device_of(groups))
+        return self.mixing[int(LABELS not in groups)].to(_device_of(groups))
+
     def _trees_for(self, groups: Tensors) -> Trees | None:
         is_served = self.trees is not None and all(name in groups for name, _ in self.trees.inputs)
         return self.trees if is_served else None
@@ -143,9 +159,9 @@ class Heads:
     def stored(self) -> tuple[dict[str, Any], Tensors]:
         tensors = {"weights": self.weights, "biases": self.biases, "offsets": self.offsets}
         for i, head in enumerate(self.heads):
-            tensors |= {
-                f"{i}.{name}": value for name, value in head._asdict().items() if value is not None
-            }
+            tensors |= {f"{i}.{name}": value for name, value in head.stored().items()}
+        if self.mixing is not None:
+            tensors["mixing"] = self.mixing
         if self.trees is None:
             return {"plan": self.plan}, tensors
         return {"plan": self.plan, "trees": self.trees.inputs}, tensors | {"trees": self.trees.text}
@@ -158,7 +174,7 @@ class Heads:
         ]
         trees = Trees(header["trees"], tensors["trees"]) if "trees" in header else None
         stacks = tensors["weights"], tensors["biases"], tensors["offsets"]
-        return Heads(header["plan"], heads, *stacks, trees)
+        return Heads(header["plan"], heads, *stacks, trees, tensors.get("mixing"))
 
 
 def _device_of(groups: Tensors) -> torch.device:

@@ -20,7 +20,9 @@ from ...ops.products import gram, linear
 
 _PENALTIES = torch.logspace(-3, 3, 13, dtype=torch.float64)  # for rows of about unit length
 BLOCK_ROWS = 2048  # of a kernel, which then stays in the cache
+LEFT_OUT_ROWS = 8192  # at most so many training rows are held, and left out one at a time
 _SUMMED_ROWS = 16_384
+_LANDMARK_SHARES = {"kernel": 1.0, "coarse": 0.5}
 _STEPS = 8  # of an integrated gradient
 LEADING, _LEADING_RIDGE = 64, 4.0  # components, and λ as a multiple of the mean eigenvalue
 
@@ -52,6 +54,9 @@ class Head(NamedTuple):
 
     def to(self, device: torch.device | str) -> "Head":
         return Head(*(each.to(device) for each in self if each is not None))
+
+    def stored(self) -> Tensors:
+        return {name: value for name, value in self._asdict().items() if value is not None}
 
     def scaled(self, gains: Tensor) -> "Head":
         return self._replace(weight=self.weight * gains, bias=self.bias * gains)
@@ -114,8 +119,8 @@ def fit_head(
     head, whitening = Head.of_weight(rows[:0]), None
     if kind == "covariance":
         head = head._replace(basis=_leading(groups[names[0]], problem))
-    if kind == "kernel":  # Nyström features, which are exact when every training row is a landmark
-        sample = rows[: min(own, problem.landmarks)]
+    if kind in _LANDMARK_SHARES:  # Nyström features: exact when every training row is a landmark
+        sample = rows[: min(own, int(_LANDMARK_SHARES[kind] * problem.landmarks))]
         bandwidth = (2 * (sample - sample.mean(0)).square().sum() / len(sample)).sqrt()
         # Among rows that are all alike, a narrower one would leave distances that are rounding.
         bandwidth = bandwidth.maximum(0.03 * sample.norm(dim=1).max()).clamp(min=1e-3)
@@ -187,6 +192,7 @@ def _of_many_rows(
 
     totals = problem.partition.ranks.sum(sum((sums_of(*b) for b in blocks), sums_of(*first)))
     squares, products, sums = totals.tensor_split([len(near_mean), -1], 1)
+    # In float32 this would take half the time, and let rounding move probabilities by 0.01.
     values, basis = torch.linalg.eigh(squares - sums @ sums.T / count)
     products = products - sums * problem.targets.to(wide).mean(0)
     mean = near_mean + (sums[:, 0] / count).float()

@@ -1,5 +1,7 @@
 """Joining heads into calibrated outputs, on held-out labels."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from scipy.optimize import minimize
@@ -9,6 +11,9 @@ from torch import Tensor
 from ...tasks.task import Task
 
 _PENALTY = 2.0  # in units of one row's loss; it spreads the weight over heads that agree
+# In the same units: for a change to a weight, as a share of the stack's own size, and for an entry
+# of the matrix that mixes the classes.
+_CHANGE_PENALTY, _MIXING_PENALTY = 50.0, 8.0
 _CHANCE = 3.0  # standard errors
 # Below so many held-out labels for each class, fitting a weight for each head would fit noise.
 _FEW_LABELS, _SHARPNESS = 15, 3.0
@@ -55,24 +60,75 @@ def fit_stack(
     start: float = 0.0,
 ) -> tuple[Tensor, Tensor]:
     """Non-negative weights and a bias, by likelihood. The weights are drawn towards `start`."""
-    count, gains = len(predictions), _gains(predictions)
+    gains = _gains(predictions)
     scaled = (predictions * gains[:, None, None]).flatten(1).double()
-    units, centre = np.ones(count + len(prior)), np.r_[[start] * count, [0] * len(prior)]
+    penalty *= 0.1 if task.name == "regression" else 1
+    centre = torch.full_like(gains, start)
+    weights, shift = _fit(lambda w: w @ scaled, centre, penalty, penalty, prior, encoded, task, 0)
+    return weights * gains, prior + shift
+
+
+def suits_refining(labels: int, task: Task) -> bool:
+    """On two classes, signed weights only fitted noise."""
+    return not are_few(labels, task) and (len(task.classes) > 2 or task.name == "regression")
+
+
+def refined(
+    predictions: Tensor, weights: Tensor, bias: Tensor, encoded: Tensor, task: Task
+) -> tuple[Tensor, Tensor, Tensor]:
+    """A stack's weights, a matrix that mixes the classes of their sum, and the bias.
+
+    Weights may now fall below zero, so that one head can take out what two others both count.
+    The matrix is for classes that are alike, or in order, or rare, whose ridge scores are faint.
+    """
+    total, mixing = torch.tensordot(weights, predictions, 1), torch.eye(len(bias))
+    if not weights.any():
+        return weights, mixing, bias
+    gains = _gains(predictions) * total.square().mean().sqrt()
+    scaled, start = (predictions * gains[:, None, None]).flatten(1).double(), total.flatten()
+    # A squared error is a log-likelihood once it is put over twice the noise's variance.
+    unit = 2 * float(task.loss(total + bias, encoded)) if task.name == "regression" else 1
+    how = gains * 0, _CHANGE_PENALTY * unit, unit, bias, encoded, task
+    changes, shift = _fit(lambda change: start + change @ scaled, *how)
+    weights, bias = weights + changes * gains, bias + shift
+    if not task.classes:
+        return weights, mixing, bias
+    total = torch.tensordot(weights, predictions, 1).double()
+    how = mixing.flatten(), _MIXING_PENALTY, 1, bias, encoded, task
+    entries, shift = _fit(lambda entries: total @ entries.view_as(mixing), *how)
+    return weights, entries.view_as(mixing), bias + shift
+
+
+def _fit(
+    outputs_of: Callable[[Tensor], Tensor],
+    centre: Tensor,
+    penalty: float,
+    shift_penalty: float,
+    bias: Tensor,
+    encoded: Tensor,
+    task: Task,
+    least: float | None = None,
+) -> tuple[Tensor, Tensor]:
+    """The parameters, drawn towards `centre`, and the shift of the bias with the least loss."""
+    count, rows = len(centre), len(encoded)
+    units = torch.ones(len(bias), dtype=torch.float64)
     if task.name == "classes":  # the loss curves little along a rare class's bias
-        units[count:] = (prior.exp() + 1 / len(encoded)).rsqrt().numpy()
-    penalty *= (0.1 if task.name == "regression" else 1) / len(encoded)
+        units = (bias.double().softmax(0) + 1 / rows).rsqrt()
 
     @torch.enable_grad()
     def objective(values: np.ndarray) -> tuple[float, np.ndarray]:
-        point, moved = torch.from_numpy(values * units), values * units - centre
-        outputs = (point[:count] @ scaled).view(predictions.shape[1:]).add_(prior + point[count:])
-        loss = task.loss(outputs.requires_grad_(), encoded)
-        (slopes,) = torch.autograd.grad(loss, outputs)
-        gradient = torch.cat([scaled @ slopes.flatten(), slopes.sum(0)]).numpy()
-        return loss.item() + penalty * moved @ moved, (gradient + 2 * penalty * moved) * units
+        point = torch.from_numpy(values).requires_grad_()
+        parameters, shift = point[:count], point[count:] * units
+        loss = task.loss(outputs_of(parameters).view(rows, -1) + (bias + shift), encoded)
+        pull = penalty * (parameters - centre).square().sum() + shift_penalty * shift @ shift
+        loss += pull / rows
+        return loss.item(), torch.autograd.grad(loss, point)[0].numpy()
 
-    bounds = [(0, None)] * count + [(None, None)] * len(prior)
+    start = np.r_[centre.double().numpy(), np.zeros(len(bias))]
+    bounds = None if least is None else [(least, None)] * count + [(None, None)] * len(bias)
     with _THREADS.limit(limits=1, user_api="blas"):  # idle ones would spin on the cores of torch
-        found = minimize(objective, centre, jac=True, bounds=bounds, options=_STOPPING)
-    parameters = torch.from_numpy(found.x * units).float()
-    return parameters[:count] * gains, prior + parameters[count:]
+        found = minimize(
+            objective, start, method="L-BFGS-B", jac=True, bounds=bounds, options=_STOPPING
+        )
+    point = torch.from_numpy(found.x)
+    return point[:count].float(), (point[count:] * units).float()
