@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import _any_requires_grad, _is_tracing
 
 from ..core.tensors import is_transformed
 
@@ -39,19 +40,19 @@ class Op:
         self.composite = composite
 
     def __call__(self, *arguments: Any) -> Any:
-        if is_transformed():
+        if not is_plain_eager(arguments[0]):
+            if not is_transformed():
+                return self.registered(*arguments)
             first = arguments[0][0] if isinstance(arguments[0], list) else arguments[0]
             with torch.autocast(first.device.type, enabled=False):
                 return self.composite(*arguments)
-        if not is_plain_eager(arguments[0]):
-            return self.registered(*arguments)
-        if torch.is_grad_enabled():
-            flat = _flattened(arguments)
-            if places := [i for i, x in enumerate(flat) if getattr(x, "requires_grad", False)]:
-                if self.backward is None:
-                    return self.registered(*arguments)  # which raises if it is differentiated
-                return _Eager.apply(self, arguments, places, *(flat[i] for i in places))
-        return self.function(*arguments)
+        if not (torch.is_grad_enabled() and _any_requires_grad(*arguments)):
+            return self.function(*arguments)
+        if self.backward is None:
+            return self.registered(*arguments)  # which raises if it is differentiated
+        flat = _flattened(arguments)
+        places = [i for i, x in enumerate(flat) if getattr(x, "requires_grad", False)]
+        return _Eager.apply(self, arguments, places, *(flat[i] for i in places))
 
 
 class _Eager(torch.autograd.Function):
@@ -83,5 +84,5 @@ def is_plain_eager(first: Tensor | list[Tensor]) -> bool:
         or type(tensor) not in (Tensor, torch.nn.Parameter)
         or _dispatch_modes() > 0
         or is_transformed()
-        or torch.jit.is_tracing()
+        or _is_tracing()
     )

@@ -60,23 +60,28 @@ def _expand(
 
 
 def _launch_expand(
-    left: Tensor, blocks: Tensor, out: Tensor, summed_columns: int, bf16: bool | None
+    left: Matrix,
+    blocks: np.ndarray,
+    out: Tensor,
+    left_width: int,
+    summed_columns: int,
+    bf16: bool | None,
 ) -> np.ndarray:
-    rows, tasks = len(left), ceil_div(len(left), _ROWS)
+    rows, width = out.shape
+    tasks = ceil_div(rows, _ROWS)
     tasks += tasks % 2 * (tasks > 1)  # an odd task would leave a thread idle
-    sums = np.zeros((tasks, summed_columns))
-    shape = rows, left.shape[1], out.shape[1]
-    flops = 2 * rows * blocks.numel()
-    run(_expand, tasks, flops, matrix(left), array(blocks), matrix(out), shape, sums, bf16)
+    sums, shape = np.zeros((tasks, summed_columns)), (rows, left_width, width)
+    run(_expand, tasks, 2 * rows * blocks.size, left, blocks, matrix(out), shape, sums, bf16)
     return sums
 
 
 def expand(left: Tensor, blocks: Tensor, out: Tensor, bf16: bool | None = None) -> None:
-    _launch_expand(left, blocks, out, 0, bf16)
+    _launch_expand(matrix(left), array(blocks), out, left.shape[1], 0, bf16)
 
 
 def project(x: Tensor, basis: Tensor, out: Tensor) -> Tensor:
-    return torch.from_numpy(_launch_expand(x, basis[None], out, out.shape[1], None).sum(0))
+    sums = _launch_expand(matrix(x), array(basis)[None], out, x.shape[1], out.shape[1], None)
+    return torch.from_numpy(sums.sum(0))
 
 
 @kernel
@@ -120,27 +125,36 @@ def _mirror(blocks: np.ndarray) -> None:
                     block[i, j] = block[j, i]
 
 
-def gram(left: Tensor, right: Tensor, parts: int, bf16: bool | None = None) -> Tensor:
-    shape = len(left), left.shape[1], right.shape[1]
+def _launch_gram(
+    left: Matrix, right: Matrix, shape: tuple[int, int, int], parts: int, bf16: bool | None
+) -> np.ndarray:
     a, b = ceil_div(shape[1], parts), ceil_div(shape[2], parts)
-    partial = partial_sums(len(left), parts, a, b)
+    partial = partial_sums(shape[0], parts, a, b)
     chunks, bands = len(partial), max(1, ceil_div(a, _GRAM_ROWS))
-    if chunks * parts * bands < torch.get_num_threads():
+    if chunks * parts * bands < (threads := torch.get_num_threads()):
         # Bands share out a short product. Unlike chunks, they leave the order of sums alone.
-        bands = max(bands, min(torch.get_num_threads(), a // _MIN_GRAM_ROWS))
-    tasks, flops = chunks * parts * bands, 2 * len(left) * parts * a * b
+        bands = max(bands, min(threads, a // _MIN_GRAM_ROWS))
+    tasks, flops = chunks * parts * bands, 2 * shape[0] * parts * a * b
     is_symmetric = left is right and bf16 is None
-    run(_gram, tasks, flops, matrix(left), matrix(right), partial, shape, bands, is_symmetric, bf16)
+    run(_gram, tasks, flops, left, right, partial, shape, bands, is_symmetric, bf16)
     blocks = total(partial)
     if is_symmetric:
         _mirror(blocks)
-    return torch.from_numpy(blocks)
+    return blocks
+
+
+def gram(left: Tensor, right: Tensor, parts: int, bf16: bool | None = None) -> Tensor:
+    (rows, width), first = left.shape, matrix(left)
+    second = first if right is left else matrix(right)
+    return torch.from_numpy(_launch_gram(first, second, (rows, width, right.shape[1]), parts, bf16))
 
 
 def covariance(
     q: Tensor, k: Tensor, v: Tensor, parts: int, out: Tensor, bf16: bool | None = None
 ) -> None:
-    expand(q, gram(k, v, parts, bf16), out, bf16)
+    (rows, width), keys = k.shape, matrix(k)
+    blocks = _launch_gram(keys, matrix(v), (rows, width, v.shape[1]), parts, bf16)
+    _launch_expand(keys if q is k else matrix(q), blocks, out, width, 0, bf16)
 
 
 def partial_sums(rows: int, *shape: int) -> np.ndarray:
@@ -155,6 +169,8 @@ def total(partial: np.ndarray) -> np.ndarray:
     """Over the first axis, in float64."""
     if len(partial) == 1:
         return partial[0]
+    if len(partial) == 2:  # one float32 addition rounds as the float64 sum would
+        return partial[0] + partial[1]
     out = np.empty(partial.shape[1:], np.float32)
     _total(partial.reshape(len(partial), out.size), out.reshape(-1))
     return out
