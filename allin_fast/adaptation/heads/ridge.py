@@ -6,6 +6,7 @@ add up to is solved in float64.
 """
 
 from collections.abc import Iterable
+from itertools import accumulate
 from typing import NamedTuple
 
 import torch
@@ -21,7 +22,7 @@ from ...ops.products import gram, linear
 _PENALTIES = torch.logspace(-3, 3, 13, dtype=torch.float64)  # for rows of about unit length
 BLOCK_ROWS = 2048  # of a kernel, which then stays in the cache
 LEFT_OUT_ROWS = 8192  # at most so many training rows are held, and left out one at a time
-_SUMMED_ROWS = 16_384
+_SUMMED_ROWS, _BAND_COLUMNS = 16_384, 256
 _LANDMARK_SHARES = {"kernel": 1.0, "coarse": 0.5}
 _STEPS = 8  # of an integrated gradient
 LEADING, _LEADING_RIDGE = 64, 4.0  # components, and λ as a multiple of the mean eigenvalue
@@ -133,7 +134,7 @@ def fit_head(
         if whitening is None:
             return head.features(rows, backend)
         blocks = (head.features(block, backend) for block in rows.split(BLOCK_ROWS))
-        return torch.cat([linear(block, whitening, backend) for block in blocks])
+        return torch.cat([_times_upper(block, whitening, backend) for block in blocks])
 
     rows = features(rows)
     near_mean = rows[:own].mean(0)
@@ -155,6 +156,14 @@ def fit_head(
     bias = -spectrum.mean @ weight
     weight = weight if whitening is None else whitening @ weight
     return head._replace(weight=weight, bias=bias), predictions
+
+
+def _times_upper(rows: Tensor, upper: Tensor, backend: str) -> Tensor:
+    """rows @ upper, without most of that triangular matrix's zeros."""
+    bands = upper.split(_BAND_COLUMNS, 1)
+    stops = accumulate(band.shape[1] for band in bands)
+    each = zip(bands, stops, strict=True)
+    return torch.cat([linear(rows[:, :stop], band[:stop], backend) for band, stop in each], 1)
 
 
 def _leading(group: Tensor, problem: Problem) -> Tensor:
