@@ -79,7 +79,9 @@ class Fitter:
         self.groups: Tensors = {}
 
     @torch.no_grad()
-    def fit(self, split: Split, with_trees: bool = True) -> tuple[TransferModel, Predictions]:
+    def fit(
+        self, split: Split, with_trees: bool = True, predicts: bool = True
+    ) -> tuple[TransferModel, Predictions]:
         level, extractor = self.dataset.level, self.extractor
         scaled = extractor.placed(self.scaled)
         if level == "node" and not self.groups and len(split.train) >= WIDE_RANK:
@@ -111,6 +113,8 @@ class Fitter:
             heads = Heads.fit(groups, plan, scaled.y, split, *how, partition, trees, landmarks)
         heads = partition.ranks.broadcast_result(lambda: heads)  # machines may round otherwise
         model = TransferModel(level, self.preprocessor, extractor, task, heads, known, trend=trend)
+        if not predicts:
+            return model, task.predictions(torch.zeros(0, task.width))
         return model, model.from_groups(groups, partition.ranks)
 
     def _hidden_links(self) -> Dataset:

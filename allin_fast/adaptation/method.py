@@ -66,7 +66,9 @@ class Adaptation:
             self.fitter = fitter = Fitter(dataset, self.preprocessor, encoder, seed, *how)
             if fitter.scaled.shard is not None:
                 log.info("processes: %d; streaming through %s", ranks.world_size, gettempdir())
-        model, predictions = fitter.fit(split, not self.settings.no_trees)
+        model, predictions = fitter.fit(
+            split, not self.settings.no_trees, context.needs_predictions
+        )
         arguments = {"metric": self.options.metric, "split": self.options.split or 0}
         model = replace(model, arguments=self.settings.stored() | arguments)
         embeddings = partial(fitter.scaled.partition.picked, next(iter(fitter.groups.values())))

@@ -72,6 +72,7 @@ class Estimator(Predicting):
             split = splits_of_run(scored, 0, options.seed, options.split)[0]
             if scored.level == "link" and not has_split:  # any held-out pairs are to choose on
                 split = Split(split.train, torch.arange(scored.rows), split.test[:0])
+            context = context._replace(needs_predictions=len(split.test) > 0)
             result = method.fit(scored, split, options.seed, context)
             first = _kept(result) if len(split.test) else None
         if first is None:  # a seeded split takes the place of one that tests nothing

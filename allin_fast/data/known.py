@@ -78,8 +78,8 @@ def _fingerprints(dataset: Dataset) -> Tensor:
     if dataset.x is None or not dataset.x.numel():
         return torch.zeros(dataset.num_nodes, dtype=torch.int64)
     width = dataset.x.shape[1]
-    odd = torch.from_numpy(np.random.RandomState(0).randint(2**62, size=width, dtype=np.int64)) | 1
-    blocks = memmap.blocks(dataset.x)
-    sums = torch.cat([((b.float() + 0).view(torch.int32) * odd).sum(1) for b in blocks])  # wraps
+    odd = np.random.RandomState(0).randint(2**62, size=width, dtype=np.int64) | 1
+    bits = ((block.float() + 0).view(torch.int32).numpy() for block in memmap.blocks(dataset.x))
+    sums = torch.cat([torch.from_numpy(np.einsum("ij,j->i", b, odd)) for b in bits])  # wraps
     _, inverse, counts = sums.unique(return_inverse=True, return_counts=True)
     return sums * (counts[inverse] == 1)

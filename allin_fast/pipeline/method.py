@@ -21,6 +21,7 @@ class RunContext(NamedTuple):
     ranks: Ranks = ALONE
     resumed: State | None = None  # the last that this fit gave to `keep`, before it was stopped
     keep: Callable[[State], None] = lambda state: None
+    needs_predictions: bool = True  # else a fit may give those of no rows
 
 
 class Model(Protocol):

@@ -16,8 +16,8 @@ from ..heads.ridge import LEADING
 from ..heads.trees import Inputs
 from .extractor import RANK, WIDE_RANK, FeatureExtractor, Unit
 
-# For each version of the groups: the steps of diffusion for features, and for labels.
-_DIFFUSIONS, _LABEL_DIFFUSIONS = {1: (2, 4, 8, 16), 2: (2, 4, 16)}, {1: (4,), 2: (4, 10)}
+# Steps of diffusion for features, and for labels: in version 1 of the groups, and in later ones.
+_DIFFUSIONS, _LABEL_DIFFUSIONS = [(2, 4, 8, 16), (2, 4, 16)], [(4,), (4, 10)]
 _TREE_COLUMNS, _TREE_COMPONENTS = 64, 24  # of narrow features, and of those that were cut
 _WALK_LENGTH, _LABEL_FOLDS = 8, 10
 
@@ -72,7 +72,8 @@ def node_groups(extractor: FeatureExtractor, dataset: Dataset) -> Tensors:
     add("own", x)
     if x.shape[1] < min(extractor.rank, dataset.x.shape[1]):
         wide = add("wide", extractor.features(dataset, extractor.rank))
-        add("wide1", around.mean(wide))
+        if extractor.version == 2:
+            add("wide1", around.mean(wide))
         add("wide2", around.diffused(centred("wide", wide), 2))
         del wide
     add("hop2", around.mean(add("hop1", around.mean(x))))
@@ -93,7 +94,7 @@ def node_groups(extractor: FeatureExtractor, dataset: Dataset) -> Tensors:
     add("structure", torch.cat(structure, 1), "columns")
 
     x, done = centred("own", x), 0
-    for steps in progress(_DIFFUSIONS[extractor.version], "diffusing", "range"):
+    for steps in progress(_DIFFUSIONS[extractor.version > 1], "diffusing", "range"):
         x, done = add(f"diffused{steps}", around.diffused(x, steps - done)), steps
     return groups
 
@@ -119,7 +120,7 @@ def label_group(
         ranges = []
         for around in neighbourhoods:
             h = known
-            for steps in 0, 0, *_LABEL_DIFFUSIONS[extractor.version]:
+            for steps in 0, 0, *_LABEL_DIFFUSIONS[extractor.version > 1]:
                 h = around.diffused(h, steps) if steps else around.mean(h)
                 ranges.append(h[wanted])
         shares = [each[:, -1:] for each in ranges[:2]] if extractor.version > 1 else []
