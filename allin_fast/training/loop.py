@@ -57,7 +57,7 @@ def fit(
 ) -> Fit:
     """Keeps the epoch that is best on validation, or the last if there is no validation."""
     started = time.perf_counter()
-    (device, backend, *_), ranks, resumed, keep = context
+    (device, backend, *_), ranks, resumed, keep, _ = context
     bfloat16, capture, is_chunked = execution
     torch.manual_seed(seed)
     task, pools = Task.fit(dataset, split.train), dataset.ptr is not None
