@@ -141,9 +141,8 @@ def node_plan(groups: Tensors, has_residuals: bool = False) -> Plan:
     local = present("own", "hop1", "back1", "edges", "structure", LABELS)
     plan: Plan = [("linear", [name]) for name in groups]
     plan += [("linear", [*local, "hop2"]), ("kernel", [*local, "diffused4"])]
-    is_wide = groups["own"].shape[1] > LEADING
-    plan += [("kernel" if is_wide else "coarse", ["own"])]
-    if is_wide:
+    plan += [("kernel", ["own"])]
+    if groups["own"].shape[1] > LEADING:
         names = present("own", "hop1", "diffused2", "diffused4", "diffused16")
         plan += [("covariance", [name]) for name in names]
     plan += [("kernel", present(LABELS, "structure"))]

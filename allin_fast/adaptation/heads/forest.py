@@ -79,7 +79,7 @@ def fit_forest(
         _TREES,
         max_depth=_DEPTH,
         min_samples_leaf=1 if for_values else 2,  # a value says more than a class does
-        max_features=0.6 if for_values else 0.3,
+        max_features=0.3,
         bootstrap=True,
         oob_score=True,
         random_state=seed,

@@ -14,6 +14,7 @@ _PENALTY = 2.0  # in units of one row's loss; it spreads the weight over heads t
 # In the same units: for a change to a weight, as a share of the stack's own size, and for an entry
 # of the matrix that mixes the classes.
 _CHANGE_PENALTY, _MIXING_PENALTY = 50.0, 8.0
+_LEAST_NOISE = 0.1  # of the values' variance. Near none, large weights would cancel each other
 _CHANCE = 3.0  # standard errors
 # Below so many held-out labels for each class, fitting a weight for each head would fit noise.
 _FEW_LABELS, _SHARPNESS = 15, 3.0
@@ -87,7 +88,8 @@ def refined(
     gains = _gains(predictions) * total.square().mean().sqrt()
     scaled, start = (predictions * gains[:, None, None]).flatten(1).double(), total.flatten()
     # A squared error is a log-likelihood once it is put over twice the noise's variance.
-    unit = 2 * float(task.loss(total + bias, encoded)) if task.name == "regression" else 1
+    noise = max(_LEAST_NOISE, float(task.loss(total + bias, encoded)))
+    unit = 2 * noise if task.name == "regression" else 1
     how = gains * 0, _CHANGE_PENALTY * unit, unit, bias, encoded, task
     changes, shift = _fit(lambda change: start + change @ scaled, *how)
     weights, bias = weights + changes * gains, bias + shift
