@@ -67,9 +67,7 @@ def suits_forest(problem: Problem) -> bool:
     return is_held and _LEAST_LABELS <= labels <= _MOST_LABELS and outputs <= _MOST_OUTPUTS
 
 
-def fit_forest(
-    inputs: Inputs, held: Tensors, problem: Problem, seed: int, for_values: bool = False
-) -> tuple[Forest, Tensor]:
+def fit_forest(inputs: Inputs, held: Tensors, problem: Problem, seed: int) -> tuple[Forest, Tensor]:
     """As `fit_head`. A training row is predicted by the trees whose sample left it out."""
     from sklearn.ensemble import ExtraTreesRegressor
 
@@ -78,7 +76,7 @@ def fit_forest(
     grown = ExtraTreesRegressor(
         _TREES,
         max_depth=_DEPTH,
-        min_samples_leaf=1 if for_values else 2,  # a value says more than a class does
+        min_samples_leaf=2,
         max_features=0.3,
         bootstrap=True,
         oob_score=True,

@@ -81,7 +81,7 @@ class Heads:
         fitted = [_fit(*each, groups, held, problem) for each in progress(plan, "heads", "head")]
         if tree_inputs and suits_forest(problem):
             plan = [*plan, ("forest", [name for name, _ in tree_inputs])]
-            fitted.append(fit_forest(tree_inputs, held, problem, seed, task.name == "regression"))
+            fitted.append(fit_forest(tree_inputs, held, problem, seed))
 
         # Ridge predicts a change of probability, and a rare task's logit moves further for it.
         slopes = 1 / (mean * (1 - mean) + 1e-3) if task.name == "binary" else torch.ones_like(mean)
