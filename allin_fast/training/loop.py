@@ -57,7 +57,8 @@ def fit(
 ) -> Fit:
     """Keeps the epoch that is best on validation, or the last if there is no validation."""
     started = time.perf_counter()
-    (device, backend, *_), ranks, resumed, keep, _ = context
+    device, backend = context.hardware.device, context.hardware.backend
+    ranks, resumed = context.ranks, context.resumed
     bfloat16, capture, is_chunked = execution
     torch.manual_seed(seed)
     task, pools = Task.fit(dataset, split.train), dataset.ptr is not None
@@ -115,7 +116,7 @@ def fit(
                     trainer.gathered_pseudo_labels() if isinstance(trainer, NodeTrainer) else []
                 )
                 state = {"best": best, "curve": curve, "seconds": time.perf_counter() - started}
-                keep(snapshot(model, optimiser) | state | {"guesses": guesses})
+                context.keep(snapshot(model, optimiser) | state | {"guesses": guesses})
                 kept_at = time.perf_counter()
 
     model.eval().load_state_dict(best["weights"])
