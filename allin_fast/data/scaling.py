@@ -35,17 +35,11 @@ class Scaling(NamedTuple):
             return Scaling(torch.tensor(pairs).T.contiguous(), ones * 0, ones)
         low, high = usual_range(x)
         peak = torch.maximum(low.abs(), high.abs())
-
-        def mean_of(function: Callable[[Tensor], Tensor]) -> Tensor:
-            """Over the rows, in units of the peak, so that no square overflows."""
-            units = (b.double().clamp(low, high).div_(peak.where(peak > 0, 1)) for b in blocks(x))
-            return torch.stack([function(unit) for unit in units]).sum(0) / len(x)
-
-        mean, zeros, others = mean_of(_sums_and_counts)
-        deviation = mean_of(lambda unit: unit.sub_(mean).square_().sum(0)).sqrt() * peak
-        keeps_zeros = (others == 0) | (zeros > 0.5) | (deviation == 0)
-        size = peak.where(keeps_zeros, deviation)
-        shift, gain = mean * peak * ~keeps_zeros, size.where(size > 0, 1).reciprocal()
+        shift, size = torch.zeros_like(peak), peak.clone()
+        filled = sum(block.count_nonzero(0) for block in blocks(x))
+        full = torch.as_tensor(2 * filled >= len(x)).nonzero()[:, 0]  # few, in a bag of words
+        shift[full], size[full] = _shift_and_size(x, full, low[full], high[full])
+        gain = size.where(size > 0, 1).reciprocal()
         bounds = widened(low, high)
         ready = [i for i, feature in enumerate(features) if feature.is_scaled]
         shift[ready], gain[ready], bounds[0, ready], bounds[1, ready] = 0, 1, -torch.inf, torch.inf
@@ -64,23 +58,37 @@ class Scaling(NamedTuple):
         """Warns of columns that are unlike those that were fitted."""
         if self.bounds is None or not len(x):
             return
-        (low, high), far, least, most = self.bounds, 0, [], []
-        for block in blocks(x):
-            far = far + ((block < low) | (block > high)).sum(0)
-            least.append(block.amin(0))
-            most.append(block.amax(0))
-        counts, fitted = torch.as_tensor(far), high - low
-        if (columns := counts.nonzero()[:, 0]).numel():
+        (low, high), fitted = self.bounds, self.bounds[1] - self.bounds[0]
+        least = torch.stack([block.amin(0) for block in blocks(x)]).amin(0)
+        most = torch.stack([block.amax(0) for block in blocks(x)]).amax(0)
+        if (columns := ((least < low) | (most > high)).nonzero()[:, 0]).numel():
+            parts = (block[:, columns] for block in blocks(x))
             log.warning(
                 "Values far outside the usual range are capped: %d in %s.",
-                counts.sum(),
+                sum(((part < low[columns]) | (part > high[columns])).sum() for part in parts),
                 _listed(names, columns),
             )
-        spread = torch.stack(most).amax(0).double() - torch.stack(least).amin(0)
+        spread = most.double() - least
         is_narrow = (spread > 0) & (spread < 0.02 * fitted) & fitted.isfinite()
         if len(x) >= _LEAST_ROWS and is_narrow.any():
             names_of = _listed(names, is_narrow.nonzero()[:, 0])
             log.warning("Values vary far less than in the fit, in %s. Another unit?", names_of)
+
+
+def _shift_and_size(x: Tensor, columns: Tensor, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
+    """These columns' mean and deviation; or 0 and their peak, if they should keep their zeros."""
+    peak = torch.maximum(low.abs(), high.abs())
+
+    def mean_of(function: Callable[[Tensor], Tensor]) -> Tensor:
+        """Over the rows, in units of the peak, so that no square overflows."""
+        capped = (block[:, columns].double().clamp_(low, high) for block in blocks(x))
+        sums = [function(block.div_(peak.where(peak > 0, 1))) for block in capped]
+        return torch.stack(sums).sum(0) / len(x)
+
+    mean, zeros, others = mean_of(_sums_and_counts)
+    deviation = mean_of(lambda unit: unit.sub_(mean).square_().sum(0)).sqrt() * peak
+    keeps_zeros = (others == 0) | (zeros > 0.5) | (deviation == 0)
+    return mean * peak * ~keeps_zeros, peak.where(keeps_zeros, deviation)
 
 
 def usual_range(x: Tensor) -> tuple[Tensor, Tensor]:
