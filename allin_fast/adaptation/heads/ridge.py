@@ -136,10 +136,10 @@ def fit_head(
         blocks = (head.features(block, backend) for block in rows.split(BLOCK_ROWS))
         return torch.cat([_times_upper(block, whitening, backend) for block in blocks])
 
-    rows = features(rows)
-    near_mean = rows[:own].mean(0)
+    rows, valid = features(rows[:own]), rows[own:]
+    near_mean = rows.mean(0)
     if own == count and count < rows.shape[1]:
-        spectrum = _of_few_rows(rows[:own] - near_mean, near_mean, problem)
+        spectrum = _of_few_rows(rows - near_mean, near_mean, problem)
     else:  # the held rows are at hand, on every rank
         is_main, targets = problem.partition.ranks.is_main, problem.targets
         places, others = problem.partition.ascending(problem.train[own:])  # the order of a file
@@ -152,10 +152,15 @@ def fit_head(
         )
         first = rows[: own * is_main], targets[: own * is_main]
         spectrum = _of_many_rows(first, blocks, near_mean, problem)
-    weight, predictions = _solve(spectrum, rows - spectrum.mean, problem)
-    bias = -spectrum.mean @ weight
-    weight = weight if whitening is None else whitening @ weight
-    return head._replace(weight=weight, bias=bias), predictions
+    weights, predictions = _solve(spectrum, rows - spectrum.mean, problem)
+    biases = -spectrum.mean @ weights
+    weights = weights if whitening is None else linear(whitening, weights, backend)
+    every = head._replace(weight=weights, bias=biases)  # has the outputs of all the penalties
+    later = (every([block], backend) for block in valid.split(BLOCK_ROWS) if len(block))
+    predictions = torch.cat([predictions, *later])
+    best = _best_columns(predictions, problem.held_targets)
+    head = head._replace(weight=weights[:, best].clone(), bias=biases[best].clone())
+    return head, predictions[:, best].clone()
 
 
 def _times_upper(rows: Tensor, upper: Tensor, backend: str) -> Tensor:
@@ -214,25 +219,26 @@ def _distances(a: Tensor, b: Tensor, backend: str) -> Tensor:
     return squares.add_(b.square().sum(1)).clamp_(min=0).add_(1e-3).sqrt_()
 
 
-def _solve(train: _Spectrum, held: Tensor, problem: Problem) -> tuple[Tensor, Tensor]:
-    """Takes the penalty whose held-out predictions correlate best: the stack sets their scale.
-
-    One eigendecomposition gives every penalty's fit, and its leave-one-out predictions.
-    """
-    count, own, (_, spectrum, basis, products) = len(problem.train), problem.own, train
-    held, y = linear(held, basis, problem.backend), problem.held_targets
+def _solve(train: _Spectrum, rows: Tensor, problem: Problem) -> tuple[Tensor, Tensor]:
+    """The weights, and the leave-one-out predictions for the held training `rows`. Both have
+    penalties · outputs columns, since one eigendecomposition serves every penalty."""
+    count, (_, spectrum, basis, products) = len(problem.train), train
+    rows, y = linear(rows, basis, problem.backend), problem.held_targets[: problem.own, None]
     floor = 1e-6 * float(spectrum.max()) if len(spectrum) else 0  # float32's noise lies below it
     penalties = _PENALTIES.clamp(min=floor).to(spectrum.device, spectrum.dtype)
     shrinkage = (spectrum[:, None] + penalties).reciprocal().float()
-    leverage = linear(held[:own].square(), shrinkage, problem.backend)[..., None] + 1 / count
-    coefficients = shrinkage[..., None] * (basis.T @ products)[:, None]
-    predictions = linear(held, coefficients.flatten(1), problem.backend)
-    predictions = predictions.unflatten(1, coefficients.shape[1:])  # [rows, penalties, outputs]
-    left_out = predictions[:own].addcmul_(leverage, y[:own, None], value=-1)
+    coefficients = (shrinkage[..., None] * (basis.T @ products)[:, None]).flatten(1)
+    predictions = linear(rows, coefficients, problem.backend)
+    leverage = linear(rows.square_(), shrinkage, problem.backend)[..., None] + 1 / count
+    left_out = predictions.unflatten(1, (len(penalties), -1)).addcmul_(leverage, y, value=-1)
     # Leaving a row out also moves the mean, which says nothing about the features.
-    left_out.div_((1 - leverage).clamp(min=1e-4)).add_(y[:own, None] / max(1, count - 1))
-    fits = torch.stack(
-        [(p * y).sum() / (p.norm() + 1e-4 * y.norm()) for p in predictions.unbind(1)]
-    )
-    best = int(fits.argmax())
-    return basis @ coefficients[:, best], predictions[:, best].clone()
+    left_out.div_((1 - leverage).clamp(min=1e-4)).add_(y / max(1, count - 1))
+    return linear(basis, coefficients, problem.backend), predictions
+
+
+def _best_columns(predictions: Tensor, y: Tensor) -> slice:
+    """Of the penalty whose held-out predictions correlate best: the stack sets their scale."""
+    width = y.shape[1]
+    fits = [(p * y).sum() / (p.norm() + 1e-4 * y.norm()) for p in predictions.split(width, 1)]
+    best = int(torch.stack(fits).argmax())
+    return slice(best * width, (best + 1) * width)
