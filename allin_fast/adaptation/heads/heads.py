@@ -12,10 +12,9 @@ from ...core.storage import Tensors, section
 from ...data.dataset import Split
 from ...distributed.partition import RowPartition
 from ...tasks.task import Task
-from ...tasks.thresholds import decision_offsets
 from .forest import Forest, fit_forest, suits_forest
 from .ridge import BLOCK_ROWS, LEFT_OUT_ROWS, Head, Problem, fit_head
-from .stack import are_few, refined, stack, suits_refining
+from .stack import Stack, are_few
 from .trees import Inputs, Trees
 
 LABELS = "labels"  # the group that only a graph with known labels has
@@ -88,41 +87,44 @@ class Heads:
         heads = [head.to("cpu").scaled(slopes) for head, _ in fitted]
         predictions = torch.stack([each.cpu() for _, each in fitted]) * slopes
         uses_labels = torch.tensor([LABELS in names for _, names in plan], dtype=torch.bool)
-        stacks = []
-        for mask in [torch.ones_like(uses_labels), ~uses_labels][: 1 + bool(uses_labels.any())]:
-            weights, about = torch.zeros(len(plan)), (deviations, encoded, prior, task)
-            weights[mask], bias = stack(predictions[mask], *about)
-            mixing = torch.eye(len(bias))
-            if not is_screening and suits_refining(len(rows), task):
-                start = predictions[mask], weights[mask], bias
-                weights[mask], mixing, bias = refined(*start, encoded, task)
-            outputs, offsets = torch.tensordot(weights, predictions, 1) @ mixing + bias, bias * 0
-            if task.name == "classes":
-                offsets = decision_offsets(outputs, encoded, task.metric)
-            stacks.append((weights, bias, offsets, mixing, outputs))
-        trees = tree_inputs and Trees.fit(tree_inputs, held, stacks[0][-1], encoded, own, task)
-        weights, biases, offsets, mixing = (
-            torch.stack([stacks[0][i], stacks[-1][i]]) for i in range(4)
-        )
+        about = deviations, encoded, prior, task, not is_screening
+        first = second = Stack.fit(predictions, *about)
+        if uses_labels.any():
+            second = Stack.fit(predictions[~uses_labels], *about)
+            weights = torch.zeros(len(plan)).masked_scatter_(~uses_labels, second.weights)
+            second = second._replace(weights=weights)
+        outputs = first.outputs(torch.tensordot(first.weights, predictions, 1))
+        trees = Trees.fit(tree_inputs, held, outputs, encoded, own, task) if tree_inputs else None
+        return Heads._of(plan, heads, [first, second], trees)
+
+    @staticmethod
+    def _of(
+        plan: Plan, heads: list[Head | Forest], stacks: list[Stack], trees: Trees | None
+    ) -> "Heads":
+        """Without the heads that neither stack uses."""
+        weights, biases, offsets = map(torch.stack, zip(*(s[:3] for s in stacks), strict=True))
+        mixing = None
+        if any(each.mixing is not None for each in stacks):
+            identity = torch.eye(biases.shape[1])
+            mixing = torch.stack([identity if s.mixing is None else s.mixing for s in stacks])
         used = weights.any(0).nonzero()[:, 0].tolist()
         plan, heads = [plan[i] for i in used], [heads[i] for i in used]
-        return Heads(plan, heads, weights[:, used], biases, offsets, trees or None, mixing)
+        return Heads(plan, heads, weights[:, used], biases, offsets, trees, mixing)
 
     def __call__(self, groups: Tensors, backend: str) -> tuple[Tensor, Tensor]:
         """Logits or z-scores for every row, and the offsets to decide with."""
         device, rows = _device_of(groups), len(next(iter(groups.values())))
-        heads, trees = self._weighted(groups), self._trees_for(groups)
-        bias, mixing = self.biases[int(LABELS not in groups)].to(device), self._mixing_for(groups)
-        outputs = bias.new_zeros(rows, len(bias))
+        stack, trees = self._stack_for(groups), self._trees_for(groups)
+        heads, outputs = self._weighted(stack, device), stack.bias.new_zeros(rows, len(stack.bias))
         spans = memmap.spans(rows, 1, _PREDICTED_ROWS.get(device.type, BLOCK_ROWS))
         for span in progress(spans, "predicting", "block"):
             block = {name: group[span] for name, group in groups.items()}
             for names, head, weight in heads:
                 outputs[span] += weight * head([block[name] for name in names], backend)
-            outputs[span] = outputs[span] @ mixing + bias
+            outputs[span] = stack.outputs(outputs[span])
             if trees is not None:
                 outputs[span] += trees(block, outputs[span])
-        return outputs, self.offsets[int(LABELS not in groups)]
+        return outputs, stack.offsets
 
     def slopes(self, groups: Tensors, directions: Tensor, backend: str) -> Tensors:
         """For a few rows and each group, the mean gradient of (outputs · directions) on the way
@@ -134,23 +136,26 @@ class Heads:
             directions = directions + of_outputs
             for (name, width), each in zip(trees.inputs, of_inputs, strict=True):
                 slopes[name][:, :width] += each
-        directions = directions @ self._mixing_for(groups).T
-        for names, head, weight in self._weighted(groups):
+        if (stack := self._stack_for(groups)).mixing is not None:
+            directions = directions @ stack.mixing.T
+        for names, head, weight in self._weighted(stack, _device_of(groups)):
             own = [groups[name] for name in names]
             parts = head.slopes(own, directions, backend).split([g.shape[1] for g in own], 1)
             for name, part in zip(names, parts, strict=True):
                 slopes[name] += weight * part
         return slopes
 
-    def _weighted(self, groups: Tensors) -> list[tuple[list[str], Head | Forest, float]]:
-        weights, device = self.weights[int(LABELS not in groups)].tolist(), _device_of(groups)
-        each = zip(self.plan, self.heads, weights, strict=True)
+    def _weighted(
+        self, stack: Stack, device: torch.device
+    ) -> list[tuple[list[str], Head | Forest, float]]:
+        each = zip(self.plan, self.heads, stack.weights.tolist(), strict=True)
         return [(names, head.to(device), weight) for (_, names), head, weight in each if weight]
 
-    def _mixing_for(self, groups: Tensors) -> Tensor:
-        if self.mixing is None:
-            return torch.eye(self.biases.shape[1], device=_device_of(groups))
-        return self.mixing[int(LABELS not in groups)].to(_device_of(groups))
+    def _stack_for(self, groups: Tensors) -> Stack:
+        """With what acts on the rows moved to their device."""
+        i, device = int(LABELS not in groups), _device_of(groups)
+        mixing = None if self.mixing is None else self.mixing[i].to(device)
+        return Stack(self.weights[i], self.biases[i].to(device), self.offsets[i], mixing)
 
     def _trees_for(self, groups: Tensors) -> Trees | None:
         is_served = self.trees is not None and all(name in groups for name, _ in self.trees.inputs)

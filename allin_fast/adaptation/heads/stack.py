@@ -1,6 +1,7 @@
 """Joining heads into calibrated outputs, on held-out labels."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -9,6 +10,7 @@ from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
 from ...tasks.task import Task
+from ...tasks.thresholds import decision_offsets
 
 _PENALTY = 2.0  # in units of one row's loss; it spreads the weight over heads that agree
 # In the same units: for a change to a weight, as a share of the stack's own size, and for an entry
@@ -24,6 +26,37 @@ _STOPPING = {"maxiter": 300, "maxcor": 30, "ftol": 0, "gtol": 1e-8}
 _THREADS = ThreadpoolController()
 
 
+class Stack(NamedTuple):
+    weights: Tensor  # [heads]
+    bias: Tensor  # [outputs]
+    offsets: Tensor  # [outputs], for deciding among classes
+    mixing: Tensor | None = None  # [outputs, outputs]
+
+    @staticmethod
+    def fit(
+        predictions: Tensor,
+        deviations: Tensor,
+        encoded: Tensor,
+        prior: Tensor,
+        task: Task,
+        refines: bool,
+    ) -> "Stack":
+        """For [heads, rows, outputs] predictions of the labels' `deviations`."""
+        found = Stack(
+            *stack(predictions, deviations, encoded, prior, task), torch.zeros_like(prior)
+        )
+        if refines and _suits_refining(len(encoded), task):
+            found = _refined(found, predictions, encoded, task)
+        if task.name != "classes":
+            return found
+        outputs = found.outputs(torch.tensordot(found.weights, predictions, 1))
+        return found._replace(offsets=decision_offsets(outputs, encoded, task.metric))
+
+    def outputs(self, total: Tensor) -> Tensor:
+        """From the heads' weighted sum."""
+        return (total if self.mixing is None else total @ self.mixing) + self.bias
+
+
 def are_few(labels: int, task: Task) -> bool:
     return labels < _FEW_LABELS * max(4, len(task.classes))
 
@@ -31,7 +64,7 @@ def are_few(labels: int, task: Task) -> bool:
 def stack(
     predictions: Tensor, deviations: Tensor, encoded: Tensor, prior: Tensor, task: Task
 ) -> tuple[Tensor, Tensor]:
-    """Weights for [heads, rows, outputs] predictions of the labels' `deviations`, and a bias."""
+    """Non-negative weights for the heads that beat chance, and a bias."""
     if not len(predictions):
         return torch.zeros(0), prior
     agreement = (predictions * deviations).sum(2)
@@ -69,22 +102,20 @@ def fit_stack(
     return weights * gains, prior + shift
 
 
-def suits_refining(labels: int, task: Task) -> bool:
+def _suits_refining(labels: int, task: Task) -> bool:
     """On two classes, signed weights only fitted noise."""
     return not are_few(labels, task) and (len(task.classes) > 2 or task.name == "regression")
 
 
-def refined(
-    predictions: Tensor, weights: Tensor, bias: Tensor, encoded: Tensor, task: Task
-) -> tuple[Tensor, Tensor, Tensor]:
-    """A stack's weights, a matrix that mixes the classes of their sum, and the bias.
+def _refined(first: Stack, predictions: Tensor, encoded: Tensor, task: Task) -> Stack:
+    """Weights may now fall below zero, so that one head can take out what two others both count.
 
-    Weights may now fall below zero, so that one head can take out what two others both count.
-    The matrix is for classes that are alike, or in order, or rare, whose ridge scores are faint.
+    A matrix mixes classes that are alike, or in order, or rare, whose ridge scores are faint.
     """
-    total, mixing = torch.tensordot(weights, predictions, 1), torch.eye(len(bias))
+    weights, bias = first.weights, first.bias
+    total = torch.tensordot(weights, predictions, 1)
     if not weights.any():
-        return weights, mixing, bias
+        return first
     gains = _gains(predictions) * total.square().mean().sqrt()
     scaled, start = (predictions * gains[:, None, None]).flatten(1).double(), total.flatten()
     # A squared error is a log-likelihood once it is put over twice the noise's variance.
@@ -94,11 +125,11 @@ def refined(
     changes, shift = _fit(lambda change: start + change @ scaled, *how)
     weights, bias = weights + changes * gains, bias + shift
     if not task.classes:
-        return weights, mixing, bias
-    total = torch.tensordot(weights, predictions, 1).double()
-    how = mixing.flatten(), _MIXING_PENALTY, 1, bias, encoded, task
-    entries, shift = _fit(lambda entries: total @ entries.view_as(mixing), *how)
-    return weights, entries.view_as(mixing), bias + shift
+        return first._replace(weights=weights, bias=bias)
+    total, identity = torch.tensordot(weights, predictions, 1).double(), torch.eye(len(bias))
+    how = identity.flatten(), _MIXING_PENALTY, 1, bias, encoded, task
+    entries, shift = _fit(lambda entries: total @ entries.view_as(identity), *how)
+    return first._replace(weights=weights, bias=bias + shift, mixing=entries.view_as(identity))
 
 
 def _fit(
