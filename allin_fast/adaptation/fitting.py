@@ -23,12 +23,14 @@ from ..tasks.predictions import Predictions
 from ..tasks.task import Task
 from .episodes import train_encoder
 from .features.extractor import GRAPH_RANK, RANK, VERSION, WIDE_RANK, FeatureExtractor
+from .features.graph import graph_plan
+from .features.link import link_plan
 from .features.node import node_plan, node_tree_inputs
 from .heads.heads import Heads
 from .heads.ridge import landmarks_for
 from .heads.trend import fit_trend
 from .memory import count_outputs, require_room, streaming
-from .model import GROUPS, PLANS, TransferModel, labels_as_group
+from .model import GROUPS, TransferModel, labels_as_group
 
 _HIDDEN_SHARE, _MOST_HIDDEN = 0.15, 20_000  # of the links, hidden to be learned from
 _FINETUNE_STEPS, _FINETUNE_LR = 60, {"shared": 5e-3, "paper": 3e-4}
@@ -99,17 +101,19 @@ class Fitter:
             extra = GROUPS[level](extractor, learning)
             joined = {name: torch.cat([group, extra[name]]) for name, group in groups.items()}
             y, split = torch.cat([scaled.y, learning.y]), split._replace(train=train + scaled.rows)
-            heads = Heads.fit(joined, PLANS[level](joined), y, split, *how)
+            heads = Heads.fit(joined, link_plan(joined), y, split, *how)
         else:
             trees, landmarks = None, landmarks_for(level, len(train))
-            if level == "node":
+            if level == "graph":
+                plan = graph_plan(groups)
+            else:
                 known = KnownNodes.of(self.dataset, train)
                 values = task.as_values(known.labels)
                 if task.name == "regression":
                     trend = fit_trend(groups, train, values, partition, how[2])
                 groups = groups | labels_as_group(scaled, extractor, train, values, groups, trend)
                 trees = node_tree_inputs(groups) if with_trees else None
-            plan = node_plan(groups, True) if trend else PLANS[level](groups)
+                plan = node_plan(groups, task, trend is not None)
             heads = Heads.fit(groups, plan, scaled.y, split, *how, partition, trees, landmarks)
         heads = partition.ranks.broadcast_result(lambda: heads)  # machines may round otherwise
         model = TransferModel(level, self.preprocessor, extractor, task, heads, known, trend=trend)

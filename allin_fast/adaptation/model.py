@@ -16,16 +16,15 @@ from ..pipeline.hardware import Hardware
 from ..tasks.predictions import Predictions
 from ..tasks.task import Task
 from .features.extractor import FeatureExtractor
-from .features.graph import graph_groups, graph_plan
-from .features.link import link_groups, link_plan
-from .features.node import label_group, node_groups, node_plan
+from .features.graph import graph_groups
+from .features.link import link_groups
+from .features.node import label_group, node_groups
 from .heads.heads import LABELS, Heads
 from .heads.ridge import Head
 from .heads.trend import trend_at
 from .memory import streaming
 
 GROUPS = {"node": node_groups, "graph": graph_groups, "link": link_groups}
-PLANS = {"node": node_plan, "graph": graph_plan, "link": link_plan}
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,15 @@ from ...errors import InputError, as_input_error
 from ...graph.base import GraphLike
 from ...graph.graph import Graph
 from ...nn.walks import return_probabilities
+from ...tasks.task import Task
 from ..heads.heads import LABELS, Plan
 from ..heads.ridge import LEADING
 from ..heads.trees import Inputs
 from .extractor import RANK, WIDE_RANK, FeatureExtractor, Unit
 
 # Steps of diffusion for features, and for labels: in version 1 of the groups, and in later ones.
-_DIFFUSIONS, _LABEL_DIFFUSIONS = [(2, 4, 8, 16), (2, 4, 16)], [(4,), (4, 10)]
+# Labels go on from one range to the next, and 0 stands for a mean over neighbours.
+_DIFFUSIONS, _LABEL_STEPS = [(2, 4, 8, 16), (2, 4, 16)], [(0, 0, 4), (0, 0, 4, 10)]
 _TREE_COLUMNS, _TREE_COMPONENTS = 64, 24  # of narrow features, and of those that were cut
 _WALK_LENGTH, _LABEL_FOLDS = 8, 10
 
@@ -120,7 +122,7 @@ def label_group(
         ranges = []
         for around in neighbourhoods:
             h = known
-            for steps in 0, 0, *_LABEL_DIFFUSIONS[extractor.version > 1]:
+            for steps in _LABEL_STEPS[extractor.version > 1]:
                 h = around.diffused(h, steps) if steps else around.mean(h)
                 ranges.append(h[wanted])
         shares = [each[:, -1:] for each in ranges[:2]] if extractor.version > 1 else []
@@ -134,22 +136,31 @@ def label_group(
     return group if dataset.shard is None else memmap.spilled(memmap.blocks(group))
 
 
-def node_plan(groups: Tensors, has_residuals: bool = False) -> Plan:
+def node_plan(groups: Tensors, task: Task, has_residuals: bool) -> Plan:
     def present(*names: str) -> list[str]:
         return [name for name in names if name in groups]
 
     local = present("own", "hop1", "back1", "edges", "structure", LABELS)
     plan: Plan = [("linear", [name]) for name in groups]
-    plan += [("linear", [*local, "hop2"]), ("kernel", [*local, "diffused4"])]
-    plan += [("kernel", ["own"])]
+    plan += [("linear", [*local, "hop2"]), ("kernel", [*local, "diffused4"]), ("kernel", ["own"])]
     if groups["own"].shape[1] > LEADING:
         names = present("own", "hop1", "diffused2", "diffused4", "diffused16")
         plan += [("covariance", [name]) for name in names]
     plan += [("kernel", present(LABELS, "structure"))]
     if LABELS in groups:  # label propagation, and a head like the above for a graph without labels
-        blocks = "461357" if has_residuals else "23"  # each range of labels, then of residuals
-        plan += [*((block, [LABELS]) for block in blocks), ("kernel", [*local[:-1], "hop2"])]
+        plan += [(str(block), [LABELS]) for block in _propagated_blocks(has_residuals)]
+        plan += [("kernel", [*local[:-1], "hop2"])]
+    if task.name == "regression":  # near nodes have like diffusions, so the fit varies by region
+        plan += [("kernel", present("own", "diffused2", "diffused4", "diffused16"))]
     return plan + [("coarse", [name]) for name in present("encoder")]
+
+
+def _propagated_blocks(has_residuals: bool) -> list[int]:
+    """The blocks of `label_group` that are predictions: diffused labels, and all the residuals.
+    Each range has a block of labels, and then one of their residuals if there are any."""
+    ranges = range(len(_LABEL_STEPS[-1]))
+    labels = [i * (1 + has_residuals) for i in ranges if _LABEL_STEPS[-1][i]]
+    return labels + [2 * i + 1 for i in ranges if has_residuals]
 
 
 def node_tree_inputs(groups: Tensors) -> Inputs:
