@@ -6,6 +6,8 @@ from ..distributed.ranks import Ranks
 from .features.extractor import CHUNKED_NODES, RANK, WIDE_RANK, FeatureExtractor
 from .heads.ridge import landmarks_for
 
+_LIBRARIES = 90e6  # bytes, of the kernels and the trees, which load at their first use
+
 
 def streaming(
     dataset: Dataset, extractor: FeatureExtractor, outputs: int, ranks: Ranks
@@ -45,14 +47,16 @@ def estimate(
     channels = 0 if extractor.encoder is None else extractor.encoder.out_channels
     features, ways = 2 if dataset.x is None else dataset.x.shape[1], 1 + extractor.is_directed
     rank, nodes = min(features, RANK), dataset.num_nodes
-    wide = min(features, WIDE_RANK) * (features > RANK)
+    wide = min(features, WIDE_RANK) * (features > RANK and dataset.rows >= WIDE_RANK)
+    outputs *= 1 + (dataset.task == "regression")  # residuals spread beside the values
     groups = channels + rank * (4 + 2 * ways) + 2 * wide + 4 * ways * outputs
     landmarks = min(dataset.rows, landmarks_for(dataset.level, dataset.rows))
     held = min(dataset.rows, 2**14) * (groups + 10 * rank + 3 * landmarks + 40 * outputs)
     held += 20 * max(landmarks, wide) ** 2
     if shard_for is not None:  # finished matrices wait in files
         widest = features + max(2 * channels + min(rank, 128), 4 * rank, 14 * ways * outputs)
-        return 4 * (nodes * widest / shard_for.world_size + held) + 8 * dataset.num_edges
+        floats = nodes * widest / shard_for.world_size + held
+        return _LIBRARIES + 4 * floats + 8 * dataset.num_edges
     if dataset.level == "graph":  # nodes go through a chunk at a time
         floats = dataset.rows * 3 * (2048 + 2 * channels + 6 * rank + outputs) + held
     else:
@@ -61,4 +65,4 @@ def estimate(
         floats = max(nodes * encoding, nodes * (groups + 2 * rank + 10 * ways * outputs) + held)
         if dataset.level == "link":
             floats += 1024 * nodes + 3 * 100 * dataset.rows
-    return 4 * (floats + nodes * features) + 150 * dataset.num_edges
+    return _LIBRARIES + 4 * (floats + nodes * features) + 150 * dataset.num_edges
