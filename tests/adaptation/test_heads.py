@@ -45,6 +45,16 @@ def test_float32_is_enough_for_a_head_on_correlated_columns(target, monkeypatch)
     assert_close(head([there], target.backend), expected, 1e-3)
 
 
+def test_rounding_hardly_moves_the_left_out_predictions_of_a_head_that_fits_every_row():
+    x = torch.randn(300, 3)
+    y = x[:, :1].sin() - x[:, :1].sin().mean()  # without noise, the least penalty wins
+    problem = Problem(torch.arange(300), y, y, 300, RowPartition(0, 300))
+    wide = [torch.cat([x, torch.randn(300, 100, generator=torch.manual_seed(0)) / 9], 1)]
+    wide.append(wide[0].flip(1))  # the same distances, summed in another order
+    first, second = (fit_head("kernel", ["x"], {"x": w}, {"x": w}, problem)[1] for w in wide)
+    assert (first - second).abs().max() < 1e-3 * first.std()
+
+
 def test_the_covariance_of_all_rows_helps_a_head_with_few_labels():
     y = torch.arange(2000) % 4
     groups = {"x": (0.2 * torch.randn(4, 200)[y] + torch.randn(2000, 200)) / 14}

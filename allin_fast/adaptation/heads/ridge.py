@@ -224,8 +224,9 @@ def _solve(train: _Spectrum, rows: Tensor, problem: Problem) -> tuple[Tensor, Te
     penalties · outputs columns, since one eigendecomposition serves every penalty."""
     count, (_, spectrum, basis, products) = len(problem.train), train
     rows, y = linear(rows, basis, problem.backend), problem.held_targets[: problem.own, None]
-    floor = 1e-6 * float(spectrum.max()) if len(spectrum) else 0  # float32's noise lies below it
-    penalties = _PENALTIES.clamp(min=floor).to(spectrum.device, spectrum.dtype)
+    penalties = _PENALTIES.clamp(min=_least_penalty(spectrum, count)).to(
+        spectrum.device, spectrum.dtype
+    )
     shrinkage = (spectrum[:, None] + penalties).reciprocal().float()
     coefficients = (shrinkage[..., None] * (basis.T @ products)[:, None]).flatten(1)
     predictions = linear(rows, coefficients, problem.backend)
@@ -234,6 +235,15 @@ def _solve(train: _Spectrum, rows: Tensor, problem: Problem) -> tuple[Tensor, Te
     # Leaving a row out also moves the mean, which says nothing about the features.
     left_out.div_((1 - leverage).clamp(min=1e-4)).add_(y / max(1, count - 1))
     return linear(basis, coefficients, problem.backend), predictions
+
+
+def _least_penalty(spectrum: Tensor, count: int) -> float:
+    """Below it lies float32's noise. That is higher where a head can fit every row exactly, since
+    leaving one out divides by 1 − leverage, which then shrinks with the penalty."""
+    if not len(spectrum):
+        return 0
+    can_interpolate = len(spectrum) >= count - 1
+    return max(1e-6 * float(spectrum.max()), 0.03 * float(spectrum.median()) * can_interpolate)
 
 
 def _best_columns(predictions: Tensor, y: Tensor) -> slice:
