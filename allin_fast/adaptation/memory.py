@@ -49,7 +49,7 @@ def estimate(
     rank, nodes = min(features, RANK), dataset.num_nodes
     wide = min(features, WIDE_RANK) * (features > RANK and dataset.rows >= WIDE_RANK)
     outputs *= 1 + (dataset.task == "regression")  # residuals spread beside the values
-    groups = channels + rank * (4 + 2 * ways) + 2 * wide + 4 * ways * outputs
+    groups = channels + rank * (4 + 2 * ways) + 3 * wide + 4 * ways * outputs
     landmarks = min(dataset.rows, landmarks_for(dataset.level, dataset.rows))
     held = min(dataset.rows, 2**14) * (groups + 10 * rank + 3 * landmarks + 40 * outputs)
     held += 20 * max(landmarks, wide) ** 2

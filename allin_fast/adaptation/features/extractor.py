@@ -25,12 +25,11 @@ from ...pipeline.encoding import graph_of, on_host, pooled, prepare
 from ...pipeline.hardware import Hardware
 
 Unit = Literal["rows", "columns", "whole"]
-# Wider features are cut to so many leading components. For nodes: in all groups, and in two more
+# Wider features are cut to so many leading components. For nodes: in all groups, and in three more
 # where there are labels enough. Then for graphs, and for the encoder.
 RANK, WIDE_RANK, GRAPH_RANK, ENCODER_RANK = 256, 1024, 256, 128
-# Of the groups. Those of version 1 are all at WIDE_RANK, and have fewer of labels. Version 2 has a
-# third wide group.
-VERSION = 3
+# Of the groups. Those of version 1 are all at WIDE_RANK, and have fewer of labels.
+VERSION = 2
 CHUNKED_NODES = 50_000  # beyond so many, the encoder's signals would outweigh all the groups
 
 

@@ -74,8 +74,7 @@ def node_groups(extractor: FeatureExtractor, dataset: Dataset) -> Tensors:
     add("own", x)
     if x.shape[1] < min(extractor.rank, dataset.x.shape[1]):
         wide = add("wide", extractor.features(dataset, extractor.rank))
-        if extractor.version == 2:
-            add("wide1", around.mean(wide))
+        add("wide1", around.mean(wide))
         add("wide2", around.diffused(centred("wide", wide), 2))
         del wide
     add("hop2", around.mean(add("hop1", around.mean(x))))
