@@ -49,9 +49,11 @@ class Scaling(NamedTuple):
         column, code = self.categories
         out = torch.empty(len(x), len(self.gain))
         for rows in spans(*out.shape):
-            block = (x[rows][:, column] == code if len(code) else x[rows]).double()
-            block = block if self.bounds is None else block.clamp(*self.bounds)
-            out[rows] = (block - self.shift).mul_(self.gain)
+            block = x[rows][:, column] == code if len(code) else x[rows]
+            block = block.to(torch.float64, copy=True)
+            if self.bounds is not None:
+                block.clamp_(*self.bounds)
+            out[rows] = block.sub_(self.shift).mul_(self.gain)
         return out
 
     def notice(self, x: Tensor, names: Sequence[str]) -> None:
