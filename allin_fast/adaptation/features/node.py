@@ -145,10 +145,10 @@ def node_plan(groups: Tensors, task: Task, has_residuals: bool) -> Plan:
     if groups["own"].shape[1] > LEADING:
         names = present("own", "hop1", "diffused2", "diffused4", "diffused16")
         plan += [("covariance", [name]) for name in names]
-    plan += [("kernel", present(LABELS, "structure"))]
+    plan += [("coarse", present(LABELS, "structure"))]
     if LABELS in groups:  # label propagation, and a head like the above for a graph without labels
         plan += [(str(block), [LABELS]) for block in _propagated_blocks(has_residuals)]
-        plan += [("kernel", [*local[:-1], "hop2"])]
+        plan += [("coarse", [*local[:-1], "hop2"])]
     if task.name == "regression":  # near nodes have like diffusions, so the fit varies by region
         plan += [("kernel", present("own", "diffused2", "diffused4", "diffused16"))]
     return plan + [("coarse", [name]) for name in present("encoder")]

@@ -24,6 +24,7 @@ _FEW_LABELS, _SHARPNESS = 15, 3.0
 # defaults, the search stops short, at a point that rounding moves by 1e-3 in probability.
 _STOPPING = {"maxiter": 300, "maxcor": 30, "ftol": 0, "gtol": 1e-8}
 _THREADS = ThreadpoolController()
+_SHARED_OUTPUTS = 100_000  # a loss over fewer is no faster on several threads
 
 
 class Stack(NamedTuple):
@@ -159,7 +160,9 @@ def _fit(
 
     start = np.r_[centre.double().numpy(), np.zeros(len(bias))]
     bounds = None if least is None else [(least, None)] * count + [(None, None)] * len(bias)
-    with _THREADS.limit(limits=1, user_api="blas"):  # idle ones would spin on the cores of torch
+    # SciPy's idle threads would spin on the cores of torch.
+    limited = "blas" if rows * len(bias) >= _SHARED_OUTPUTS else None
+    with _THREADS.limit(limits=1, user_api=limited):
         found = minimize(
             objective, start, method="L-BFGS-B", jac=True, bounds=bounds, options=_STOPPING
         )
