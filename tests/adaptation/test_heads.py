@@ -12,6 +12,7 @@ from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.metrics import matthews_corrcoef
 
 from allin_fast import Transfer
+from allin_fast.adaptation import fitting
 from allin_fast.adaptation.heads import heads
 from allin_fast.adaptation.heads.forest import fit_forest
 from allin_fast.adaptation.heads.heads import Heads
@@ -187,3 +188,20 @@ def test_neighbours_share_their_residuals(command, monkeypatch):
     monkeypatch.setattr("allin_fast.adaptation.heads.trend._LEAST_LABELS", 1000)
     without = command("transfer", "--encoder none", **arrays)[0]
     assert metrics["test"] < 0.6 * without["test"]
+
+
+def test_a_slope_that_varies_by_region(monkeypatch):
+    """The regions show only in the mean of many nodes' features."""
+    random, plan = np.random.RandomState(0), fitting.node_plan
+    sign, x = np.arange(1500) // 250 % 2 * 2 - 1, random.randn(1500, 2)
+    x[:, 1] += 0.25 * sign
+    data, y = (x, np.array(nx.watts_strogatz_graph(1500, 8, 0).edges).T), x[:, 0] * sign
+    is_known = random.rand(1500) < 0.4
+
+    def error():
+        model = Transfer("none", no_trees=True).fit(data, np.where(is_known, y, np.nan))
+        return np.square(model.predict(data) - y)[~is_known].mean()
+
+    regional = error()
+    monkeypatch.setattr(fitting, "node_plan", lambda *a: plan(*a)[:-1])
+    assert regional < 0.9 * error()
