@@ -145,10 +145,12 @@ def node_plan(groups: Tensors, task: Task, has_residuals: bool) -> Plan:
     if groups["own"].shape[1] > LEADING:
         names = present("own", "hop1", "diffused2", "diffused4", "diffused16")
         plan += [("covariance", [name]) for name in names]
-    plan += [("coarse", present(LABELS, "structure"))]
+    # Classes lose nothing to half the landmarks here. Values can be exact, and then need them all.
+    lesser = "kernel" if task.name == "regression" else "coarse"
+    plan += [(lesser, present(LABELS, "structure"))]
     if LABELS in groups:  # label propagation, and a head like the above for a graph without labels
         plan += [(str(block), [LABELS]) for block in _propagated_blocks(has_residuals)]
-        plan += [("coarse", [*local[:-1], "hop2"])]
+        plan += [(lesser, [*local[:-1], "hop2"])]
     if task.name == "regression":  # near nodes have like diffusions, so the fit varies by region
         plan += [("kernel", present("own", "diffused2", "diffused4", "diffused16"))]
     return plan + [("coarse", [name]) for name in present("encoder")]
