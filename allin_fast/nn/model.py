@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from allin_kernels.layout import Mixing
+from allin_kernels.layout import Epilogue, Mixing
 
 from ..core import checks
 from ..graph.base import GraphLike
@@ -17,7 +17,7 @@ from ..ops.backends import for_products
 from ..ops.epilogue import epilogue
 from ..ops.first_layer import FirstLayer
 from ..ops.join import join
-from ..ops.layer import Epilogue, Stack, residual_layers
+from ..ops.layer import Stack, residual_layers
 from ..ops.sparse import SparseMatrix
 from .dropout import dropped, from_row
 from .encoder import Encoder

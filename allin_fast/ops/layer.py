@@ -2,21 +2,14 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from allin_kernels.layout import Csr, Mixing
+from allin_kernels.layout import Csr, Epilogue, Mixing
 
 from .backends import kernels
 
 _REPLAYED_FLOATS, _REPLAYED_EPILOGUES = 2**24, 2
-
-
-class Epilogue(NamedTuple):
-    y: Tensor
-    affine: Tensor
-    seed: Tensor
 
 
 class Stack(NamedTuple):
@@ -33,17 +26,16 @@ def residual_layers(
 ) -> Tensor:
     """h, the output of `first`, through each layer's weight, affine and seed. h is used up.
 
-    On a CPU, a large input is not kept where replaying an epilogue or two gives it again, which
-    costs far less than a product and saves a matrix for each such layer. Our CPU kernels also
+    Our CPU kernels do not keep a large input where replaying an epilogue or two gives it again,
+    which costs far less than a product and saves a matrix for each such layer. They also
     recompute the last layer's K Z, whose y is never replayed, and is alive at the peak.
     """
     run = kernels(stack.backend)
     earlier = [] if first is None else [first]
-    is_large = first is not None and h.is_cpu and h.numel() >= _REPLAYED_FLOATS
+    is_large = bool(earlier) and stack.backend.startswith("cpu") and h.numel() >= _REPLAYED_FLOATS
     for number, (weight, affine, seed) in enumerate(layers, 1):
         is_last = number == len(layers)
-        is_cut = is_large and is_last and stack.backend.startswith("cpu")
-        width = stack.mixing.own + stack.mixing.local if is_cut else h.shape[1]
+        width = stack.mixing.own + stack.mixing.local if is_large and is_last else h.shape[1]
         own = Epilogue(run.empty(len(h), width, stack.mixing.factors), affine, seed)
         if torch.is_grad_enabled():
             replayed = earlier if is_large and number <= _REPLAYED_EPILOGUES else []
@@ -87,11 +79,7 @@ class _Layer(torch.autograd.Function):
         # Any gradient but the last layer's is the next layer's own buffer.
         out = run.empty(*grad.shape, weight) if ctx.is_last else grad
         if replayed:
-            # A reused buffer would outlive this call, and lie idle at the next step's peak.
-            h = out if ctx.is_last else torch.from_numpy(np.empty_like(y.numpy()))
-            for at in range(0, len(replayed), 3):
-                before = Epilogue(*replayed[at : at + 3])
-                run.epilogue(before.y, before.affine, h if at else None, before.seed, dropout, h)
+            h = [Epilogue(*replayed[at : at + 3]) for at in range(0, len(replayed), 3)]
         mixing = mixing._replace(adjacency=transposed)
         weight_grad, affine_grad = run.layer_backward(
             grad, y, h, weight, mixing, affine, seed, dropout, out, *ctx.extra

@@ -93,6 +93,14 @@ class Segments(NamedTuple):
         return _resizable(moved.scheduled()) if moved.ptr.is_cuda else moved
 
 
+class Epilogue(NamedTuple):
+    """What gives an epilogue's output again."""
+
+    y: Tensor
+    affine: Tensor
+    seed: Tensor
+
+
 class Mixing(NamedTuple):
     """A layer's operators on one graph. Its columns are for I, for A, and then for each hop's K."""
 

@@ -5,13 +5,13 @@ from itertools import pairwise
 
 import pytest
 import torch
-from conftest import HAS_GPU, needs_gpu, needs_triton
+from conftest import HAS_GPU, Target, needs_gpu, needs_triton
 from helpers import assert_close, error
 
 from allin_fast.ops.backends import cpu_has_bfloat16, kernels
 from allin_fast.ops.sparse import SparseMatrix
 from allin_kernels import plain
-from allin_kernels.layout import Mixing, Segments
+from allin_kernels.layout import Epilogue, Mixing, Segments
 
 TIGHT = 1e-5
 
@@ -113,7 +113,7 @@ def kept(shape, seed, probability):
     return plain._dropped(torch.ones(shape).double(), torch.tensor(seed), probability)
 
 
-@pytest.mark.parametrize(("rows", "width"), [(0, 8), (37, 5), (300, 320), (3, 2500)])
+@pytest.mark.parametrize(("rows", "width"), [(0, 8), (1, 65), (37, 5), (300, 320), (3, 2500)])
 @pytest.mark.parametrize("probability", [0.0, 0.3])
 def test_epilogue(target, rows, width, probability):
     y, residual, grad = (sliced(rows, width, target.device) for _ in range(3))
@@ -143,6 +143,13 @@ def test_nan_passes_through_the_relu(target):
     y[2, 3] = torch.nan
     out = run_epilogue(target, y, affine, None, 0, 0.5)
     assert out[2].isnan().all() and out[[0, 1, 3]].isfinite().all()
+
+
+@pytest.mark.parametrize(("probability", "share"), [(2**-24, 1), (1 - 2**-26, 0)])
+def test_the_cpus_dropout_at_the_ends_of_its_range(probability, share):
+    y, out = torch.zeros(2, 50, 70)
+    kernels("cpu").epilogue(y, torch.ones(3, 70), None, torch.tensor(7), probability, out)
+    assert (out != 0).float().mean() == share
 
 
 def test_dropout_masks_look_independent():
@@ -268,6 +275,28 @@ def test_skipping_zeros_changes_no_result_of_the_layer(monkeypatch, width, densi
 
     for skipped, dense in zip(results(True), results(False), strict=True):
         assert_close(skipped, dense, TIGHT)
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_the_cpu_layer_replays_its_input_block_by_block(count):
+    rows, width, run, seed = 1100, 70, kernels("cpu"), torch.tensor(7)
+    matrix = SparseMatrix.from_entries(
+        *torch.randint(rows, (2, 3000)), torch.rand(3000), (rows,) * 2
+    )
+    mixing, affine = Mixing(matrix.rows, torch.randn(rows, 12) / 30, 3, 5, 4), torch.randn(3, width)
+    (y, grad), weight = torch.randn(2, rows, width), torch.randn(width, width)
+    earlier = [
+        Epilogue(torch.randn(rows, width), torch.randn(3, width), seed + i) for i in range(count)
+    ]
+    cpu = Target("cpu", "cpu")
+    h = sum(run_epilogue(cpu, *each[:2], None, int(each.seed), 0.5) for each in earlier)
+
+    def gradients(h):
+        out = torch.full_like(y, torch.nan)
+        return out, *run.layer_backward(grad, y, h, weight, mixing, affine, seed, 0.5, out)
+
+    for replayed, stored in zip(gradients(earlier), gradients(h), strict=True):
+        assert_close(replayed, stored, TIGHT)
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", id="gpu", marks=needs_gpu)])

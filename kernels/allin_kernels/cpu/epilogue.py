@@ -1,5 +1,7 @@
 """Bias, layer norm, ReLU, dropout and residual on the CPU, in one pass each way."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from numpy import float32
@@ -7,15 +9,18 @@ from torch import Tensor
 
 from ..dropout import NORM_EPSILON
 from ..layout import ceil_div
-from .compiling import inline, kernel
+from .arithmetic import rectified
+from .compiling import inline, kernel, leaf
 from .dense import total
-from .dropout import Dropout, dropout_of, fill_gains
+from .dropout import Dropout, dropout_of, gains, mask_of
+from .gemm import put
 from .runtime import Matrix, array, matrix, run
-from .simd import LANES, prefetch
+from .simd import LANES, load, prefetch, summed, zeros
 
 _ROWS = 256
 _COST = 100  # an element takes about as long as this many operations of a dense product
-_ZERO = float32(0)
+_AHEAD = 3  # rows. One's work is too long for the CPU to look past it by itself
+_NO_MOMENTS = float32(0), float32(0)
 
 
 @inline
@@ -24,95 +29,100 @@ def rows_from(rows: Matrix, first: int) -> Matrix:
 
 
 @inline
-def _prefetch_row(rows: Matrix, i: int, width: int) -> None:
-    """A row's work is too long for the CPU to look past it by itself."""
+def _get(data: np.ndarray, at: int, count: int) -> Any:
+    return load(data, at, LANES, zeros()) if count >= LANES else load(data, at, count, zeros())
+
+
+@inline
+def _centred(y: np.ndarray, at: int, affine: np.ndarray, j: int, mean: float32) -> Any:
+    """From column j of the row that starts `at`, and zero past its end."""
+    count = affine.shape[1] - j
+    if count >= LANES:
+        return _get(y, at + j, LANES) + _get(affine, j, LANES) - mean
+    return load(y, at + j, count, zeros() + mean) + _get(affine, j, count) - mean
+
+
+@inline
+def _moments(y: Matrix, i: int, affine: np.ndarray) -> tuple[float32, float32]:
+    """The mean of row i with its bias, and the inverse of its deviation."""
+    at, width, sums, squares = i * y[1], affine.shape[1], zeros(), zeros()
     for j in range(0, width, LANES):
-        prefetch(rows[0], i * rows[1] + j, LANES)
+        prefetch(y[0], at + _AHEAD * y[1] + j, LANES)
+        sums = sums + _centred(y[0], at, affine, j, float32(0))
+    mean = summed(sums) / float32(width)
+    for j in range(0, width, LANES):
+        centred = _centred(y[0], at, affine, j, mean)
+        squares = squares + centred * centred
+    return mean, float32(1) / np.sqrt(summed(squares) / float32(width) + float32(NORM_EPSILON))
 
 
-@kernel
-def _centre(y: np.ndarray, bias: np.ndarray, centred: np.ndarray) -> float32:
-    """Fills `centred`, and returns the inverse of its deviation."""
-    width, summed, squares = len(centred), _ZERO, _ZERO
-    for j in range(width):
-        centred[j] = y[j] + bias[j]
-        summed += centred[j]
-    mean = summed / float32(width)
-    for j in range(width):
-        centred[j] -= mean
-        squares += centred[j] * centred[j]
-    return float32(1) / np.sqrt(squares / float32(width) + float32(NORM_EPSILON))
-
-
-@kernel
+@leaf
 def forward_rows(
-    first: int,
-    last: int,
-    y: Matrix,  # begins at row `first`
+    start: int,
+    count: int,
+    y: Matrix,  # begins at row `start`, as do the other matrices
     affine: np.ndarray,
     residual: Matrix,  # without data for none
     dropout: Dropout,
     out: Matrix,
 ) -> None:
-    bias, scale, shift, width = affine[0], affine[1], affine[2], affine.shape[1]
-    centred, gains, nothing = (
-        np.empty(width, float32),
-        np.ones(width, float32),
-        np.zeros(width, float32),
-    )
-    for i in range(first, last):
-        _prefetch_row(y, i - first + 2, width)
-        inverse_deviation = _centre(y[0][(i - first) * y[1] :], bias, centred)
-        _prefetch_row(residual, i + 2, width * (len(residual[0]) > 0))
-        if dropout[1]:
-            fill_gains(gains, i, *dropout)
-        _prefetch_row(out, i + 2, width)
-        skip = residual[0][i * residual[1] :] if len(residual[0]) else nothing
-        target = out[0][i * out[1] :]
-        for j in range(width):
-            value = centred[j] * inverse_deviation * scale[j] + shift[j]
-            target[j] = (_ZERO if value <= 0 else value) * gains[j] + skip[j]  # NaN passes
+    width, following = affine.shape[1], _moments(y, 0, affine) if count else _NO_MOMENTS
+    for i in range(count):
+        # The next row's are begun early, so that their long chain of steps is not waited for.
+        (mean, inverse_deviation), mask = following, mask_of(start + i, dropout)
+        following = _moments(y, min(i + 1, count - 1), affine)
+        for j in range(0, width, LANES):
+            left, to = width - j, i * out[1] + j
+            unit = _centred(y[0], i * y[1], affine, j, mean) * inverse_deviation
+            value = unit * _get(affine, width + j, left) + _get(affine, 2 * width + j, left)
+            value = rectified(value, value)
+            if dropout[1]:
+                value = value * gains(mask, j)
+            if len(residual[0]):
+                prefetch(residual[0], (i + _AHEAD) * residual[1] + j, LANES)
+                value = value + _get(residual[0], i * residual[1] + j, left)
+            prefetch(out[0], to + _AHEAD * out[1], LANES)
+            put(out[0], to, min(left, LANES), value, False, LANES, zeros())
 
 
-@kernel
+@leaf
 def backward_rows(
     start: int,
-    stop: int,
-    grad: Matrix,
-    y: Matrix,  # begins at row `start`
+    count: int,
+    grad: Matrix,  # begins at row `start`, as do the other matrices
+    y: Matrix,
     affine: np.ndarray,
     dropout: Dropout,
-    out: Matrix,  # and so does this
+    out: Matrix,
     affine_grad: np.ndarray,  # is added to
 ) -> None:
-    bias, scale, shift, width = affine[0], affine[1], affine[2], affine.shape[1]
-    unit, active = np.empty(width, float32), np.empty(width, float32)
-    gains = np.ones(width, float32)
-    bias_grad, scale_grad, shift_grad = affine_grad[0], affine_grad[1], affine_grad[2]
-    for i in range(start, stop):
-        _prefetch_row(y, i - start + 2, width)
-        inverse_deviation = _centre(y[0][(i - start) * y[1] :], bias, unit)
-        _prefetch_row(grad, i + 2, width)
-        if dropout[1]:
-            fill_gains(gains, i, *dropout)
-        incoming, target = grad[0][i * grad[1] :], out[0][(i - start) * out[1] :]
-        mean = along = _ZERO
-        for j in range(width):
-            unit[j] *= inverse_deviation
-        for j in range(width):
-            kept = incoming[j] * gains[j]
-            active[j] = _ZERO if unit[j] * scale[j] + shift[j] <= 0 else kept
-        for j in range(width):
-            mean += active[j] * scale[j]
-            along += active[j] * scale[j] * unit[j]
-        _prefetch_row(out, i - start + 2, width)
-        mean, along = mean / float32(width), along / float32(width)
-        for j in range(width):
-            target[j] = (active[j] * scale[j] - mean - unit[j] * along) * inverse_deviation
-        for j in range(width):
-            bias_grad[j] += target[j]
-            scale_grad[j] += active[j] * unit[j]
-            shift_grad[j] += active[j]
+    width, zero = affine.shape[1], zeros()
+    following = _moments(y, 0, affine) if count else _NO_MOMENTS
+    for i in range(count):
+        (mean, inverse_deviation), mask = following, mask_of(start + i, dropout)
+        sums = products = zero
+        for j in range(0, width, LANES):
+            size, at = min(width - j, LANES), i * grad[1] + j
+            prefetch(grad[0], at + _AHEAD * grad[1], LANES)
+            unit = _centred(y[0], i * y[1], affine, j, mean) * inverse_deviation
+            scale, active = _get(affine, width + j, size), _get(grad[0], at, size)
+            if dropout[1]:
+                active = active * gains(mask, j)
+            active = rectified(active, unit * scale + _get(affine, 2 * width + j, size))
+            scaled = active * scale
+            sums, products = sums + scaled, products + scaled * unit
+            put(out[0], i * out[1] + j, size, scaled, False, LANES, zero)
+            put(affine_grad, width + j, size, active * unit, True, LANES, zero)
+            put(affine_grad, 2 * width + j, size, active, True, LANES, zero)
+        level, along = summed(sums) / float32(width), summed(products) / float32(width)
+        following = _moments(y, min(i + 1, count - 1), affine)
+        for j in range(0, width, LANES):
+            size, to = min(width - j, LANES), i * out[1] + j
+            prefetch(out[0], to + _AHEAD * out[1], LANES)
+            unit = _centred(y[0], i * y[1], affine, j, mean) * inverse_deviation
+            y_grad = (_get(out[0], to, size) - level - unit * along) * inverse_deviation
+            put(out[0], to, size, y_grad, False, LANES, zero)
+            put(affine_grad, j, size, y_grad, True, LANES, zero)
 
 
 @kernel
@@ -125,7 +135,8 @@ def _forward(
     dropout: Dropout,
     out: Matrix,
 ) -> None:
-    forward_rows(first, last, rows_from(y, first), affine, residual, dropout, out)
+    source, skip, target = rows_from(y, first), rows_from(residual, first), rows_from(out, first)
+    forward_rows(first, last - first, source, affine, skip, dropout, target)
 
 
 @kernel
@@ -141,9 +152,13 @@ def _backward(
     partial: np.ndarray,  # [tasks, 3, width]
 ) -> None:
     for task in range(first, last):
-        start, stop = task * _ROWS, min((task + 1) * _ROWS, rows)
-        source, target = rows_from(y, start), rows_from(out, start)
-        backward_rows(start, stop, grad, source, affine, dropout, target, partial[task])
+        start, count = task * _ROWS, min(_ROWS, rows - task * _ROWS)
+        incoming, source, target = (
+            rows_from(grad, start),
+            rows_from(y, start),
+            rows_from(out, start),
+        )
+        backward_rows(start, count, incoming, source, affine, dropout, target, partial[task])
 
 
 def epilogue(
@@ -155,7 +170,7 @@ def epilogue(
     out: Tensor,
 ) -> None:
     skip = matrix(y[:0] if residual is None else residual)
-    inputs = matrix(y), array(affine), skip, dropout_of(seed, probability)
+    inputs = matrix(y), array(affine.float()), skip, dropout_of(seed, probability)
     run(_forward, len(y), _COST * y.numel(), *inputs, matrix(out))
 
 
@@ -164,6 +179,6 @@ def epilogue_backward(
 ) -> Tensor:
     tasks, dropout = ceil_div(len(y), _ROWS), dropout_of(seed, probability)
     partial = np.zeros((tasks, *affine.shape), float32)
-    inputs = matrix(grad), matrix(y), array(affine), dropout
+    inputs = matrix(grad), matrix(y), array(affine.float()), dropout
     run(_backward, tasks, _COST * y.numel(), *inputs, matrix(out), len(y), partial)
     return torch.from_numpy(total(partial))

@@ -10,30 +10,34 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..layout import Mixing, ceil_div
+from ..layout import Epilogue, Mixing, ceil_div
 from .buffers import empty
 from .compiling import kernel
 from .dense import partial_sums, total
 from .dropout import Dropout, dropout_of
 from .epilogue import backward_rows, forward_rows, rows_from
-from .gemm import Block, aligned, multiply, part, workspace
+from .epilogue import epilogue as apply_epilogue
+from .gemm import Block, aligned, multiply, part, put, workspace
 from .propagate import Sparse, propagate_rows, sparse
 from .runtime import Matrix, array, matrix, run
-from .simd import LANES, load, store, zeros
-from .skipping import list_entries, multiply_listed, pays, room_for
+from .simd import LANES, load, prefetch, zeros
+from .skipping import LEAST_ROWS, list_entries, multiply_listed, pays, room_for
 
 _ROWS = 252  # whole tiles, and at most two panels deep
 
 # Rows; all columns, and those for I and for A; the factors' columns.
 Shape = tuple[int, int, int, int, int]
+Replay = tuple[Matrix, np.ndarray, Dropout]  # an epilogue's y, without data for none, and the rest
 
 
 @kernel
 def _copy(source: Block, target: Block, rows: int, width: int) -> None:
     for i in range(rows):
         for j in range(0, width, LANES):
-            vector = load(source[0], source[1] + i * source[2] + j, width - j, zeros())
-            store(target[0], target[1] + i * target[2] + j, width - j, vector)
+            count, to = min(LANES, width - j), target[1] + i * target[2] + j
+            prefetch(target[0], to + 8 * target[2], LANES)
+            vector = load(source[0], source[1] + i * source[2] + j, count, zeros())
+            put(target[0], to, count, vector, False, LANES, zeros())
 
 
 @kernel
@@ -142,7 +146,8 @@ def _forward_receive(
         propagate_rows(start, start + count, adjacency, near, shape[3], target)
         block = _whole(y, start, count, spare, shape)
         _expand(start, count, factors, grams, block, shape, scratch, bf16)
-        forward_rows(start, start + count, block, affine, h, dropout, out)
+        residual, result = rows_from(h, start), rows_from(out, start)
+        forward_rows(start, count, block, affine, residual, dropout, result)
 
 
 @kernel
@@ -169,9 +174,19 @@ def _backward_send(
             count, sums = min(_ROWS, top + height - start), np.zeros_like(affine)
             block = _whole(y, start, count, spare, shape)
             _expand(start, count, factors, y_grams, block, shape, scratch, bf16)
-            backward_rows(start, start + count, grad, block, affine, dropout, (z, shape[1]), sums)
+            incoming = rows_from(grad, start)
+            backward_rows(start, count, incoming, block, affine, dropout, (z, shape[1]), sums)
             affine_grads[chunk] += sums
             _send(start, count, z, factors, own, near, grams[chunk], shape, scratch, bf16)
+
+
+@kernel
+def _replay(start: int, count: int, replayed: tuple[Replay, Replay], out: Matrix) -> None:
+    """A block of h, as the sum of what the epilogues before it gave."""
+    for number, (y, affine, dropout) in enumerate(replayed):
+        if len(y[0]):
+            residual = out[0][: number * len(out[0])], out[1]
+            forward_rows(start, count, rows_from(y, start), affine, residual, dropout, out)
 
 
 @kernel
@@ -184,7 +199,8 @@ def _backward_receive(
     near: Matrix,
     grams: np.ndarray,
     grad: Matrix,
-    h: Matrix,
+    h: Matrix,  # without data if it is replayed
+    replayed: tuple[Replay, Replay],
     transposed: np.ndarray,  # the weight's transpose
     out: Matrix,
     weight_grads: np.ndarray,  # [chunks, width, width]
@@ -194,6 +210,7 @@ def _backward_receive(
 ) -> None:
     width, entries = shape[1], room_for(_ROWS * skips, shape[1] * skips)
     z, scratch, right = aligned(_ROWS * width), workspace(bf16), (transposed.reshape(-1), 0, width)
+    spare = aligned(0 if len(h[0]) else _ROWS * width), width
     for chunk in range(first, last):
         top, height = part(shape[0], len(weight_grads), chunk)
         summed = weight_grads[chunk].reshape(-1), 0, width
@@ -202,9 +219,11 @@ def _backward_receive(
             _copy((own[0], start * own[1], own[1]), block, count, shape[2])
             propagate_rows(start, start + count, adjacency, near, shape[3], (z, shape[2], width))
             _expand(start, count, factors, grams, (z, width), shape, scratch, bf16)
-            left, target = (h[0], start * h[1], 1, h[1]), (out[0], start * out[1], out[1])
+            _replay(start, count, replayed, spare)
+            rows = rows_from(h, start) if len(h[0]) else spare
+            left, target = (rows[0], 0, 1, rows[1]), (out[0], start * out[1], out[1])
             if skips:
-                list_entries((h[0], left[1], h[1]), count, width, True, entries)
+                list_entries((rows[0], 0, rows[1]), count, width, True, entries)
                 multiply_listed(entries, block, summed, (width, count, width), True, scratch)
             else:
                 multiply(left, block, summed, (width, count, width), True, scratch, bf16)
@@ -218,6 +237,20 @@ def _prepared(h: Tensor, mixing: Mixing) -> tuple[Shape, Matrix, np.ndarray]:
     block = ceil_div(ranks, parts), ceil_div(width - mixing.own - mixing.local, parts)
     near = matrix(empty(rows, mixing.local, h))
     return (rows, width, mixing.own, mixing.local, ranks), near, partial_sums(rows, parts, *block)
+
+
+def _input(
+    h: Tensor | list[Epilogue], probability: float
+) -> tuple[Matrix, tuple[Replay, ...], Tensor]:
+    """h and its epilogues as the kernel takes them, and enough rows of h to judge its zeros."""
+    none = (np.empty(0, np.float32), 0), np.empty((0, 0), np.float32), (0, 0, 0.0)
+    if isinstance(h, Tensor):
+        return matrix(h), (none, none), h
+    sample = torch.zeros_like(h[0].y[:LEAST_ROWS])
+    for y, affine, seed in h:
+        apply_epilogue(y[:LEAST_ROWS], affine, sample, seed, probability, sample)
+    replayed = [(matrix(y), array(affine), dropout_of(seed, probability)) for y, affine, seed in h]
+    return none[0], (*replayed, none)[:2], sample
 
 
 def layer(
@@ -246,7 +279,7 @@ def layer(
 def layer_backward(
     grad: Tensor,
     y: Tensor,
-    h: Tensor,
+    h: Tensor | list[Epilogue],
     weight: Tensor,
     mixing: Mixing,
     affine: Tensor,
@@ -256,7 +289,8 @@ def layer_backward(
     blocks: Tensor | None = None,
     bf16: bool | None = None,
 ) -> tuple[Tensor, Tensor]:
-    (shape, near, grams), flops = _prepared(h, mixing), 2 * len(h) * weight.numel()
+    """h may come as the one or two epilogues whose outputs add up to it."""
+    (shape, near, grams), flops = _prepared(grad, mixing), 2 * len(grad) * weight.numel()
     incoming, factors = matrix(grad), matrix(mixing.factors)
     # A reused buffer would lie idle at the next step's peak, in the head's backward pass.
     own = np.empty(len(y) * mixing.own, np.float32), mixing.own
@@ -267,15 +301,8 @@ def layer_backward(
     run(_backward_send, len(grams), flops, *epilogue, *sent, shape, bf16)
     weight_grads = partial_sums(len(y), *weight.shape)
     received = sparse(mixing.adjacency), factors, own, near, total(grams)
-    products = incoming, matrix(h), array(weight.T), matrix(out), weight_grads
-    run(
-        _backward_receive,
-        len(weight_grads),
-        2 * flops,
-        *received,
-        *products,
-        shape,
-        pays(h, shape[1]),
-        bf16,
-    )
+    source, replayed, sample = _input(h, probability)
+    products = incoming, source, replayed, array(weight.T), matrix(out), weight_grads
+    choices = shape, pays(sample, shape[1]), bf16
+    run(_backward_receive, len(weight_grads), 2 * flops, *received, *products, *choices)
     return torch.from_numpy(total(weight_grads)), torch.from_numpy(total(affine_grads))

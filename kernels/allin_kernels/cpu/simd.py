@@ -26,10 +26,12 @@ HALF = max(NARROW, LANES // 2)
 HAS_AVX2 = "+avx2" in _FEATURES
 HAS_BFLOAT16 = "+avx512f" in _FEATURES and "+avx512bf16" in _FEATURES
 
+FLAGS = ["contract"]  # numba would allow an operation with none to be reordered
+
 _INT32 = ir.IntType(32)
 
 
-class _Vector(types.Type):
+class Vector(types.Type):
     def __init__(self, lanes: int) -> None:
         self.lanes = lanes
         super().__init__(name=f"float32x{lanes}")
@@ -39,13 +41,13 @@ def _floats(lanes: int) -> Any:
     return ir.VectorType(ir.FloatType(), lanes)
 
 
-@register_model(_Vector)
+@register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
         super().__init__(manager, numba_type, _floats(numba_type.lanes))
 
 
-_wide, _half, _narrow, _short, _long = map(_Vector, (LANES, HALF, NARROW, SHORT, LONG))
+_wide, _half, _narrow, _short, _long = map(Vector, (LANES, HALF, NARROW, SHORT, LONG))
 
 
 def _address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any) -> Any:
@@ -57,14 +59,14 @@ def _shuffled(builder: Any, left: Any, right: Any, lanes: Iterable[int]) -> Any:
     return builder.shuffle_vector(left, right, ir.VectorType(_INT32, len(lanes))(lanes))
 
 
-def _splat(builder: Any, scalar: Any, lanes: int) -> Any:
+def splat(builder: Any, scalar: Any, lanes: int) -> Any:
     blank = ir.Constant(ir.VectorType(scalar.type, lanes), None)
     return _shuffled(builder, builder.insert_element(blank, scalar, _INT32(0)), blank, [0] * lanes)
 
 
 def _first_lanes(builder: Any, count: Any, lanes: int) -> Any:
     numbers = ir.VectorType(_INT32, lanes)(list(range(lanes)))
-    return builder.icmp_signed("<", numbers, _splat(builder, builder.trunc(count, _INT32), lanes))
+    return builder.icmp_signed("<", numbers, splat(builder, builder.trunc(count, _INT32), lanes))
 
 
 def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
@@ -156,15 +158,15 @@ def add(_: Any, left: Any, right: Any) -> Any:
 
 
 @intrinsic
-def inner(_: Any, vector: Any, other: Any) -> Any:
+def summed(_: Any, vector: Any) -> Any:
     def emit(_: Any, builder: Any, __: Any, values: Any) -> Any:
-        sums, lanes = builder.fmul(*values), vector.lanes
+        sums, lanes = values[0], vector.lanes
         while lanes := lanes // 2:
             halves = (_shuffled(builder, sums, sums, range(at, at + lanes)) for at in (0, lanes))
-            sums = builder.fadd(*halves)
+            sums = builder.fadd(*halves, flags=FLAGS)
         return builder.extract_element(sums, _INT32(0))
 
-    return types.float32(vector, vector), emit
+    return types.float32(vector), emit
 
 
 @intrinsic
@@ -206,10 +208,10 @@ def fma(_: Any, scalar: Any, vector: Any, total: Any, bf16: Any) -> Any:
     def emit(_: Any, builder: Any, __: Any, values: Any) -> Any:
         lanes = vector.lanes
         if bf16 == types.none:
-            name, scalars = f"llvm.fmuladd.v{lanes}f32", _splat(builder, values[0], lanes)
+            name, scalars = f"llvm.fmuladd.v{lanes}f32", splat(builder, values[0], lanes)
             return _call(builder, name, _floats(lanes), scalars, values[1], values[2])
         name, pairs = "llvm.x86.avx512bf16.dpbf16ps.512", ir.VectorType(_INT32, 16)
-        scalars = builder.bitcast(_splat(builder, values[0], 16), pairs)
+        scalars = builder.bitcast(splat(builder, values[0], 16), pairs)
         factors, totals = (_registers(builder, value) for value in values[1:3])
         sums = [
             _call(builder, name, _floats(16), before, scalars, builder.bitcast(factor, pairs))
@@ -257,3 +259,14 @@ def prefetch(_: Any, array: Any, offset: Any, count: Any) -> Any:
                 _call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, *hints)
 
     return types.void(array, types.int64, types.int64), emit
+
+
+@intrinsic
+def prefetch_far(_: Any, array: Any, offset: Any) -> Any:
+    """As `prefetch`, for one line, and only as far as the L2 cache."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        pointer = builder.bitcast(_address(context, builder, array, *values), cgutils.voidptr_t)
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, _INT32(0), _INT32(2), _INT32(1))
+
+    return types.void(array, types.int64), emit

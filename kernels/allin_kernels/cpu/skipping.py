@@ -27,7 +27,7 @@ _SPAN = LONG  # a panel's depth and width. Its 16 KB stay in the L1 cache
 # With AVX2 it is twice as fast as the dense product at a quarter, and level at 0.58.
 # Wider vectors halve the dense product's time, but not this one's.
 _MOST_DENSITY = 0.55 if HAS_AVX2 and LANES == NARROW else 0.0
-_SAMPLED_ROWS, _LEAST_ROWS = 64, 1024
+_SAMPLED_ROWS, LEAST_ROWS = 64, 1024
 
 # For each panel and row of the left operand: a count, and room for _SPAN entries.
 Entries = tuple[np.ndarray, np.ndarray, np.ndarray]  # counts, places in the panel, and values
@@ -35,7 +35,7 @@ Entries = tuple[np.ndarray, np.ndarray, np.ndarray]  # counts, places in the pan
 
 def pays(h: Tensor, columns: int) -> bool:
     """Whether h is worth skipping through, in a product that has so many columns."""
-    if not _MOST_DENSITY or h.shape[0] < _LEAST_ROWS:
+    if not _MOST_DENSITY or h.shape[0] < LEAST_ROWS:
         return False
     sample = h.numpy(force=True)[:: h.shape[0] // _SAMPLED_ROWS] != 0
     work = np.count_nonzero(sample) * ceil_div(columns, _SPAN) * _SPAN
