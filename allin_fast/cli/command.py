@@ -1,5 +1,6 @@
 """What the commands share: parsing flags, printing scores, and ending without a traceback."""
 
+import gc
 import logging
 import os
 import signal
@@ -33,6 +34,8 @@ def running() -> Iterator[None]:
     log, handler = logging.getLogger("allin_fast"), logging.StreamHandler(sys.stderr)
     log.setLevel(logging.INFO)
     log.addHandler(handler)
+    young, middle, old = gc.get_threshold()
+    gc.set_threshold(young, middle, 10 * old)  # full collections take a tenth of the imports' time
     try:
         with _terminating_as_interrupt():
             yield
@@ -41,6 +44,7 @@ def running() -> Iterator[None]:
     except KeyboardInterrupt:
         sys.exit(130)
     finally:
+        gc.set_threshold(young, middle, old)
         log.removeHandler(handler)
 
 

@@ -8,6 +8,8 @@ from types import ModuleType
 import torch
 from torch import Tensor
 
+from .dispatch import constant_result
+
 _PACKAGES = {"triton": "gpu", "cpu": "cpu", "torch": "plain"}
 _VARIANTS = {"cpu-bfloat16": "cpu.bfloat16"}  # autocast chooses these, not the user
 _HAS_TRITON = find_spec("triton") is not None
@@ -23,7 +25,7 @@ def check_name(backend: str) -> None:
         raise ValueError(f"backend must be 'auto', 'triton', 'cpu' or 'torch', not {backend!r}")
 
 
-@torch.compiler.assume_constant_result
+@constant_result
 def _obstacle(backend: str, device: torch.device, dtype: torch.dtype) -> str:
     """Why the backend cannot serve such tensors; empty if it can."""
     if backend == "torch":
@@ -56,7 +58,7 @@ def _gpu_obstacle(device: torch.device) -> str:
     return ""
 
 
-@torch.compiler.assume_constant_result
+@constant_result
 def cpu_has_bfloat16() -> bool:
     return import_module("allin_kernels.cpu.simd").HAS_BFLOAT16
 

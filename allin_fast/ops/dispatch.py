@@ -6,7 +6,7 @@ mode, which cannot see into a kernel, an op is its composite: the same function 
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -16,6 +16,13 @@ from ..core.tensors import is_transformed
 
 # This is private to torch. Without it, every call takes the registered op, which is only slower.
 _dispatch_modes = getattr(torch._C, "_len_torch_dispatch_stack", lambda: 1)
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def constant_result(function: Function) -> Function:
+    """torch.compiler.assume_constant_result, without the second that importing Dynamo takes."""
+    vars(function)["_dynamo_marked_constant"] = True
+    return function
 
 
 class Op:

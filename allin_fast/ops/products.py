@@ -9,7 +9,7 @@ from torch.nn.functional import pad
 from allin_kernels.layout import ceil_div
 
 from .backends import kernels
-from .dispatch import Op
+from .dispatch import Op, constant_result
 
 
 @Op
@@ -85,7 +85,7 @@ gram.register_autograd(_gram_backward, setup_context=save_operands)
 expand.register_autograd(_expand_backward, setup_context=save_operands)
 
 
-@torch.compiler.assume_constant_result
+@constant_result
 def _beats_cublas(device: torch.device, dtype: torch.dtype) -> bool:
     return kernels("triton").beats_cublas(device, dtype)
 

@@ -17,6 +17,7 @@ from helpers import awkward_graph, batch_of
 from numba.core.runtime import _nrt_python, rtsys
 
 from allin_fast import AllIn, FusedCovarianceConv
+from allin_fast.ops.dispatch import constant_result
 from allin_kernels import cpu
 from allin_kernels.cpu import buffers, runtime, threads
 
@@ -131,6 +132,16 @@ def test_with_no_triton_no_writable_cache_and_narrow_vectors():
     code = f"import sys; sys.modules['triton'] = None\n{CHECK}"
     result = subprocess.run([sys.executable, "-c", code], env=os.environ | environment)
     assert result.returncode == 0
+
+
+def test_the_commands_import_no_compiler_of_their_own():
+    code = "import sys, allin_fast.api.runs; assert 'torch._dynamo' not in sys.modules"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_constant_result_is_marked_as_torch_marks_it():
+    ours, theirs = constant_result(lambda: 0), torch.compiler.assume_constant_result(lambda: 0)
+    assert vars(ours) == vars(theirs) != {}
 
 
 def test_help_imports_no_torch():
