@@ -17,11 +17,14 @@ from typing import Literal
 import psutil
 import tyro
 
+from allin_fast.cli.command import running
+
 
 def clock() -> float:
     return time.time() - psutil.Process().create_time()
 
 
+@running()  # as in the command, this comes before torch is imported
 def ours(root: Path, epochs: int) -> dict:
     from allin_fast import train
     from allin_fast.training import loop

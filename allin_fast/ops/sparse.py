@@ -25,9 +25,16 @@ class SparseMatrix(NamedTuple):
         row: Tensor, column: Tensor, values: Tensor, shape: tuple[int, int]
     ) -> "SparseMatrix":
         """Entries at one position add up."""
+        is_constant = not values.requires_grad and not is_transformed()
+        is_plain = is_constant and is_plain_eager(values) and values.is_cpu
+        if is_plain and values.dtype == torch.float32 and shape[0] == shape[1]:
+            from allin_kernels.cpu.compress import adjacency  # counts where torch would sort
+
+            found = adjacency(torch.stack([column.int(), row.int()]), values, shape[0], 0, False)
+            assert found is not None
+            return SparseMatrix(*found)
         rows = _compress(row, column, values, shape)
         columns = _compress(column, row, values, (shape[1], shape[0]))
-        is_constant = not values.requires_grad and not is_transformed()
         is_symmetric = is_constant and all(map(torch.equal, rows[:3], columns[:3]))
         return SparseMatrix(rows, rows if is_symmetric else columns).to(values.device)
 

@@ -36,7 +36,9 @@ def table_files(exact: pd.DataFrame) -> Files:
             escaped,
         )
     exact.attrs["format"] = FORMAT
-    return {CSV: partial(_write_csv, safe), PARQUET: partial(exact.to_parquet, index=False)}
+    repeating = list(exact.select_dtypes(exclude="floating"))  # a dictionary of floats only costs
+    write_parquet = partial(exact.to_parquet, index=False, use_dictionary=repeating)
+    return {CSV: partial(_write_csv, safe), PARQUET: write_parquet}
 
 
 def _write_csv(table: pd.DataFrame, file: BinaryIO) -> None:

@@ -28,9 +28,12 @@ class Predictions(NamedTuple):
         probabilities = None if self.probabilities is None else self.probabilities[rows]
         return Predictions(self.values[rows], probabilities, self.classes)
 
+    def for_metric(self, metric: str) -> "Predictions":
+        """Without the probabilities, which are slow to index, unless the metric needs them."""
+        return self if metric in RANKING else self._replace(probabilities=None)
+
     def score(self, dataset: Dataset, rows: Tensor) -> float | None:
-        ranked = self if dataset.metric in RANKING else self._replace(probabilities=None)
-        return ranked.at(rows).score_as(dataset, rows)
+        return self.for_metric(dataset.metric).at(rows).score_as(dataset, rows)
 
     def scores(self, dataset: Dataset, split: Split) -> dict[str, Any]:
         return {part: self.score(dataset, getattr(split, part)) for part in ("valid", "test")}

@@ -32,7 +32,8 @@ def resampled_scores(dataset: Dataset, folds: list[Tested]) -> np.ndarray:
     for rows, predictions in folds:
         size = min(len(rows), _MOST_ROWS, _MOST_CELLS // predictions[0].values.shape[1])
         draws = torch.randint(len(rows), (_DRAWS, size), generator=generator)
-        found = [[each.at(at).score_as(dataset, rows[at]) for each in predictions] for at in draws]
+        scored = [each.for_metric(dataset.metric) for each in predictions]
+        found = [[each.at(at).score_as(dataset, rows[at]) for each in scored] for at in draws]
         scores = np.ma.masked_invalid(np.array(found, float))  # a draw may lack a class
         spreads.append((scores - scores.mean(0)) * (size / len(rows)) ** 0.5)
     return np.ma.stack(spreads).mean(0)

@@ -11,6 +11,8 @@ from ..core.memmap import within
 from ..data.dataset import Dataset, Split
 from ..nn.chunked.all_in import ChunkedAllIn
 from ..operators.operators import Operators
+from ..ops.backends import choose
+from ..ops.join import join
 from ..pipeline.encoding import graph_of, on_host
 from ..tasks.metrics import measure, signed_score
 from ..tasks.task import Classes, Task
@@ -65,6 +67,7 @@ class NodeTrainer:
         self.operators = self.preparer.prepare(x, self.graph, edge_attr=self.edge_attr)
         self.chunked = ChunkedAllIn(model.encoder, self.operators) if is_chunked else None
         self.pseudo_labels: PseudoLabels | None = None
+        self._states: Tensor | None = None  # the encoder's, behind `outputs`
         self._gathered: list[Tensor] | None = None
         # A captured step sees only changes in place, so these tensors are never replaced.
         self.ramp, self.step = torch.zeros((), device=device), partial(self._loss, None)
@@ -154,7 +157,7 @@ class NodeTrainer:
 
     def embeddings(self, nodes: Tensor) -> Tensor:
         if self.chunked is None:
-            return self.model.encoder(self.operators.x, self.operators)[nodes]
+            return self._final_states()[nodes]
         (places, rows), ranks = self.partition.ascending(nodes), self.partition.ranks
         parts = [
             h[rows[within(rows, span)] - span.start]
@@ -165,16 +168,25 @@ class NodeTrainer:
     def outputs(self) -> Tensor:
         """For every node, on the main rank. No node's own label is among its inputs."""
 
-        def final(operators: Operators) -> Tensor:
-            return smoothed(self._outputs(operators), (float(self.model.smoothing),), operators)[0]
+        def final(outputs: Tensor) -> Tensor:
+            return smoothed(outputs, (float(self.model.smoothing),), self.operators)[0]
 
-        outputs = final(self.operators)
+        if self.chunked is None:
+            outputs = final(self.model.on_nodes(self._final_states(), self.operators.backend))
+        else:
+            outputs = final(self._outputs(self.operators))
         if self.settings.use_labels:
             fold = torch.arange(len(self.train), device=self.train.device) % LABEL_FOLDS
             for hidden in range(LABEL_FOLDS):
                 rows = self.partition.among(self.train[fold == hidden])[1]
-                outputs[rows] = final(self._showing(fold != hidden))[rows]
+                outputs[rows] = final(self._outputs(self._showing(fold != hidden)))[rows]
         return self.partition.ranks.gather(outputs.cpu())
+
+    def _final_states(self) -> Tensor:
+        """Once training is over, the predictions and the embeddings share one pass."""
+        if self._states is None:
+            self._states = self.model.encoder(self.operators.x, self.operators)
+        return self._states
 
     def _outputs(self, operators: Operators) -> Tensor:
         if (chunked := self._chunked(operators)) is None:
@@ -197,8 +209,11 @@ class NodeTrainer:
         x, (places, rows) = self.x, self.own_train
         labels = torch.zeros(len(x), self.task.width, device=x.device)
         labels.index_copy_(0, rows, self.task.as_features(self.y[places]) * is_shown[places, None])
-        hops = []
+        hops, backend = [], choose(self.preparer.backend, x.device, labels.dtype)[0]
         for _ in range(LABEL_HOPS):
-            labels = propagated(labels, self.graph, self.preparer.backend)
-            hops.append(nn.functional.normalize(labels) if self.task.classes else labels)
-        return torch.cat([x, *(hop.to_sparse() if x.is_sparse else hop for hop in hops)], 1)
+            hops.append(labels := propagated(labels, self.graph, backend))
+        for hop in hops if self.task.classes else ():
+            nn.functional.normalize(hop, out=hop)
+        if x.is_sparse:
+            return torch.cat([x, *(hop.to_sparse() for hop in hops)], 1)
+        return join([x, *hops], backend)

@@ -27,6 +27,7 @@ from .simd import (
 )
 
 _ROWS = 256
+_WIDE_ROWS = 16  # so that the passes over a wide row's columns follow each other closely
 _AHEAD = 32  # entries between a prefetch and its use
 _COST = 16  # a gathered float takes about as long as this many operations of a dense product
 
@@ -98,9 +99,12 @@ def _propagate(
     width: int,
     sums: np.ndarray,  # [tasks, width], or [tasks, 0] for none
 ) -> None:
+    step = _ROWS if width <= LONG else _WIDE_ROWS
     for task in range(first, last):
         start, stop = task * _ROWS, min((task + 1) * _ROWS, len(csr[0]) - 1)
-        propagate_rows(start, stop, csr, h, width, (out[0], start * out[1], out[1]))
+        for top in range(start, stop, step):
+            bottom = min(top + step, stop)
+            propagate_rows(top, bottom, csr, h, width, (out[0], top * out[1], out[1]))
         add_rows(out[0], out[1], start, stop, sums[task])
 
 
