@@ -212,8 +212,8 @@ class NodeTrainer:
         hops, backend = [], choose(self.preparer.backend, x.device, labels.dtype)[0]
         for _ in range(LABEL_HOPS):
             hops.append(labels := propagated(labels, self.graph, backend))
-        for hop in hops if self.task.classes else ():
-            nn.functional.normalize(hop, out=hop)
+        if self.task.classes:  # in place, so only once the later hops have been taken
+            hops = [nn.functional.normalize(hop, out=hop) for hop in hops]
         if x.is_sparse:
             return torch.cat([x, *(hop.to_sparse() for hop in hops)], 1)
         return join([x, *hops], backend)

@@ -1,5 +1,6 @@
 """The numba kernels, in float32. `allin_kernels.plain` documents each function."""
 
+from . import arithmetic  # noqa: F401  # gives every kernel's vectors their operators
 from .buffers import empty
 from .dense import covariance, expand, gram, project
 from .epilogue import epilogue, epilogue_backward

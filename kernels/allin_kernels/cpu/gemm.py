@@ -14,7 +14,6 @@ from .simd import (
     LANES,
     NARROW,
     SHORT,
-    add,
     fma,
     half_zeros,
     item,
@@ -301,6 +300,6 @@ def put(
     data: np.ndarray, at: int, count: int, vector: Any, accumulate: bool, span: int, zero: Any
 ) -> None:
     if count == span:  # a masked store is slow before AVX-512
-        store(data, at, span, add(vector, load(data, at, span, zero)) if accumulate else vector)
+        store(data, at, span, vector + load(data, at, span, zero) if accumulate else vector)
     else:
-        store(data, at, count, add(vector, load(data, at, count, zero)) if accumulate else vector)
+        store(data, at, count, vector + load(data, at, count, zero) if accumulate else vector)

@@ -10,7 +10,7 @@ from .compiling import kernel, leaf
 from .gemm import Block, put
 from .propagate import Sparse, propagate_rows, sparse
 from .runtime import array, run
-from .simd import SHORT, add, fma, item, load, short_zeros
+from .simd import SHORT, fma, item, load, short_zeros
 
 _COST = 64  # operations, for each float of the hops
 
@@ -23,11 +23,9 @@ def centre(t: Block, size: int, width: int, out: Block, means: np.ndarray) -> No
         count, total = min(SHORT, width - j), zero
         first = load(data, at + j, count, zero)
         for i in range(1, size):
-            total = add(
-                total, fma(minus, first, load(data, at + i * stride + j, count, zero), None)
-            )
+            total = total + fma(minus, first, load(data, at + i * stride + j, count, zero), None)
         rest = fma(np.float32(1 / size), total, zero, None)
-        put(means, j, count, add(first, rest), False, SHORT, zero)
+        put(means, j, count, first + rest, False, SHORT, zero)
         for i in range(size):
             row = fma(minus, first, load(data, at + i * stride + j, count, zero), None)
             put(

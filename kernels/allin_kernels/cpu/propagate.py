@@ -15,7 +15,6 @@ from .simd import (
     LONG,
     NARROW,
     SHORT,
-    add,
     fma,
     item,
     load,
@@ -63,7 +62,7 @@ def _rows(rows: range, csr: Sparse, h: Block, out: Block, count: int, span: int,
                 else:
                     vector = load(source, place, count, zero)
                 piece = fma(item(values, entry), vector, piece, None)
-            total, begin = add(total, piece), begin + ROW_CHUNK
+            total, begin = total + piece, begin + ROW_CHUNK
         if count == span:
             store(target, to, span, total)
         else:

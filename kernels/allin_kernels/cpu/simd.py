@@ -153,11 +153,6 @@ def store(_: Any, array: Any, offset: Any, count: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def add(_: Any, left: Any, right: Any) -> Any:
-    return left(left, left), lambda _, builder, __, values: builder.fadd(*values)
-
-
-@intrinsic
 def summed(_: Any, vector: Any) -> Any:
     def emit(_: Any, builder: Any, __: Any, values: Any) -> Any:
         sums, lanes = values[0], vector.lanes
