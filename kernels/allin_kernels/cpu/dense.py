@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..layout import ceil_div
 from .compiling import inline, kernel
-from .gemm import TILE, multiply, multiply_upper, part, workspace
+from .gemm import TILE, aligned, multiply, multiply_upper, part, workspace
 from .runtime import Matrix, array, matrix, run
 from .simd import NARROW
 
@@ -171,7 +171,7 @@ def total(partial: np.ndarray) -> np.ndarray:
         return partial[0]
     if len(partial) == 2:  # one float32 addition rounds as the float64 sum would
         return partial[0] + partial[1]
-    out = np.empty(partial.shape[1:], np.float32)
+    out = aligned(partial[0].size).reshape(partial.shape[1:])
     _total(partial.reshape(len(partial), out.size), out.reshape(-1))
     return out
 

@@ -40,8 +40,10 @@ _PAIRED_STRIDE = _PACKED_ROWS + 16  # off the multiples of 512 bytes, which shar
 # A transposed left operand takes a cache line for each step. Where narrow panels read it many
 # times, a copy in the tiles' order makes the product 1.1 to 1.3 times as fast.
 _PACKS = LANES == NARROW
-# Wide steps have room for a second prefetch, which makes a tall Fᵀ H 1.2 times as fast.
-_LOOKS_FAR = LANES > NARROW
+# Wide steps have room for a second prefetch, which makes a tall Fᵀ H 1.2 times as fast. They are
+# also long enough for a small right operand to come straight from the L2 cache, with no panel.
+_IS_WIDE = LANES > NARROW
+_CACHED, _DIRECT_DEPTHS = 2**17, (160, 84)  # floats; and for a left operand plain or transposed
 _MOST_NARROW = HALF if HALF < LANES else SHORT  # columns
 
 
@@ -71,6 +73,12 @@ def aligned(size: int) -> np.ndarray:
     spare = np.empty(size + 16, np.float32)
     start = (64 - np.int64(spare.ctypes.data) % 64) // 4
     return spare[start : start + size]
+
+
+@inline
+def _is_aligned(b: Block) -> bool:
+    """Whether every row starts on a cache line."""
+    return (np.int64(b[0].ctypes.data) // 4 + b[1]) % NARROW == 0 and b[2] % NARROW == 0
 
 
 @kernel
@@ -109,21 +117,25 @@ def multiply_upper(
     rows, depth, columns = shape
     is_packed = _PACKS and a[3] != 1 and columns > 2 * LANES
     band = _PACKED_ROWS if is_packed else max(rows, 1)
-    for k0 in range(0, max(depth, 1), DEPTH):
+    is_direct = _IS_WIDE and depth * b[2] <= _CACHED and columns % LANES == 0 and _is_aligned(b)
+    most = DEPTH if not is_direct else _DIRECT_DEPTHS[int(a[3] != 1)]
+    for k0 in range(0, max(depth, 1), most):
         for i in range(0, rows, band):
-            height, steps = min(band, rows - i), min(DEPTH, depth - k0)
+            height, steps = min(band, rows - i), min(most, depth - k0)
             left, apart = (a[0], a[1] + i * a[2] + k0 * a[3], a[2], a[3]), a[2]
             if is_packed:
                 left, apart = _packed(left, height, steps, scratch), steps
             for j in range(max(0, i + diagonal) // LANES * LANES, columns, LANES):
                 count, source = min(LANES, columns - j), (b[0], b[1] + k0 * b[2] + j, b[2])
-                fill_panel(scratch, source, steps, count, LANES, zeros())
+                if not is_direct:
+                    fill_panel(scratch, source, steps, count, LANES, zeros())
+                    source = scratch, 0, LANES
                 target, is_added = (c[0], c[1] + i * c[2] + j, c[2]), accumulate or k0 > 0
                 size = min(height, j + count - diagonal - i), steps, count, apart
                 if count > _MOST_NARROW:
-                    _tiles(left, scratch, target, size, is_added, None)
+                    _tiles(left, source, target, size, is_added, None)
                 else:
-                    _narrow_tiles(left, scratch, target, size, is_added)
+                    _narrow_tiles(left, source, target, size, is_added)
 
 
 @leaf
@@ -146,7 +158,7 @@ def _multiply_rounded(
                 count, target = min(LANES, columns - j), (c[0], c[1] + i * c[2] + j, c[2])
                 _pair_rows((b[0], b[1] + k0 * b[2] + j, b[2]), steps, count, (scratch, 0, LANES))
                 size = height, (steps + 1) // 2, count, left[2]
-                _tiles(left, scratch, target, size, accumulate or k0 > 0, bf16)
+                _tiles(left, (scratch, 0, LANES), target, size, accumulate or k0 > 0, bf16)
 
 
 @inline
@@ -223,7 +235,7 @@ def _pair_left(a: Left, rows: int, depth: int, scratch: np.ndarray) -> Left:
 @leaf
 def _tiles(
     a: Left,
-    panel: np.ndarray,
+    panel: Block,
     c: Block,
     shape: Tiles,
     accumulate: bool,
@@ -233,7 +245,7 @@ def _tiles(
 
 
 @leaf
-def _narrow_tiles(a: Left, panel: np.ndarray, c: Block, shape: Tiles, accumulate: bool) -> None:
+def _narrow_tiles(a: Left, panel: Block, c: Block, shape: Tiles, accumulate: bool) -> None:
     if _MOST_NARROW == SHORT or shape[2] <= SHORT:
         _tile_loop(a, panel, c, shape, accumulate, None, SHORT, short_zeros())
     elif shape[2] <= NARROW:
@@ -245,7 +257,7 @@ def _narrow_tiles(a: Left, panel: np.ndarray, c: Block, shape: Tiles, accumulate
 @inline
 def _tile_loop(
     a: Left,
-    panel: np.ndarray,
+    panel: Block,
     c: Block,
     shape: Tiles,
     accumulate: bool,
@@ -255,11 +267,12 @@ def _tile_loop(
 ) -> None:
     """`zero` is a vector of `span` lanes."""
     a_data, a_at, a_row, a_step = a
+    b_data, b_at, b_row = panel[0], panel[1], panel[2] if _IS_WIDE and span == LANES else LANES
     c_data, c_at, c_row = c
     rows, steps, count, apart = shape
     ahead = 6 * a_row if a_step == 1 else 32  # the next tile's rows, or their next cache lines
     far = 2 * ahead
-    if _LOOKS_FAR and a_step != 1:  # a few steps on, and the same columns under the next panel
+    if _IS_WIDE and a_step != 1:  # a few steps on, and the same columns under the next panel
         ahead, far = 8 * a_step, steps * a_step
     prefetches = span > SHORT  # so short a step has no room for them
     for i in range(0, rows, 6):
@@ -272,9 +285,9 @@ def _tile_loop(
         t0 = t1 = t2 = t3 = t4 = t5 = zero
         for k in range(steps):
             prefetch(a_data, at + ahead + (k & 7) * a_row, np.int64(prefetches))
-            if _LOOKS_FAR and span == LANES:
+            if _IS_WIDE and span == LANES:
                 prefetch_far(a_data, at + far + (k & 7) * a_row)
-            vector = load(panel, k * LANES, span, zero)
+            vector = load(b_data, b_at + k * b_row, span, zero)
             t0 = fma(item(a_data, at), vector, t0, bf16)
             t1 = fma(item(a_data, at + r1), vector, t1, bf16)
             t2 = fma(item(a_data, at + r2), vector, t2, bf16)

@@ -21,7 +21,7 @@ from .gemm import Block, aligned, multiply, part, put, workspace
 from .propagate import Sparse, propagate_rows, sparse
 from .runtime import Matrix, array, matrix, run
 from .simd import LANES, load, prefetch, zeros
-from .skipping import LEAST_ROWS, list_entries, multiply_listed, pays, room_for
+from .skipping import LEAST_ROWS, add_sampled, multiply_skipping, pays
 
 _ROWS = 252  # whole tiles, and at most two panels deep
 
@@ -109,7 +109,7 @@ def _forward_send(
     skips: bool,
     bf16: bool | None,
 ) -> None:
-    width, entries = shape[1], room_for(_ROWS * skips, shape[1] * skips)
+    width = shape[1]
     z, scratch, right = aligned(_ROWS * width), workspace(bf16), (weight.reshape(-1), 0, width)
     for chunk in range(first, last):
         top, height = part(shape[0], len(grams), chunk)
@@ -117,8 +117,7 @@ def _forward_send(
             count, left = min(_ROWS, top + height - start), (h[0], start * h[1], h[1], 1)
             sizes = count, width, width
             if skips:
-                list_entries((h[0], left[1], h[1]), count, width, False, entries)
-                multiply_listed(entries, right, (z, 0, width), sizes, False, scratch)
+                multiply_skipping(left, right, (z, 0, width), sizes, False, scratch)
             else:
                 multiply(left, right, (z, 0, width), sizes, False, scratch, bf16)
             _send(start, count, z, factors, y, near, grams[chunk], shape, scratch, bf16)
@@ -198,18 +197,19 @@ def _backward_receive(
     own: Matrix,
     near: Matrix,
     grams: np.ndarray,
-    grad: Matrix,
+    grad: Matrix,  # without data if `out` holds it
     h: Matrix,  # without data if it is replayed
     replayed: tuple[Replay, Replay],
-    transposed: np.ndarray,  # the weight's transpose
+    weight: np.ndarray,  # transposed, unless the product is sampled
     out: Matrix,
     weight_grads: np.ndarray,  # [chunks, width, width]
     shape: Shape,
     skips: bool,
+    is_sampled: bool,
     bf16: bool | None,
 ) -> None:
-    width, entries = shape[1], room_for(_ROWS * skips, shape[1] * skips)
-    z, scratch, right = aligned(_ROWS * width), workspace(bf16), (transposed.reshape(-1), 0, width)
+    width = shape[1]
+    z, scratch, right = aligned(_ROWS * width), workspace(bf16), (weight.reshape(-1), 0, width)
     spare = aligned(0 if len(h[0]) else _ROWS * width), width
     for chunk in range(first, last):
         top, height = part(shape[0], len(weight_grads), chunk)
@@ -223,12 +223,16 @@ def _backward_receive(
             rows = rows_from(h, start) if len(h[0]) else spare
             left, target = (rows[0], 0, 1, rows[1]), (out[0], start * out[1], out[1])
             if skips:
-                list_entries((rows[0], 0, rows[1]), count, width, True, entries)
-                multiply_listed(entries, block, summed, (width, count, width), True, scratch)
+                multiply_skipping(left, block, summed, (width, count, width), True, scratch)
             else:
                 multiply(left, block, summed, (width, count, width), True, scratch, bf16)
-            _copy((grad[0], start * grad[1], grad[1]), target, count, width)
-            multiply((z, 0, width, 1), right, target, (count, width, width), True, scratch, bf16)
+            if len(grad[0]):
+                _copy((grad[0], start * grad[1], grad[1]), target, count, width)
+            sizes = count, width, width
+            if is_sampled:
+                add_sampled(block, right, (rows[0], 0, rows[1]), target, sizes, scratch)
+            else:
+                multiply((z, 0, width, 1), right, target, sizes, True, scratch, bf16)
 
 
 def _prepared(h: Tensor, mixing: Mixing) -> tuple[Shape, Matrix, np.ndarray]:
@@ -289,11 +293,14 @@ def layer_backward(
     blocks: Tensor | None = None,
     bf16: bool | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """h may come as the one or two epilogues whose outputs add up to it."""
+    """h may come as the one or two epilogues whose outputs add up to it. They ignore its gradient
+    where it is zero, so `out` then need not hold it there."""
     (shape, near, grams), flops = _prepared(grad, mixing), 2 * len(grad) * weight.numel()
     incoming, factors = matrix(grad), matrix(mixing.factors)
-    # A reused buffer would lie idle at the next step's peak, in the head's backward pass.
-    own = np.empty(len(y) * mixing.own, np.float32), mixing.own
+    # Fresh pages are slow, and a buffer of its own would lie idle at the next step's peak. So
+    # I's columns wait in `out` if it is free, or else in one the size of the last layer's y.
+    is_taken = out is grad or out is h
+    own = matrix(empty(len(y), mixing.own + mixing.local, y) if is_taken else out)
     y_grams = np.empty((0, 0, 0), np.float32) if blocks is None else array(blocks)
     affine_grads = np.zeros((len(grams), *affine.shape), np.float32)
     epilogue = incoming, matrix(y), y_grams, array(affine), dropout_of(seed, probability)
@@ -302,7 +309,10 @@ def layer_backward(
     weight_grads = partial_sums(len(y), *weight.shape)
     received = sparse(mixing.adjacency), factors, own, near, total(grams)
     source, replayed, sample = _input(h, probability)
-    products = incoming, source, replayed, array(weight.T), matrix(out), weight_grads
-    choices = shape, pays(sample, shape[1]), bf16
+    is_sampled = isinstance(h, list) and pays(sample, shape[1], is_sampled=True)
+    residual = matrix(grad[:0]) if out is grad else incoming
+    right = array((weight if is_sampled else weight.T).contiguous())
+    products = residual, source, replayed, right, matrix(out), weight_grads
+    choices = shape, pays(sample, shape[1]), is_sampled, bf16
     run(_backward_receive, len(weight_grads), 2 * flops, *received, *products, *choices)
     return torch.from_numpy(total(weight_grads)), torch.from_numpy(total(affine_grads))

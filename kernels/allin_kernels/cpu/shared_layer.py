@@ -14,7 +14,7 @@ from .gated import Operands, room_for_graphs, sum_graph, sum_rows
 from .gemm import Block, aligned, multiply, padded, part, transpose, workspace
 from .propagate import Sparse, sparse
 from .runtime import Matrix, array, matrix, run
-from .skipping import list_entries, multiply_listed, pays, room_for
+from .skipping import multiply_skipping, pays
 
 _ROWS = 240
 _NONE = np.empty((0, 0), np.float32)
@@ -35,15 +35,13 @@ def _times(
 ) -> None:
     """out = h[rows] @ right, or out += h[rows]ᵀ @ right."""
     features, count = h.shape[1], len(rows)
-    block = h.ravel(), rows.start * features, features
+    strides = (1, features) if is_transposed else (features, 1)
+    left = h.ravel(), rows.start * features, *strides
     sizes = (features, count, out[2]) if is_transposed else (count, features, out[2])
     if skips:
-        entries = room_for(count, features)
-        list_entries(block, count, features, is_transposed, entries)
-        multiply_listed(entries, right, out, sizes, is_transposed, panel)
+        multiply_skipping(left, right, out, sizes, is_transposed, panel)
     else:
-        strides = (1, features) if is_transposed else (features, 1)
-        multiply((block[0], block[1], *strides), right, out, sizes, is_transposed, panel, None)
+        multiply(left, right, out, sizes, is_transposed, panel, None)
 
 
 @kernel

@@ -1,97 +1,157 @@
-"""A product that skips the zeros of its left operand, of which ReLU and dropout leave many.
+"""Products that skip the zeros of a matrix, of which ReLU and dropout leave many.
 
-The entries of a block are listed once, by the panel of the right operand that each multiplies.
+A row's nonzeros are the bits of a word, and each picks a row of a panel that stays in the L1 cache.
 """
+
+from typing import Any
 
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
+from numpy import uint64
 from torch import Tensor
 
 from ..layout import ceil_div
-from .compiling import kernel
-from .gemm import Block, fill_panel, put
+from .compiling import inline, kernel, leaf
+from .gemm import Block, Left, fill_panel, put
 from .simd import (
+    HALF,
     HAS_AVX2,
     LANES,
     LONG,
-    NARROW,
     fma,
+    half_zeros,
     item,
     load,
     long_zeros,
     nonzero_lanes,
+    pinned,
     prefetch,
+    prefetch_far,
+    summed,
 )
 
-_SPAN = LONG  # a panel's depth and width. Its 16 KB stay in the L1 cache
-# With AVX2 it is twice as fast as the dense product at a quarter, and level at 0.58.
-# Wider vectors halve the dense product's time, but not this one's.
-_MOST_DENSITY = 0.55 if HAS_AVX2 and LANES == NARROW else 0.0
-_SAMPLED_ROWS, LEAST_ROWS = 64, 1024
+_BITS = LONG  # a panel's rows, and the columns of each of its halves
+_HALF = _BITS * _BITS
+_WIDTH = 2 * _BITS if LANES == LONG else _BITS  # eight registers, to hide a sum's latency
+# Where the dense product is as fast. Wider vectors do more for it than for these.
+_MOST_DENSITY = 0.0 if not HAS_AVX2 else 0.4 if LANES == LONG else 0.55
+_SAMPLED_COST = 1.4  # each of its entries needs a sum across lanes
+_JUDGED_ROWS, LEAST_ROWS = 64, 1024
 
-# For each panel and row of the left operand: a count, and room for _SPAN entries.
-Entries = tuple[np.ndarray, np.ndarray, np.ndarray]  # counts, places in the panel, and values
 
-
-def pays(h: Tensor, columns: int) -> bool:
+def pays(h: Tensor, columns: int, is_sampled: bool = False) -> bool:
     """Whether h is worth skipping through, in a product that has so many columns."""
     if not _MOST_DENSITY or h.shape[0] < LEAST_ROWS:
         return False
-    sample = h.numpy(force=True)[:: h.shape[0] // _SAMPLED_ROWS] != 0
-    work = np.count_nonzero(sample) * ceil_div(columns, _SPAN) * _SPAN
-    return bool(work < _MOST_DENSITY * sample.size * columns)
+    sample = h.numpy(force=True)[:: h.shape[0] // _JUDGED_ROWS] != 0
+    work = np.count_nonzero(sample) * ceil_div(columns, _BITS) * _BITS
+    return bool(work * (_SAMPLED_COST if is_sampled else 1) < _MOST_DENSITY * sample.size * columns)
+
+
+@leaf
+def _transpose_bits(words: np.ndarray) -> None:
+    """Of a 64 × 64 matrix, by swapping the corners of ever smaller squares."""
+    size, low = uint64(32), uint64(2**32 - 1)
+    while size:
+        for top in range(uint64(0), uint64(_BITS), size + size):
+            for i in range(top, top + size):
+                swapped = ((words[i] >> size) ^ words[i + size]) & low
+                words[i] ^= swapped << size
+                words[i + size] ^= swapped
+        size >>= uint64(1)
+        low ^= low << size
+
+
+@leaf
+def _mark(a: Left, rows: int, steps: int, words: np.ndarray) -> None:
+    """Bit k of words[i] is set if a[i, k] is not zero. One of a's strides is 1."""
+    data, at, stride, step = a
+    if step == 1:
+        for i in range(rows):
+            words[i] = nonzero_lanes(load(data, at + i * stride, steps, long_zeros()))
+        return
+    for i in range(0, rows, _BITS):
+        for k in range(_BITS):
+            count = (rows - i) * (k < steps)
+            words[i + k] = nonzero_lanes(load(data, at + k * step + i, count, long_zeros()))
+        _transpose_bits(words[i:])
+
+
+@leaf
+def _fill(panel: np.ndarray, b: Block, rows: int, count: int) -> None:
+    for j in range(0, count, _BITS):
+        source = b[0], b[1] + j, b[2]
+        fill_panel(panel[j * _BITS :], source, rows, min(_BITS, count - j), _BITS, long_zeros())
 
 
 @kernel
-def room_for(rows: int, columns: int) -> Entries:
-    lists = (rows + _SPAN) * (columns + _SPAN) // _SPAN
-    size = lists * _SPAN
-    return np.empty(lists, np.int32), np.empty(size, np.uint16), np.empty(size, np.float32)
-
-
-@kernel
-def list_entries(a: Block, rows: int, columns: int, is_transposed: bool, entries: Entries) -> None:
-    """Of `a`, which is [rows, columns], or of its transpose."""
-    (data, at, stride), (counts, places, values), one = a, entries, np.uint64(1)
-    counts[:] = 0
-    for i in range(rows):
-        for j in range(0, columns, _SPAN):
-            start = at + i * stride + j
-            prefetch(data, start + 2 * stride, _SPAN)
-            lanes = nonzero_lanes(load(data, start, columns - j, long_zeros()))
-            if is_transposed:
-                first, place = i // _SPAN * columns + j, i % _SPAN * _SPAN
-                while lanes:
-                    k = np.int64(trailing_zeros(lanes))
-                    end = np.uint64((first + k) * _SPAN + item(counts, first + k))
-                    places[end], values[end] = place, item(data, start + k)
-                    counts[np.uint64(first + k)] += 1
-                    lanes &= lanes - one
-            else:
-                own = j // _SPAN * rows + i
-                end = np.uint64(own * _SPAN)
-                while lanes:
-                    k = np.int64(trailing_zeros(lanes))
-                    places[end], values[end] = k * _SPAN, item(data, start + k)
-                    end += one
-                    lanes &= lanes - one
-                counts[own] = np.int64(end) - own * _SPAN
-
-
-@kernel
-def multiply_listed(
-    a: Entries, b: Block, c: Block, shape: tuple[int, int, int], accumulate: bool, panel: np.ndarray
+def multiply_skipping(
+    a: Left, b: Block, c: Block, shape: tuple[int, int, int], accumulate: bool, panel: np.ndarray
 ) -> None:
     """As `multiply`."""
-    (counts, places, values), (rows, depth, columns), zero = a, shape, long_zeros()
-    for j in range(0, columns, _SPAN):
-        count = min(_SPAN, columns - j)
-        for k0 in range(0, depth, _SPAN):
-            source = b[0], b[1] + k0 * b[2] + j, b[2]
-            fill_panel(panel, source, min(_SPAN, depth - k0), count, _SPAN, zero)
+    (data, _, stride, step), (rows, depth, columns), zero = a, shape, long_zeros()
+    words = np.empty(rows + _BITS, uint64)
+    for k0 in range(0, depth, _BITS):
+        first, steps, is_added = a[1] + k0 * step, min(_BITS, depth - k0), accumulate or k0 > 0
+        _mark((data, first, stride, step), rows, steps, words)
+        for j in range(0, columns, _WIDTH):
+            count = min(_WIDTH, columns - j)
+            is_wide = _WIDTH > _BITS and count > _BITS
+            _fill(panel, (b[0], b[1] + k0 * b[2] + j, b[2]), steps, count)
             for i in range(rows):
-                own, to, total = k0 // _SPAN * rows + i, c[1] + i * c[2] + j, zero
-                for entry in range(own * _SPAN, own * _SPAN + item(counts, own)):
-                    vector = load(panel, item(places, entry), _SPAN, zero)
-                    total = fma(item(values, entry), vector, total, None)
-                put(c[0], to, count, total, accumulate or k0 > 0, _SPAN, zero)
+                at, to, bits = first + i * stride, c[1] + i * c[2] + j, item(words, i)
+                if step == 1:
+                    prefetch(data, at + stride, _BITS)
+                    for line in range(0, _BITS * (j == 0), 16):  # for the next `_mark`
+                        prefetch_far(data, at + _BITS + line)
+                low = high = zero
+                while bits:
+                    k, bits = np.int64(trailing_zeros(bits)), bits & (bits - uint64(1))
+                    value, row = item(data, at + k * step), pinned(panel, k * _BITS)
+                    low = fma(value, load(row, 0, _BITS, zero), low, None)
+                    if is_wide:
+                        high = fma(value, load(row, _HALF, _BITS, zero), high, None)
+                put(c[0], to, min(count, _BITS), low, is_added, _BITS, zero)
+                if is_wide:
+                    put(c[0], to + _BITS, count - _BITS, high, is_added, _BITS, zero)
+
+
+@kernel
+def add_sampled(
+    a: Block, b: Block, pattern: Block, c: Block, shape: tuple[int, int, int], panel: np.ndarray
+) -> None:
+    """c += a @ bᵀ, only where `pattern` is not zero: a sampled dense-dense product."""
+    rows, depth, columns = shape
+    words = np.empty(rows, uint64)
+    for j in range(0, columns, _BITS):
+        height = min(_BITS, columns - j)
+        _mark((pattern[0], pattern[1] + j, pattern[2], 1), rows, height, words)
+        for k in range(0, depth, _WIDTH):
+            count = min(_WIDTH, depth - k)
+            _fill(panel, (b[0], b[1] + j * b[2] + k, b[2]), height, count)
+            for i in range(rows):
+                at, to, bits = a[1] + i * a[2] + k, c[1] + i * c[2] + j, item(words, i)
+                prefetch(c[0], to + c[2], _BITS)
+                for ahead in range(0, _WIDTH, _BITS):
+                    prefetch(a[0], at + a[2] + ahead, _BITS)
+                a0, a1 = _quarter(a[0], at, 0, count), _quarter(a[0], at, 1, count)
+                a2, a3 = _quarter(a[0], at, 2, count), _quarter(a[0], at, 3, count)
+                while bits:
+                    n, bits = np.int64(trailing_zeros(bits)), bits & (bits - uint64(1))
+                    row = pinned(panel, n * _BITS)
+                    products = a0 * _of_panel(row, 0) + a1 * _of_panel(row, 1)
+                    if _WIDTH == _BITS or count > _BITS:
+                        products = products + a2 * _of_panel(row, 2)
+                        products = products + a3 * _of_panel(row, 3)
+                    c[0][uint64(to + n)] += summed(products)
+
+
+@inline
+def _quarter(data: np.ndarray, at: int, index: int, count: int) -> Any:
+    return load(data, at + index * HALF, count - index * HALF, half_zeros())
+
+
+@inline
+def _of_panel(row: np.ndarray, quarter: int) -> Any:
+    half, column = divmod(quarter * HALF, _BITS)
+    return load(row, half * _HALF + column, HALF, half_zeros())
