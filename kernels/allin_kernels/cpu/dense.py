@@ -171,7 +171,7 @@ def total(partial: np.ndarray) -> np.ndarray:
         return partial[0]
     if len(partial) == 2:  # one float32 addition rounds as the float64 sum would
         return partial[0] + partial[1]
-    out = aligned(partial[0].size).reshape(partial.shape[1:])
+    out = aligned(math.prod(partial.shape[1:])).reshape(partial.shape[1:])
     _total(partial.reshape(len(partial), out.size), out.reshape(-1))
     return out
 

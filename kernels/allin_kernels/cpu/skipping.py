@@ -53,11 +53,12 @@ def _transpose_bits(words: np.ndarray) -> None:
     """Of a 64 × 64 matrix, by swapping the corners of ever smaller squares."""
     size, low = uint64(32), uint64(2**32 - 1)
     while size:
-        for top in range(uint64(0), uint64(_BITS), size + size):
-            for i in range(top, top + size):
-                swapped = ((words[i] >> size) ^ words[i + size]) & low
-                words[i] ^= swapped << size
-                words[i + size] ^= swapped
+        i = uint64(0)
+        while i < _BITS:
+            upper, lower = words[i], words[i + size]
+            swapped = ((upper >> size) ^ lower) & low
+            words[i], words[i + size] = upper ^ (swapped << size), lower ^ swapped
+            i = (i + size + uint64(1)) & ~size
         size >>= uint64(1)
         low ^= low << size
 
