@@ -13,9 +13,9 @@ from ..core import checks
 from ..graph.base import GraphLike
 from ..operators.factors import projected
 from ..operators.operators import Operators
-from ..ops.backends import for_products
+from ..ops.backends import for_products, kernels
 from ..ops.epilogue import epilogue
-from ..ops.first_layer import FirstLayer
+from ..ops.first_layer import CpuFirstLayer, FirstLayer
 from ..ops.join import join
 from ..ops.layer import Stack, residual_layers
 from ..ops.sparse import SparseMatrix
@@ -164,7 +164,7 @@ class AllIn(Encoder):
         affine = self.affine.to(torch.promote_types(working, torch.float32)).unbind()
         rest, is_reused = list(self.mixers)[1:], operators is edge_index
         h, first = self._first_layer(operators, working, affine[0], seeds, dropout, is_reused)
-        if rest and choose_schedule(rest[0], operators, h, is_residual=True) is Schedule.FUSED:
+        if self._is_fused(operators, h):
             adjacency, transposed = operators.adjacency_matrix
             is_halved = stores_halves(rest[0], operators, working)
             factors = operators.halved_factors() if is_halved else operators.factors_in(working)[0]
@@ -188,6 +188,11 @@ class AllIn(Encoder):
         if self.training and self.input_dropout:
             seeds.append(torch.randint(2**31, [1], device=device))
         return [seed for each in seeds for seed in from_row(each, graph.row_offset).unbind()]
+
+    def _is_fused(self, operators: Operators, h: Tensor) -> bool:
+        """Whether there are later layers, and each is one op."""
+        schedule = choose_schedule(self.mixers[-1], operators, h, is_residual=True)
+        return self.num_layers > 1 and schedule is Schedule.FUSED
 
     def _first_layer(
         self,
@@ -216,6 +221,12 @@ class AllIn(Encoder):
             if is_halved:
                 products = *kept.lefts, *mixer.blocks_for(kept, weight)[0]
                 return FirstLayer.apply(*products, affine, seeds[0], dropout), None
+            if backend == "cpu" and self._is_fused(operators, weight):
+                (blocks, widths), products = mixer.blocks_for(kept, weight), for_products(backend)
+                y = kernels(backend).empty(len(operators.x), mixer.columns, weight)
+                first = Epilogue(y, affine, seeds[0])
+                given = kept.lefts, widths, first, dropout, products
+                return CpuFirstLayer.apply(*given, affine, *blocks), first
             y = mixer.on_precomputed(kept, weight, backend)
         else:
             inputs = inputs.to(working) if isinstance(inputs, Tensor) else inputs

@@ -1,15 +1,49 @@
-"""The precomputed first layer with its epilogue, for `allin_kernels.gpu.finish`."""
+"""The precomputed first layer with its epilogue, as one step of autograd."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from allin_kernels.layout import Epilogue
+
 from .backends import kernels
 
 
+class CpuFirstLayer(torch.autograd.Function):
+    """As `expand_slices` into the epilogue's y, and then `epilogue`."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        lefts: list[Tensor],
+        widths: list[int],
+        epilogue: Epilogue,
+        dropout: float,
+        backend: str,
+        affine: Tensor,
+        *blocks: Tensor,
+    ) -> Tensor:
+        run, (y, _, seed) = kernels(backend), epilogue
+        out = run.empty(*y.shape, y)
+        run.first_layer(lefts, blocks, widths, epilogue, dropout, out)
+        ctx.save_for_backward(y, affine, seed, *lefts)
+        ctx.settings = [each.shape for each in blocks], widths, dropout, backend
+        return out
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        (y, affine, seed, *lefts), (shapes, widths, dropout, backend) = (
+            ctx.saved_tensors,
+            ctx.settings,
+        )
+        given = grad, lefts, shapes, widths, Epilogue(y, affine, seed), dropout
+        return None, None, None, None, None, *kernels(backend).first_layer_backward(*given)
+
+
 class FirstLayer(torch.autograd.Function):
-    """As `expand_slices` and then `epilogue`, for the constants [H | A H] and F."""
+    """The same by `allin_kernels.gpu.finish`, for the constants [H | A H] and F."""
 
     @staticmethod
     def forward(

@@ -8,6 +8,8 @@ from .dense import expand as _expand
 from .dense import gram as _gram
 from .dense import project
 from .epilogue import epilogue, epilogue_backward
+from .first_layer import first_layer as _first_layer
+from .first_layer import first_layer_backward as _first_layer_backward
 from .layer import layer as _layer
 from .layer import layer_backward as _layer_backward
 from .propagate import propagate
@@ -15,6 +17,8 @@ from .segment import segment_product
 
 covariance = partial(_covariance, bf16=True)
 expand = partial(_expand, bf16=True)
+first_layer = partial(_first_layer, bf16=True)
+first_layer_backward = partial(_first_layer_backward, bf16=True)
 gram = partial(_gram, bf16=True)
 layer = partial(_layer, bf16=True)
 layer_backward = partial(_layer_backward, bf16=True)
@@ -25,6 +29,8 @@ __all__ = [
     "epilogue",
     "epilogue_backward",
     "expand",
+    "first_layer",
+    "first_layer_backward",
     "gram",
     "layer",
     "layer_backward",

@@ -17,6 +17,7 @@ _MIN_GRAM_ROWS, _GRAM_ROWS = 48, 384  # rows of a Gram block that one task owns
 _MIN_CHUNK, _MAX_CHUNKS, _MAX_PARTIAL_FLOATS = 2048, 64, 2**22
 _SHORT_CHUNK, _SHORT_CHUNKS = 384, 4  # fewer rows still make a few chunks, for the threads
 _SUMMED = 2048  # float64 sums that stay in the L1 cache
+_SUM_COST = 30  # adding a float from memory takes about as long as this many operations
 
 
 @inline
@@ -157,12 +158,16 @@ def covariance(
     _launch_expand(keys if q is k else matrix(q), blocks, out, width, 0, bf16)
 
 
-def partial_sums(rows: int, *shape: int) -> np.ndarray:
-    """Zeros for each chunk of rows. Their number does not depend on the threads."""
-    most = min(_MAX_CHUNKS, _MAX_PARTIAL_FLOATS // max(1, math.prod(shape)))
+def chunks_for(rows: int, floats: int) -> int:
+    """How many chunks of rows each sum so many floats. It does not depend on the threads."""
+    most = min(_MAX_CHUNKS, _MAX_PARTIAL_FLOATS // max(1, floats))
     count = max(rows // _MIN_CHUNK, min(rows // _SHORT_CHUNK, _SHORT_CHUNKS))
     count -= count % 2  # an odd chunk would leave a thread idle
-    return np.zeros((max(1, min(count, most)), *shape), np.float32)
+    return max(1, min(count, most))
+
+
+def partial_sums(rows: int, *shape: int) -> np.ndarray:
+    return np.zeros((chunks_for(rows, math.prod(shape)), *shape), np.float32)
 
 
 def total(partial: np.ndarray) -> np.ndarray:
@@ -172,13 +177,14 @@ def total(partial: np.ndarray) -> np.ndarray:
     if len(partial) == 2:  # one float32 addition rounds as the float64 sum would
         return partial[0] + partial[1]
     out = aligned(math.prod(partial.shape[1:])).reshape(partial.shape[1:])
-    _total(partial.reshape(len(partial), out.size), out.reshape(-1))
+    flat = partial.reshape(len(partial), out.size), out.reshape(-1)
+    run(_total, ceil_div(out.size, _SUMMED), _SUM_COST * partial.size, *flat)
     return out
 
 
 @kernel
-def _total(partial: np.ndarray, out: np.ndarray) -> None:
-    for start in range(0, len(out), _SUMMED):
+def _total(first: int, last: int, partial: np.ndarray, out: np.ndarray) -> None:
+    for start in range(first * _SUMMED, last * _SUMMED, _SUMMED):
         sums = np.zeros(min(_SUMMED, len(out) - start))
         add_rows(partial.reshape(-1)[start:], len(out), 0, len(partial), sums)
         target = out[start:]

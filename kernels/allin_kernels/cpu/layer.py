@@ -22,11 +22,9 @@ from .propagate import Sparse, propagate_rows, sparse
 from .runtime import Matrix, array, matrix, run
 from .simd import LANES, load, prefetch, zeros
 from .skipping import LEAST_ROWS, add_sampled, multiply_skipping, pays
+from .slices import ROWS, Slice, expand_rows, reduce_rows, slice_of
 
-_ROWS = 252  # whole tiles, and at most two panels deep
-
-# Rows; all columns, and those for I and for A; the factors' columns.
-Shape = tuple[int, int, int, int, int]
+Shape = tuple[int, int, int, int]  # rows; all columns, and those for I and for A
 Replay = tuple[Matrix, np.ndarray, Dropout]  # an epilogue's y, without data for none, and the rest
 
 
@@ -45,7 +43,7 @@ def _send(
     start: int,
     count: int,
     z: np.ndarray,  # [count, width]
-    factors: Matrix,
+    factors: Slice,
     own: Matrix,
     near: Matrix,
     grams: np.ndarray,  # [parts, a, b], which is added to
@@ -54,36 +52,10 @@ def _send(
     bf16: bool | None,
 ) -> None:
     """Keeps a block's columns for I and for A, and reduces the others."""
-    (_, width, own_width, local, ranks), (parts, a, b) = shape, grams.shape
+    _, width, own_width, local = shape
     _copy((z, 0, width), (own[0], start * own[1], own[1]), count, own_width)
     _copy((z, own_width, width), (near[0], start * near[1], near[1]), count, local)
-    for p in range(parts):
-        factor_at, rank = part(ranks, parts, p)
-        at, columns = part(width - own_width - local, parts, p)
-        left = factors[0], start * factors[1] + factor_at, 1, factors[1]
-        right, block = (z, own_width + local + at, width), (grams.reshape(-1), p * a * b, b)
-        multiply(left, right, block, (rank, count, columns), True, scratch, bf16)
-
-
-@kernel
-def _expand(
-    start: int,
-    count: int,
-    factors: Matrix,
-    grams: np.ndarray,
-    out: Matrix,  # begins at row `start`
-    shape: Shape,
-    scratch: np.ndarray,
-    bf16: bool | None,
-) -> None:
-    """Fills a block's columns for each K."""
-    (_, width, own_width, local, ranks), (parts, a, b) = shape, grams.shape
-    for p in range(parts):
-        factor_at, rank = part(ranks, parts, p)
-        at, columns = part(width - own_width - local, parts, p)
-        left = factors[0], start * factors[1] + factor_at, factors[1], 1
-        block, target = (grams.reshape(-1), p * a * b, b), (out[0], own_width + local + at, out[1])
-        multiply(left, block, target, (count, rank, columns), False, scratch, bf16)
+    reduce_rows(start, count, factors, (z, width), grams, scratch, bf16)
 
 
 @kernel
@@ -101,7 +73,7 @@ def _forward_send(
     last: int,
     h: Matrix,
     weight: np.ndarray,
-    factors: Matrix,
+    factors: Slice,
     y: Matrix,
     near: Matrix,
     grams: np.ndarray,  # [chunks, parts, a, b]
@@ -110,11 +82,11 @@ def _forward_send(
     bf16: bool | None,
 ) -> None:
     width = shape[1]
-    z, scratch, right = aligned(_ROWS * width), workspace(bf16), (weight.reshape(-1), 0, width)
+    z, scratch, right = aligned(ROWS * width), workspace(bf16), (weight.reshape(-1), 0, width)
     for chunk in range(first, last):
         top, height = part(shape[0], len(grams), chunk)
-        for start in range(top, top + height, _ROWS):
-            count, left = min(_ROWS, top + height - start), (h[0], start * h[1], h[1], 1)
+        for start in range(top, top + height, ROWS):
+            count, left = min(ROWS, top + height - start), (h[0], start * h[1], h[1], 1)
             sizes = count, width, width
             if skips:
                 multiply_skipping(left, right, (z, 0, width), sizes, False, scratch)
@@ -128,7 +100,7 @@ def _forward_receive(
     first: int,
     last: int,
     adjacency: Sparse,
-    factors: Matrix,
+    factors: Slice,
     near: Matrix,
     grams: np.ndarray,
     y: Matrix,
@@ -139,12 +111,12 @@ def _forward_receive(
     shape: Shape,
     bf16: bool | None,
 ) -> None:
-    scratch, spare = workspace(bf16), aligned(_ROWS * shape[1])
-    for start in range(first * _ROWS, min(last * _ROWS, shape[0]), _ROWS):
-        count, target = min(_ROWS, shape[0] - start), (y[0], start * y[1] + shape[2], y[1])
+    scratch, spare = workspace(bf16), aligned(ROWS * shape[1])
+    for start in range(first * ROWS, min(last * ROWS, shape[0]), ROWS):
+        count, target = min(ROWS, shape[0] - start), (y[0], start * y[1] + shape[2], y[1])
         propagate_rows(start, start + count, adjacency, near, shape[3], target)
         block = _whole(y, start, count, spare, shape)
-        _expand(start, count, factors, grams, block, shape, scratch, bf16)
+        expand_rows(start, count, factors, grams, block, scratch, bf16)
         residual, result = rows_from(h, start), rows_from(out, start)
         forward_rows(start, count, block, affine, residual, dropout, result)
 
@@ -158,7 +130,7 @@ def _backward_send(
     y_grams: np.ndarray,  # of the forward pass; empty if y is whole
     affine: np.ndarray,
     dropout: Dropout,
-    factors: Matrix,
+    factors: Slice,
     own: Matrix,
     near: Matrix,
     grams: np.ndarray,  # [chunks, parts, a, b]
@@ -166,13 +138,13 @@ def _backward_send(
     shape: Shape,
     bf16: bool | None,
 ) -> None:
-    z, spare, scratch = aligned(_ROWS * shape[1]), aligned(_ROWS * shape[1]), workspace(bf16)
+    z, spare, scratch = aligned(ROWS * shape[1]), aligned(ROWS * shape[1]), workspace(bf16)
     for chunk in range(first, last):
         top, height = part(shape[0], len(grams), chunk)
-        for start in range(top, top + height, _ROWS):
-            count, sums = min(_ROWS, top + height - start), np.zeros_like(affine)
+        for start in range(top, top + height, ROWS):
+            count, sums = min(ROWS, top + height - start), np.zeros_like(affine)
             block = _whole(y, start, count, spare, shape)
-            _expand(start, count, factors, y_grams, block, shape, scratch, bf16)
+            expand_rows(start, count, factors, y_grams, block, scratch, bf16)
             incoming = rows_from(grad, start)
             backward_rows(start, count, incoming, block, affine, dropout, (z, shape[1]), sums)
             affine_grads[chunk] += sums
@@ -193,7 +165,7 @@ def _backward_receive(
     first: int,
     last: int,
     adjacency: Sparse,
-    factors: Matrix,
+    factors: Slice,
     own: Matrix,
     near: Matrix,
     grams: np.ndarray,
@@ -209,16 +181,16 @@ def _backward_receive(
     bf16: bool | None,
 ) -> None:
     width = shape[1]
-    z, scratch, right = aligned(_ROWS * width), workspace(bf16), (weight.reshape(-1), 0, width)
-    spare = aligned(0 if len(h[0]) else _ROWS * width), width
+    z, scratch, right = aligned(ROWS * width), workspace(bf16), (weight.reshape(-1), 0, width)
+    spare = aligned(0 if len(h[0]) else ROWS * width), width
     for chunk in range(first, last):
         top, height = part(shape[0], len(weight_grads), chunk)
         summed = weight_grads[chunk].reshape(-1), 0, width
-        for start in range(top, top + height, _ROWS):
-            count, block = min(_ROWS, top + height - start), (z, 0, width)
+        for start in range(top, top + height, ROWS):
+            count, block = min(ROWS, top + height - start), (z, 0, width)
             _copy((own[0], start * own[1], own[1]), block, count, shape[2])
             propagate_rows(start, start + count, adjacency, near, shape[3], (z, shape[2], width))
-            _expand(start, count, factors, grams, (z, width), shape, scratch, bf16)
+            expand_rows(start, count, factors, grams, (z, width), scratch, bf16)
             _replay(start, count, replayed, spare)
             rows = rows_from(h, start) if len(h[0]) else spare
             left, target = (rows[0], 0, 1, rows[1]), (out[0], start * out[1], out[1])
@@ -235,12 +207,12 @@ def _backward_receive(
                 multiply((z, 0, width, 1), right, target, sizes, True, scratch, bf16)
 
 
-def _prepared(h: Tensor, mixing: Mixing) -> tuple[Shape, Matrix, np.ndarray]:
-    """The shape, the room for A's input, and that for the Gram blocks."""
-    (rows, width), ranks, parts = h.shape, mixing.factors.shape[1], mixing.parts
-    block = ceil_div(ranks, parts), ceil_div(width - mixing.own - mixing.local, parts)
-    near = matrix(empty(rows, mixing.local, h))
-    return (rows, width, mixing.own, mixing.local, ranks), near, partial_sums(rows, parts, *block)
+def _prepared(h: Tensor, mixing: Mixing) -> tuple[Shape, Slice, Matrix, np.ndarray]:
+    """The shape, the factors, the room for A's input, and that for the Gram blocks."""
+    (rows, width), (_, factors, parts, own, local) = h.shape, mixing
+    columns, near = width - own - local, matrix(empty(rows, local, h))
+    grams = partial_sums(rows, parts, ceil_div(factors.shape[1], parts), ceil_div(columns, parts))
+    return (rows, width, own, local), slice_of(factors, own + local, columns), near, grams
 
 
 def _input(
@@ -269,14 +241,14 @@ def layer(
     bf16: bool | None = None,
 ) -> Tensor:
     """Returns the Gram blocks, which the backward pass needs if y is not whole."""
-    (shape, near, grams), flops = _prepared(h, mixing), 2 * len(h) * weight.numel()
-    source, factors, target = matrix(h), matrix(mixing.factors), matrix(y)
+    (shape, factors, near, grams), flops = _prepared(h, mixing), 2 * len(h) * weight.numel()
+    source, target = matrix(h), matrix(y)
     sent = source, array(weight), factors, target, near, grams
     run(_forward_send, len(grams), flops, *sent, shape, pays(h, shape[1]), bf16)
     blocks = total(grams)
     received = sparse(mixing.adjacency), factors, near, blocks, target
     epilogue = source, array(affine), dropout_of(seed, probability), matrix(out)
-    run(_forward_receive, ceil_div(len(h), _ROWS), flops, *received, *epilogue, shape, bf16)
+    run(_forward_receive, ceil_div(len(h), ROWS), flops, *received, *epilogue, shape, bf16)
     return torch.from_numpy(blocks)
 
 
@@ -295,8 +267,8 @@ def layer_backward(
 ) -> tuple[Tensor, Tensor]:
     """h may come as the one or two epilogues whose outputs add up to it. They ignore its gradient
     where it is zero, so `out` then need not hold it there."""
-    (shape, near, grams), flops = _prepared(grad, mixing), 2 * len(grad) * weight.numel()
-    incoming, factors = matrix(grad), matrix(mixing.factors)
+    (shape, factors, near, grams), flops = _prepared(grad, mixing), 2 * len(grad) * weight.numel()
+    incoming = matrix(grad)
     # Fresh pages are slow, and a buffer of its own would lie idle at the next step's peak. So
     # I's columns wait in `out` if it is free, or else in one the size of the last layer's y.
     is_taken = out is grad or out is h
