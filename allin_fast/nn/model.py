@@ -222,10 +222,10 @@ class AllIn(Encoder):
                 products = *kept.lefts, *mixer.blocks_for(kept, weight)[0]
                 return FirstLayer.apply(*products, affine, seeds[0], dropout), None
             if backend == "cpu" and self._is_fused(operators, weight):
-                (blocks, widths), products = mixer.blocks_for(kept, weight), for_products(backend)
+                blocks, widths = mixer.blocks_for(kept, weight)
                 y = kernels(backend).empty(len(operators.x), mixer.columns, weight)
                 first = Epilogue(y, affine, seeds[0])
-                given = kept.lefts, widths, first, dropout, products
+                given = kept.lefts, widths, first, dropout, for_products(backend)
                 return CpuFirstLayer.apply(*given, affine, *blocks), first
             y = mixer.on_precomputed(kept, weight, backend)
         else:

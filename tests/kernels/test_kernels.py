@@ -47,6 +47,19 @@ def test_gram_and_expand(target, rows, left_width, right_width, parts):
     assert_contained(out)
 
 
+@pytest.mark.parametrize("shift", [0, 1])
+@pytest.mark.parametrize(("rows", "left_width", "parts"), [(253, 384, 3), (7, 331, 1)])
+def test_a_small_right_operand_on_cache_lines_or_off_them(rows, left_width, parts, shift):
+    run, left = kernels("cpu"), sliced(rows, left_width, "cpu")
+    right, out = torch.randn(rows, 208)[:, shift : shift + 192], sliced(rows, 192, "cpu")
+    blocks, expected = run.gram(left, right, parts), torch.empty_like(out, dtype=torch.float64)
+    assert_close(blocks, plain.gram(left.double(), right.double(), parts), TIGHT)
+    run.expand(left, blocks.clone(), out)
+    plain.expand(left.double(), blocks.double(), expected)
+    assert_close(out, expected, TIGHT)
+    assert_contained(out)
+
+
 def test_column_major_and_broadcast_inputs(target):
     left = torch.randn(20, 70, device=target.device).T
     for right in torch.ones((), device=target.device).expand(70, 9), left[:1].expand(70, 20):
@@ -252,7 +265,9 @@ def test_layer(target, rows, own, local, width, ranks, in_place):
         assert_close(ours, exact, TIGHT)
 
 
-@pytest.mark.parametrize(("width", "density"), [(21, 0.3), (128, 0.0), (128, 1.0), (150, 0.25)])
+@pytest.mark.parametrize(
+    ("width", "density"), [(21, 0.3), (128, 0.0), (128, 1.0), (150, 0.25), (201, 0.4)]
+)
 def test_skipping_zeros_changes_no_result_of_the_layer(monkeypatch, width, density):
     rows, run, seed = 1100, kernels("cpu"), torch.tensor(7)
     matrix = SparseMatrix.from_entries(
@@ -277,9 +292,11 @@ def test_skipping_zeros_changes_no_result_of_the_layer(monkeypatch, width, densi
         assert_close(skipped, dense, TIGHT)
 
 
-@pytest.mark.parametrize("count", [1, 2])
-def test_the_cpu_layer_replays_its_input_block_by_block(count):
-    rows, width, run, seed = 1100, 70, kernels("cpu"), torch.tensor(7)
+@pytest.mark.parametrize("skips", [False, True])
+@pytest.mark.parametrize(("count", "width"), [(1, 70), (2, 70), (1, 21), (1, 201), (2, 320)])
+def test_the_cpu_layer_replays_its_input_block_by_block(monkeypatch, count, width, skips):
+    monkeypatch.setattr(import_module("allin_kernels.cpu.layer"), "pays", lambda *_, **__: skips)
+    rows, run, seed = 1101, kernels("cpu"), torch.tensor(7)
     matrix = SparseMatrix.from_entries(
         *torch.randint(rows, (2, 3000)), torch.rand(3000), (rows,) * 2
     )
@@ -291,9 +308,10 @@ def test_the_cpu_layer_replays_its_input_block_by_block(count):
     cpu = Target("cpu", "cpu")
     h = sum(run_epilogue(cpu, *each[:2], None, int(each.seed), 0.5) for each in earlier)
 
-    def gradients(h):
+    def gradients(given):
         out = torch.full_like(y, torch.nan)
-        return out, *run.layer_backward(grad, y, h, weight, mixing, affine, seed, 0.5, out)
+        found = run.layer_backward(grad, y, given, weight, mixing, affine, seed, 0.5, out)
+        return out * (h != 0) if skips else out, *found
 
     for replayed, stored in zip(gradients(earlier), gradients(h), strict=True):
         assert_close(replayed, stored, TIGHT)

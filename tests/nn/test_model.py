@@ -1,6 +1,7 @@
 """The AllIn encoder and its structural encoding."""
 
 import copy
+from importlib import import_module
 
 import pytest
 import torch
@@ -80,6 +81,22 @@ def test_the_precomputed_first_layer_of_training_changes_nothing(
     model.mixers[0].reset_parameters()
     folded, parameters = model(x, operators), list(model.parameters())
     assert_same_gradients(folded, model.eval()(x, operators), parameters)
+
+
+@pytest.mark.parametrize(("width", "features", "nodes"), [(22, 5, 800), (320, 64, 67), (7, 1, 2)])
+def test_fusing_the_first_layer_on_the_cpu_changes_nothing(monkeypatch, width, features, nodes):
+    model, x = AllIn(hidden_channels=width, num_layers=2), torch.randn(nodes, features)
+    model.affine.data += torch.randn_like(model.affine)
+    operators = model.prepare(x, torch.randint(nodes, (2, 4 * nodes)))
+
+    def output():
+        torch.manual_seed(1)
+        return model(x, operators)
+
+    fused = output()
+    assert "CpuFirstLayer" in fused.grad_fn.next_functions[0][0].name()
+    monkeypatch.setattr(AllIn, "_is_fused", lambda *_: False)
+    assert_same_gradients(fused, output(), list(model.parameters()))
 
 
 def test_batched_equals_one_by_one(target):
@@ -286,6 +303,22 @@ def test_replayed_inputs_give_the_same_bits(monkeypatch, layers):
     kept = step()
     monkeypatch.setattr("allin_fast.ops.layer._REPLAYED_FLOATS", 0)
     assert all(map(torch.equal, step(), kept))
+
+
+@pytest.mark.parametrize(("layers", "width"), [(2, 22), (3, 150), (5, 70)])
+def test_no_weight_needs_the_gradient_of_an_input_that_is_zero(monkeypatch, layers, width):
+    model, x = AllIn(hidden_channels=width, num_layers=layers, dropout=0.5), torch.randn(301, 5)
+    model.affine.data += torch.randn_like(model.affine)
+    monkeypatch.setattr("allin_fast.ops.layer._REPLAYED_FLOATS", 0)
+    loss = model(x, torch.randint(301, (2, 1000))).square().sum()
+
+    def gradients(skips):
+        layer = import_module("allin_kernels.cpu.layer")
+        monkeypatch.setattr(layer, "pays", lambda *_, **__: skips)
+        return torch.autograd.grad(loss, list(model.parameters()), retain_graph=True)
+
+    for sampled, whole in zip(gradients(True), gradients(False), strict=True):
+        assert_close(sampled, whole)
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", id="gpu", marks=needs_gpu)])

@@ -244,7 +244,8 @@ def layer(
     (shape, factors, near, grams), flops = _prepared(h, mixing), 2 * len(h) * weight.numel()
     source, target = matrix(h), matrix(y)
     sent = source, array(weight), factors, target, near, grams
-    run(_forward_send, len(grams), flops, *sent, shape, pays(h, shape[1]), bf16)
+    skips = not bf16 and pays(h, shape[1])  # skipping is in float32
+    run(_forward_send, len(grams), flops, *sent, shape, skips, bf16)
     blocks = total(grams)
     received = sparse(mixing.adjacency), factors, near, blocks, target
     epilogue = source, array(affine), dropout_of(seed, probability), matrix(out)
@@ -268,10 +269,10 @@ def layer_backward(
     """h may come as the one or two epilogues whose outputs add up to it. They ignore its gradient
     where it is zero, so `out` then need not hold it there."""
     (shape, factors, near, grams), flops = _prepared(grad, mixing), 2 * len(grad) * weight.numel()
-    incoming = matrix(grad)
+    incoming, is_in_place = matrix(grad), out.data_ptr() == grad.data_ptr()
     # Fresh pages are slow, and a buffer of its own would lie idle at the next step's peak. So
     # I's columns wait in `out` if it is free, or else in one the size of the last layer's y.
-    is_taken = out is grad or out is h
+    is_taken = is_in_place or (isinstance(h, Tensor) and out.data_ptr() == h.data_ptr())
     own = matrix(empty(len(y), mixing.own + mixing.local, y) if is_taken else out)
     y_grams = np.empty((0, 0, 0), np.float32) if blocks is None else array(blocks)
     affine_grads = np.zeros((len(grams), *affine.shape), np.float32)
@@ -281,10 +282,11 @@ def layer_backward(
     weight_grads = partial_sums(len(y), *weight.shape)
     received = sparse(mixing.adjacency), factors, own, near, total(grams)
     source, replayed, sample = _input(h, probability)
-    is_sampled = isinstance(h, list) and pays(sample, shape[1], is_sampled=True)
-    residual = matrix(grad[:0]) if out is grad else incoming
+    skips = not bf16 and pays(sample, shape[1])
+    is_sampled = skips and isinstance(h, list) and pays(sample, shape[1], is_sampled=True)
+    residual = matrix(grad[:0]) if is_in_place else incoming
     right = array((weight if is_sampled else weight.T).contiguous())
     products = residual, source, replayed, right, matrix(out), weight_grads
-    choices = shape, pays(sample, shape[1]), is_sampled, bf16
+    choices = shape, skips, is_sampled, bf16
     run(_backward_receive, len(weight_grads), 2 * flops, *received, *products, *choices)
     return torch.from_numpy(total(weight_grads)), torch.from_numpy(total(affine_grads))

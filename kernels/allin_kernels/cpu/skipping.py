@@ -18,6 +18,7 @@ from .simd import (
     HAS_AVX2,
     LANES,
     LONG,
+    NARROW,
     fma,
     half_zeros,
     item,
@@ -30,22 +31,23 @@ from .simd import (
     summed,
 )
 
-_BITS = LONG  # a panel's rows, and the columns of each of its halves
-_HALF = _BITS * _BITS
-_WIDTH = 2 * _BITS if LANES == LONG else _BITS  # eight registers, to hide a sum's latency
-# Where the dense product is as fast. Wider vectors do more for it than for these.
-_MOST_DENSITY = 0.0 if not HAS_AVX2 else 0.4 if LANES == LONG else 0.55
-_SAMPLED_COST = 1.4  # each of its entries needs a sum across lanes
+_BITS = LONG  # a panel's rows, and the columns of each of its one or two squares
+_SQUARE = _BITS * _BITS
+# A panel's columns fill eight registers. AVX-512 multiplies faster than it loads, so two rows of
+# the left operand share each load.
+_WIDTH, _TOGETHER = (2 * _BITS, 2) if LANES == LONG else (_BITS, 1)
+# The densities at which the dense product is level with `multiply_skipping` and `add_sampled`.
+_LEVEL, _SAMPLED_LEVEL = (0.45, 0.28) if LANES == LONG else (0.55, 0.4)
 _JUDGED_ROWS, LEAST_ROWS = 64, 1024
 
 
 def pays(h: Tensor, columns: int, is_sampled: bool = False) -> bool:
     """Whether h is worth skipping through, in a product that has so many columns."""
-    if not _MOST_DENSITY or h.shape[0] < LEAST_ROWS:
+    if not HAS_AVX2 or h.shape[0] < LEAST_ROWS:
         return False
     sample = h.numpy(force=True)[:: h.shape[0] // _JUDGED_ROWS] != 0
     work = np.count_nonzero(sample) * ceil_div(columns, _BITS) * _BITS
-    return bool(work * (_SAMPLED_COST if is_sampled else 1) < _MOST_DENSITY * sample.size * columns)
+    return bool(work < (_SAMPLED_LEVEL if is_sampled else _LEVEL) * sample.size * columns)
 
 
 @leaf
@@ -65,7 +67,10 @@ def _transpose_bits(words: np.ndarray) -> None:
 
 @leaf
 def _mark(a: Left, rows: int, steps: int, words: np.ndarray) -> None:
-    """Bit k of words[i] is set if a[i, k] is not zero. One of a's strides is 1."""
+    """Bit k of words[i] is set if a[i, k] is not zero. One of a's strides is 1.
+
+    If that is the first, `words` needs room for a whole number of squares.
+    """
     data, at, stride, step = a
     if step == 1:
         for i in range(rows):
@@ -90,31 +95,53 @@ def multiply_skipping(
     a: Left, b: Block, c: Block, shape: tuple[int, int, int], accumulate: bool, panel: np.ndarray
 ) -> None:
     """As `multiply`."""
-    (data, _, stride, step), (rows, depth, columns), zero = a, shape, long_zeros()
+    (data, _, stride, step), (rows, depth, columns) = a, shape
     words = np.empty(rows + _BITS, uint64)
     for k0 in range(0, depth, _BITS):
         first, steps, is_added = a[1] + k0 * step, min(_BITS, depth - k0), accumulate or k0 > 0
         _mark((data, first, stride, step), rows, steps, words)
         for j in range(0, columns, _WIDTH):
             count = min(_WIDTH, columns - j)
-            is_wide = _WIDTH > _BITS and count > _BITS
             _fill(panel, (b[0], b[1] + k0 * b[2] + j, b[2]), steps, count)
-            for i in range(rows):
-                at, to, bits = first + i * stride, c[1] + i * c[2] + j, item(words, i)
-                if step == 1:
-                    prefetch(data, at + stride, _BITS)
-                    for line in range(0, _BITS * (j == 0), 16):  # for the next `_mark`
-                        prefetch_far(data, at + _BITS + line)
-                low = high = zero
-                while bits:
-                    k, bits = np.int64(trailing_zeros(bits)), bits & (bits - uint64(1))
-                    value, row = item(data, at + k * step), pinned(panel, k * _BITS)
-                    low = fma(value, load(row, 0, _BITS, zero), low, None)
-                    if is_wide:
-                        high = fma(value, load(row, _HALF, _BITS, zero), high, None)
-                put(c[0], to, min(count, _BITS), low, is_added, _BITS, zero)
-                if is_wide:
-                    put(c[0], to + _BITS, count - _BITS, high, is_added, _BITS, zero)
+            for i in range(0, rows, _TOGETHER):
+                at, is_pair = first + i * stride, _TOGETHER == 2 and i + 1 < rows
+                for r in range(_TOGETHER * (step == 1)):
+                    prefetch(data, at + (r + _TOGETHER) * stride, _BITS)
+                    for line in range(0, _BITS * (j == 0), NARROW):  # for the next `_mark`
+                        prefetch_far(data, at + r * stride + _BITS + line)
+                bits = item(words, i) | item(words, i + is_pair)
+                target = c[0], c[1] + i * c[2] + j, c[2]
+                _rows((data, at, stride, step), bits, is_pair, panel, target, count, is_added)
+
+
+@inline
+def _rows(
+    a: Left, bits: uint64, is_pair: bool, panel: np.ndarray, c: Block, count: int, is_added: bool
+) -> None:
+    """One row of a product, or two that share their loads, over the steps in `bits`."""
+    (data, at, stride, step), is_wide = a, _WIDTH > _BITS and count > _BITS
+    low = high = next_low = next_high = zero = long_zeros()
+    for r in range(_TOGETHER):
+        for j in range(0, _WIDTH, _BITS):
+            prefetch(c[0], c[1] + r * c[2] + j, _BITS * (j < count))
+    below = at + stride * is_pair
+    while bits:
+        k, bits = np.int64(trailing_zeros(bits)), bits & (bits - uint64(1))
+        value, next_value = item(data, at + k * step), item(data, below + k * step)
+        row = pinned(panel, k * _BITS)
+        vector = load(row, 0, _BITS, zero)
+        low, next_low = fma(value, vector, low, None), fma(next_value, vector, next_low, None)
+        if is_wide:
+            vector = load(row, _SQUARE, _BITS, zero)
+            high = fma(value, vector, high, None)
+            next_high = fma(next_value, vector, next_high, None)
+    put(c[0], c[1], min(count, _BITS), low, is_added, _BITS, zero)
+    if is_wide:
+        put(c[0], c[1] + _BITS, count - _BITS, high, is_added, _BITS, zero)
+    if is_pair:
+        put(c[0], c[1] + c[2], min(count, _BITS), next_low, is_added, _BITS, zero)
+    if is_pair and is_wide:
+        put(c[0], c[1] + c[2] + _BITS, count - _BITS, next_high, is_added, _BITS, zero)
 
 
 @kernel
@@ -154,5 +181,5 @@ def _quarter(data: np.ndarray, at: int, index: int, count: int) -> Any:
 
 @inline
 def _of_panel(row: np.ndarray, quarter: int) -> Any:
-    half, column = divmod(quarter * HALF, _BITS)
-    return load(row, half * _HALF + column, HALF, half_zeros())
+    square, column = divmod(quarter * HALF, _BITS)
+    return load(row, square * _SQUARE + column, HALF, half_zeros())

@@ -1,4 +1,4 @@
-"""Expand and gram for a block of rows, between a constant matrix and a slice of a layer's columns."""
+"""Expand and gram for a block of rows, between a constant and a slice of a layer's columns."""
 
 import numpy as np
 from torch import Tensor
@@ -7,7 +7,7 @@ from .compiling import kernel
 from .gemm import multiply, part
 from .runtime import Matrix, matrix
 
-ROWS = 252  # in a block: whole tiles, and at most two panels deep
+ROWS = 252  # in a block: whole tiles
 
 Slice = tuple[Matrix, int, int, int]  # the constant and its width; the first column and how many
 
