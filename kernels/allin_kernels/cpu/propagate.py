@@ -20,6 +20,7 @@ from .simd import (
     load,
     long_zeros,
     narrow_zeros,
+    pinned,
     prefetch,
     short_zeros,
     store,
@@ -49,7 +50,7 @@ def _rows(rows: range, csr: Sparse, h: Block, out: Block, count: int, span: int,
         if count == span and end - begin <= ROW_CHUNK:  # nearly every row, so it tests nothing more
             for entry in range(begin, end):
                 prefetch(source, item(columns, entry + ahead) * stride + at, span)
-                vector = load(source, item(columns, entry) * stride + at, span, zero)
+                vector = load(pinned(source, item(columns, entry) * stride + at), 0, span, zero)
                 total = fma(item(values, entry), vector, total, None)
             begin = end
         while begin < end:
