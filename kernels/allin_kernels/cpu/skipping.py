@@ -43,7 +43,7 @@ _JUDGED_ROWS, LEAST_ROWS = 64, 1024
 
 def pays(h: Tensor, columns: int, is_sampled: bool = False) -> bool:
     """Whether h is worth skipping through, in a product that has so many columns."""
-    if not HAS_AVX2 or h.shape[0] < LEAST_ROWS:
+    if not HAS_AVX2 or h.shape[0] < LEAST_ROWS or h.shape[1] < _BITS:
         return False
     sample = h.numpy(force=True)[:: h.shape[0] // _JUDGED_ROWS] != 0
     work = np.count_nonzero(sample) * ceil_div(columns, _BITS) * _BITS
