@@ -34,10 +34,8 @@ class CpuFirstLayer(torch.autograd.Function):
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        (y, affine, seed, *lefts), (shapes, widths, dropout, backend) = (
-            ctx.saved_tensors,
-            ctx.settings,
-        )
+        y, affine, seed, *lefts = ctx.saved_tensors
+        shapes, widths, dropout, backend = ctx.settings
         given = grad, lefts, shapes, widths, Epilogue(y, affine, seed), dropout
         return None, None, None, None, None, *kernels(backend).first_layer_backward(*given)
 

@@ -47,17 +47,21 @@ def test_gram_and_expand(target, rows, left_width, right_width, parts):
     assert_contained(out)
 
 
-@pytest.mark.parametrize("shift", [0, 1])
 @pytest.mark.parametrize(("rows", "left_width", "parts"), [(253, 384, 3), (7, 331, 1)])
-def test_a_small_right_operand_on_cache_lines_or_off_them(rows, left_width, parts, shift):
-    run, left = kernels("cpu"), sliced(rows, left_width, "cpu")
-    right, out = torch.randn(rows, 208)[:, shift : shift + 192], sliced(rows, 192, "cpu")
-    blocks, expected = run.gram(left, right, parts), torch.empty_like(out, dtype=torch.float64)
+def test_a_right_operand_gives_the_same_bits_wherever_it_lies(rows, left_width, parts):
+    def placed(values, shift):
+        return torch.empty(values.numel() + shift)[shift:].view_as(values).copy_(values)
+
+    run, left, right = kernels("cpu"), sliced(rows, left_width, "cpu"), torch.randn(rows, 192)
+    blocks, shifted = (run.gram(left, placed(right, shift), parts) for shift in (0, 4))
     assert_close(blocks, plain.gram(left.double(), right.double(), parts), TIGHT)
-    run.expand(left, blocks.clone(), out)
+    assert torch.equal(blocks, shifted)
+    outs, expected = torch.empty(2, rows, 192), torch.empty_like(right, dtype=torch.float64)
+    for out, shift in zip(outs, (0, 4), strict=True):
+        run.expand(left, placed(blocks, shift), out)
     plain.expand(left.double(), blocks.double(), expected)
-    assert_close(out, expected, TIGHT)
-    assert_contained(out)
+    assert_close(outs[0], expected, TIGHT)
+    assert torch.equal(*outs)
 
 
 def test_column_major_and_broadcast_inputs(target):

@@ -43,7 +43,8 @@ _PACKS = LANES == NARROW
 # Wide steps have room for a second prefetch, which makes a tall Fᵀ H 1.2 times as fast. They are
 # also long enough for a small right operand to come straight from the L2 cache, with no panel.
 _IS_WIDE = LANES > NARROW
-_CACHED, _DIRECT_DEPTHS = 2**17, (160, 84)  # floats; and for a left operand plain or transposed
+_CACHED = 2**17  # floats
+_SHALLOW = 84  # steps of a short transposed product, whose left operand then shares the L1 cache
 _MOST_NARROW = HALF if HALF < LANES else SHORT  # columns
 
 
@@ -96,7 +97,10 @@ def multiply(
     scratch: np.ndarray,
     bf16: bool | None,
 ) -> None:
-    """c = a @ b or c += a @ b, of `shape` (rows, depth, columns). `scratch` is a `workspace`."""
+    """c = a @ b or c += a @ b, of `shape` (rows, depth, columns). `scratch` is a `workspace`.
+
+    c must not overlap a or b.
+    """
     if bf16 is None:
         multiply_upper(a, b, c, shape, accumulate, scratch, -shape[0])
     if bf16 is not None:
@@ -118,7 +122,8 @@ def multiply_upper(
     is_packed = _PACKS and a[3] != 1 and columns > 2 * LANES
     band = _PACKED_ROWS if is_packed else max(rows, 1)
     is_direct = _IS_WIDE and depth * b[2] <= _CACHED and columns % LANES == 0 and _is_aligned(b)
-    most = DEPTH if not is_direct else _DIRECT_DEPTHS[int(a[3] != 1)]
+    # This sets the order of the sums, so no address may decide it.
+    most = _SHALLOW if _IS_WIDE and a[3] != 1 and DEPTH < depth <= 2 * DEPTH else DEPTH
     for k0 in range(0, max(depth, 1), most):
         for i in range(0, rows, band):
             height, steps = min(band, rows - i), min(most, depth - k0)

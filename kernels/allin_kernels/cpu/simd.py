@@ -128,16 +128,14 @@ def item(_: Any, array: Any, offset: Any) -> Any:
 
 @intrinsic
 def pinned(_: Any, array: Any, offset: Any) -> Any:
-    """array[offset:], for `load`, with its address in a register of its own.
+    """array[offset:], only for `load`, with its address in a register of its own.
 
     LLVM would add two registers in every operand, which splits each instruction on Intel's cores.
     """
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        view, address = (
-            context.make_array(array)(context, builder),
-            _address(context, builder, array, *values),
-        )
+        view = context.make_array(array)(context, builder)
+        address = _address(context, builder, array, *values)
         unchanged = ir.FunctionType(address.type, [address.type])
         view.data = builder.asm(unchanged, "", "=r,0", [address], side_effect=False)
         return view._getvalue()  # noqa: SLF001
