@@ -11,6 +11,7 @@ from .compiling import inline, kernel
 from .gemm import TILE, aligned, multiply, multiply_upper, part, workspace
 from .runtime import Matrix, array, matrix, run
 from .simd import NARROW
+from .slices import expand_rows
 
 _ROWS = 192  # a block of input and output rows that stays in the L2 cache
 _MIN_GRAM_ROWS, _GRAM_ROWS = 48, 384  # rows of a Gram block that one task owns
@@ -40,23 +41,11 @@ def _expand(
     bf16: bool | None,
 ) -> None:
     rows, left_width, width = shape
-    parts, block_rows, block_columns = blocks.shape
-    flat, panel = blocks.reshape(-1), workspace(bf16)
+    piece, panel = (left, left_width, np.int64(0), width), workspace(bf16)
     for task in range(first, last):
         start, count = part((rows + TILE - 1) // TILE, len(sums), task)  # in whole tiles
         start, count = start * TILE, min(count * TILE, rows - start * TILE)
-        for p in range(parts):
-            left_at, depth = part(left_width, parts, p)
-            out_at, columns = part(width, parts, p)
-            multiply(
-                (left[0], start * left[1] + left_at, left[1], 1),
-                (flat, p * block_rows * block_columns, block_columns),
-                (out[0], start * out[1] + out_at, out[1]),
-                (count, depth, columns),
-                False,
-                panel,
-                bf16,
-            )
+        expand_rows(start, count, piece, blocks, (out[0][start * out[1] :], out[1]), panel, bf16)
         add_rows(out[0], out[1], start, start + count, sums[task])
 
 
