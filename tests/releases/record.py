@@ -2,7 +2,8 @@
 
     python tests/releases/record.py tests/fixtures/COMMIT
 
-Run it once, with that release's code on the path. It uses only public names.
+Run it once, with that release's code on the path. An earlier release's folder lacks what was
+added here after it, so entries are only ever added.
 """
 
 import dataclasses
@@ -10,11 +11,11 @@ import inspect
 import json
 import pickle
 import shlex
+import shutil
 import sys
 from contextlib import chdir, suppress
 from importlib import import_module
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from unittest import mock
 
 import numpy as np
@@ -23,10 +24,11 @@ import torch
 from torch_geometric.data import Data
 
 import allin_fast
-from allin_fast import AllIn, FusedCovarianceConv, Graph, Operators, Tables, Transfer
+from allin_fast import AllIn, FusedCovarianceConv, Graph, Operators, Tables, Trainer, Transfer
 
-COMMANDS = "train", "transfer", "predict", "embed", "pretrain", "demo"
+COMMANDS = "train", "transfer", "predict", "embed", "pretrain", "demo", "explain"
 _TABLES = "--nodes nodes.csv --edges edges.csv"
+_RICH = "--nodes members.csv --edges messages.csv"
 _SMALL = "--epochs 3 --hidden-channels 5 --eval-every 1"
 _PRETRAIN = "pretrain --sources sources.txt --steps 4 --projection-dim 4 --walk-length 2"
 ENCODERS = {
@@ -43,11 +45,33 @@ MODELS = {
     "transfer-graphs": ("transfer --encoder encoder", "--graph graphs.npz"),
     "transfer-links": ("transfer --encoder encoder-paper --task link", "--graph nodes.npz"),
     "transfer-tables": ("transfer --encoder encoder --finetune --label plan", _TABLES),
+    "train-words": (f"train {_SMALL}", "--graph words.npz"),
+    "train-shared": (f"train {_SMALL} --combine shared --scale whitened", "--graph values.npz"),
+    "train-text": (f"train {_SMALL} --label plan --text about --time joined", _RICH),
+    "transfer-words": ("transfer --encoder none", "--graph words.npz"),
+    "transfer-values": ("transfer --encoder encoder", "--graph values.npz"),
+    "transfer-text": (
+        "transfer --encoder none --label plan --text about --edge-type how --time joined",
+        _RICH,
+    ),
+    "edges-labels": ("transfer --edge-label flagged --time sent --directed", _RICH),
+    "edges-links": ("transfer --task link --time sent", _RICH),
 }
-# Stopped before the third epoch or step.
+_PAIRS = {"edges-links": "--pairs pairs.csv"}
+# Each command, and the optimiser's step or the fit before which it is stopped.
 CHECKPOINTS = {
-    "checkpoint-train": f"train {_SMALL} --graph nodes.npz",
-    "checkpoint-pretrain": _PRETRAIN,
+    "checkpoint-train": (f"train {_SMALL} --graph nodes.npz", 2),
+    "checkpoint-pretrain": (_PRETRAIN, 2),
+    "checkpoint-baseline": (f"train {_SMALL} --graph words.npz", 4),
+    "checkpoint-graphs": (f"train {_SMALL} --graph graphs.npz --runs 2", 4),
+    "checkpoint-transfer": ("transfer --encoder none --graph nodes.npz --runs 2", 1),
+}
+# The files that are for other programs to read, and a command that writes each.
+OUTPUTS = {
+    "metrics.json": f"train {_SMALL} --recipe paper --projection-dim 8 --graph nodes.npz",
+    "predictions.parquet": f"predict --model train-tables {_TABLES}",
+    "embeddings.npz": "embed --encoder encoder --graph graphs.npz",
+    "explanation.json": f"explain --model train-tables {_TABLES} --ids 001 002",
 }
 
 
@@ -84,6 +108,30 @@ def write_inputs():
     ends = {"source": ids[edges[0]], "target": ids[edges[1]], "amount": weights.round(2)}
     pd.DataFrame(ends).to_csv("edges.csv", index=False)
     Path("sources.txt").write_text("nodes.npz\ngraphs.npz\n")
+
+
+def write_later_inputs():
+    """A bag of words, values on nodes, and tables with text, times and kinds of edge."""
+    random, nodes = np.random.RandomState(1), 90
+    y, source = np.arange(nodes) % 3, random.randint(nodes, size=400)
+    edges = np.stack([source, (source + 3 * random.randint(1, 9, 400)) % nodes])
+    words = random.rand(nodes, 200) < np.where(np.arange(200) % 3 == y[:, None], 0.1, 0.02)
+    np.savez_compressed("words.npz", edge_index=edges, x=words.astype(np.float32), y=y)
+    x = random.randn(nodes, 2).astype(np.float32)
+    np.savez_compressed("values.npz", edge_index=edges, x=x, y=3 * x[:, 0] + y)
+
+    def days(count):
+        return pd.Timestamp("2021-03-01") + pd.to_timedelta(random.randint(300, size=count), "D")
+
+    topics = np.array(["cats dogs birds", "rain snow wind", "tea milk juice"])
+    about = [" ".join(random.choice(f"{topic} the a of".split(), 8)) for topic in topics[y]]
+    members = {"id": range(nodes), "plan": np.array(["free", "plus", "pro"])[y], "about": about}
+    pd.DataFrame(members | {"joined": days(nodes)}).to_csv("members.csv", index=False)
+    messages = {"source": edges[0], "target": edges[1], "sent": days(400)}
+    messages |= {"how": random.choice(["mail", "call"], 400), "flagged": (y[source] == 0) * 1}
+    pd.DataFrame(messages).to_csv("messages.csv", index=False)
+    pairs = {"source": range(20), "target": range(30, 50)}
+    pd.DataFrame(pairs).to_csv("pairs.csv", index=False)
 
 
 def tensors(name):
@@ -138,6 +186,36 @@ def objects():
     return found | {"tables": estimator_inputs()["tables"], "unfitted": Transfer(metric="f1")}
 
 
+def later_objects():
+    """What c397240 could not make. Each takes the data of `later_results`."""
+    small = {"epochs": 3, "hidden_channels": 5, "device": "cpu"}
+    data, members = estimator_inputs(), _members()
+    return {
+        "shared": FusedCovarianceConv(3, 4, edge_dim=2, combine="shared").eval(),
+        "trainer-nodes": Trainer(**small, use_labels=True).fit(data["nodes"]),
+        "trainer-graphs": Trainer(**small).fit(data["graphs"]),
+        "trainer-text": Trainer(**small).fit(members),
+        "transfer-text": Transfer("none", device="cpu").fit(members),
+        "transfer-edges": Transfer(device="cpu").fit(_messages()),
+    }
+
+
+def _members():
+    return Tables(nodes="members.csv", edges="messages.csv", label="plan", text="about")
+
+
+def _messages():
+    return Tables(edges="messages.csv", edge_label="flagged", time="sent")
+
+
+@torch.no_grad()
+def later_results(found):
+    data = estimator_inputs() | {"text": _members(), "edges": _messages()}
+    estimators = {name: each for name, each in found.items() if name != "shared"}
+    values = {n: each.predict_proba(data[n.split("-")[1]]) for n, each in estimators.items()}
+    return values | {"shared": found["shared"](*module_inputs()).numpy()}
+
+
 @torch.no_grad()
 def results(found):
     """What a user would get from these objects."""
@@ -189,39 +267,68 @@ def interface():
     return {"methods": methods, "flags": {command: flags_of(command) for command in COMMANDS}}
 
 
-def record_checkpoint(name, line):
-    step, calls = torch.optim.Adam.step, iter(range(2))
+def record_checkpoint(name, line, count):
+    from allin_fast.adaptation.method import Adaptation
+
+    stopped = (Adaptation, "fit") if line.startswith("transfer") else (torch.optim.Adam, "step")
+    original, calls = getattr(*stopped), iter(range(count))
 
     def stopping(*arguments):
         if next(calls, None) is None:
             raise KeyboardInterrupt
-        return step(*arguments)
+        return original(*arguments)
 
-    with mock.patch.object(torch.optim.Adam, "step", stopping), suppress(SystemExit):
+    with mock.patch.object(*stopped, stopping), suppress(SystemExit):
         run(line, name)
+
+
+def prediction_of(name):
+    """The command that applies a stored model."""
+    return f"predict --model {name} {MODELS[name][1]} {_PAIRS.get(name, '')}"
+
+
+def read_through_cache():
+    """Only a large table is cached, unless that limit is lifted."""
+    from allin_fast.data.readers import cache, numeric_csv
+
+    with mock.patch.object(cache, "_WORTH_CACHING", 0):
+        return numeric_csv.read_numbers(Path("raw/edge.csv"), np.int32, None, Path("cache"))
 
 
 def record():
     write_inputs()
+    write_later_inputs()
     for name, line in ENCODERS.items():
         run(line, name)
         Path(name, "checkpoint.safetensors").unlink()
-    for name, line in CHECKPOINTS.items():
-        record_checkpoint(name, line)
-    with TemporaryDirectory() as scratch:
-        run(CHECKPOINTS["checkpoint-train"], unbroken := Path(scratch, "unbroken"))
-        Path("checkpoint-train.csv").write_bytes((unbroken / "predictions.csv").read_bytes())
-        for name, (fit, data) in MODELS.items():
-            run(f"{fit} {data}", fitted := Path(scratch, name))
-            run(f"predict --model {fitted} {data}", later := Path(scratch, f"{name}-later"))
-            Path(name).mkdir()
-            for file in fitted / "model.safetensors", later / "predictions.csv":
-                Path(name, file.name).write_bytes(file.read_bytes())
+    scratch = "scratch"  # relative, as metrics.json names its folder
+    for name, (line, count) in CHECKPOINTS.items():
+        record_checkpoint(name, line, count)
+        if not line.startswith("pretrain"):  # whose unbroken run is the encoder above
+            run(line, unbroken := Path(scratch, name))
+            shutil.copy(unbroken / "predictions.csv", f"{name}.csv")
+            shutil.copy(unbroken / "metrics.json", f"{name}.json")
+    for name, (fit, data) in MODELS.items():
+        run(f"{fit} {data}", fitted := Path(scratch, name))
+        Path(name).mkdir()
+        shutil.copy(fitted / "model.safetensors", name)
+        run(prediction_of(name), later := Path(scratch, f"{name}-later"))
+        shutil.copy(later / "predictions.csv", name)
+    for name, line in OUTPUTS.items():
+        run(line, written := Path(scratch, name))
+        shutil.copy(written / name, name)
+    shutil.rmtree(scratch)
+    Path("raw").mkdir()
+    Path("raw/edge.csv").write_text("0,1\n1,2\n2,0\n")
+    read_through_cache()
     torch.manual_seed(0)
     found = objects()
     Path("objects.pkl").write_bytes(pickle.dumps(found))
     torch.save({name: found[name].state_dict() for name in modules()}, "state_dicts.pt")
     np.savez("results.npz", **results(found))
+    found = later_objects()
+    Path("later_objects.pkl").write_bytes(pickle.dumps(found))
+    np.savez_compressed("later_results.npz", **later_results(found))
     Path("interface.json").write_text(json.dumps(interface(), indent=1) + "\n")
 
 

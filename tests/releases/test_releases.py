@@ -17,11 +17,21 @@ from releases import record
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 # Other processors round otherwise, and a refit carries that through its optimiser.
 OPENED, REFITTED = 1e-4, 2e-3
+RELEASES = "c397240", "6d95fb1"
+every_release = pytest.mark.parametrize("release", RELEASES, indirect=True)
+later_releases = pytest.mark.parametrize("release", RELEASES[1:], indirect=True)
 
 
-@pytest.fixture(params=["c397240"], autouse=True)
+@pytest.fixture(autouse=True)
 def release(request, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(FIXTURES / request.param, tmp_path / "release"))
+    return request.param
+
+
+def stored(names):
+    """Runs a test on each of these that each release recorded."""
+    cases = [(r, name) for r in RELEASES for name in names if (FIXTURES / r / name).exists()]
+    return pytest.mark.parametrize(("release", "name"), cases, indirect=["release"])
 
 
 def assert_same_table(actual, expected, within):
@@ -36,39 +46,81 @@ def assert_same_results(found):
         np.testing.assert_allclose(values, expected[name], atol=OPENED, err_msg=name)
 
 
-@pytest.mark.parametrize("name", record.MODELS)
+@stored(record.MODELS)
 def test_a_model_predicts_as_it_did(name):
-    record.run(f"predict --model {name} {record.MODELS[name][1]}", "out")
+    record.run(record.prediction_of(name), "out")
     assert_same_table("out/predictions.csv", f"{name}/predictions.csv", OPENED)
 
 
-@pytest.mark.parametrize("name", [name for name in record.MODELS if name.startswith("train")])
-def test_one_seed_trains_the_model_that_it_did(name):
+@stored([name for name in record.MODELS if name.startswith("train")])
+def test_one_seed_trains_the_model_that_it_did(release, name):
     fit, data = record.MODELS[name]
-    if name == "train-graphs":  # two classes are now chosen on ROC-AUC, unless this is asked
-        fit += " --metric acc"
+    if (release, name) == ("c397240", "train-graphs"):
+        fit += " --metric acc"  # two classes are now chosen on ROC-AUC, unless this is asked
     record.run(f"{fit} {data}", "model")
     record.run(f"predict --model model {data}", "out")
     assert_same_table("out/predictions.csv", f"{name}/predictions.csv", REFITTED)
 
 
+@every_release
 def test_python_opens_a_model_of_the_command():
     found = Transfer.load("transfer-tables").predict_table(record.estimator_inputs()["tables"])
     found.to_csv("found.csv", index=False)
     assert_same_table("found.csv", "transfer-tables/predictions.csv", OPENED)
 
 
-def test_a_checkpoint_of_train_resumes():
-    record.run(f"{record.CHECKPOINTS['checkpoint-train']} --resume", "checkpoint-train")
-    assert_same_table("checkpoint-train/predictions.csv", "checkpoint-train.csv", REFITTED)
+@stored([name for name in record.CHECKPOINTS if "pretrain" not in name])
+def test_a_checkpoint_resumes(name):
+    record.run(f"{record.CHECKPOINTS[name][0]} --resume", name)
+    assert_same_table(f"{name}/predictions.csv", f"{name}.csv", REFITTED)
+    if (path := Path(f"{name}.json")).exists():
+        now, then = (json.loads(p.read_text()) for p in (Path(name, "metrics.json"), path))
+        assert now["baselines"] == pytest.approx(then["baselines"])
+        assert now["test"] == pytest.approx(then["test"])
 
 
-def test_a_checkpoint_of_pretrain_resumes():
-    record.run(f"{record.CHECKPOINTS['checkpoint-pretrain']} --resume", "checkpoint-pretrain")
-    states = (AllIn.from_pretrained(n).state_dict() for n in ("checkpoint-pretrain", "encoder"))
+@later_releases
+def test_the_files_for_other_programs_keep_their_contents():
+    for name, line in record.OUTPUTS.items():
+        record.run(line, f"new-{name}")
+    now, then = ([Path(f"new-{n}" * is_new, n) for n in record.OUTPUTS] for is_new in (1, 0))
+    metrics = [json.loads(paths[0].read_text()) for paths in (now, then)]
+    assert set(metrics[0]) >= set(metrics[1])
+    assert set(metrics[0]["settings"]) >= set(metrics[1]["settings"])
+    assert metrics[0]["test"] == metrics[1]["test"]
+    pd.testing.assert_frame_equal(pd.read_parquet(now[1]), pd.read_parquet(then[1]), atol=OPENED)
+    for key, values in np.load(then[2]).items():
+        np.testing.assert_allclose(np.load(now[2])[key], values, atol=OPENED)
+    explanations = [json.loads(paths[3].read_text()) for paths in (now, then)]
+    for key in explanations[1].keys() - {"format"}:
+        tables = (pd.DataFrame(each[key]) for each in explanations)
+        pd.testing.assert_frame_equal(*tables, atol=REFITTED)
+
+
+@later_releases
+def test_the_cache_is_used_and_not_rebuilt():
+    (path,) = Path("cache").iterdir()
+    before = path.stat().st_ino
+    assert record.read_through_cache().tolist() == [[0, 1], [1, 2], [2, 0]]
+    assert path.stat().st_ino == before
+
+
+@later_releases
+def test_later_pickles_open_and_can_be_pickled_again():
+    found, expected = pickle.loads(Path("later_objects.pkl").read_bytes()), "later_results.npz"
+    for each in found, pickle.loads(pickle.dumps(found)):
+        for name, values in record.later_results(each).items():
+            np.testing.assert_allclose(values, np.load(expected)[name], atol=OPENED, err_msg=name)
+
+
+@stored(["checkpoint-pretrain"])
+def test_a_checkpoint_of_pretrain_resumes(name):
+    record.run(f"{record.CHECKPOINTS[name][0]} --resume", name)
+    states = (AllIn.from_pretrained(n).state_dict() for n in (name, "encoder"))
     torch.testing.assert_close(*states, rtol=0, atol=REFITTED)
 
 
+@every_release
 def test_pickles_open_and_can_be_trained_and_pickled_again():
     found = pickle.loads(Path("objects.pkl").read_bytes())
     assert_same_results(found)
@@ -78,6 +130,7 @@ def test_pickles_open_and_can_be_trained_and_pickled_again():
     assert all(parameter.grad.any() for parameter in model.parameters())
 
 
+@every_release
 def test_state_dicts_load_into_fresh_modules():
     states, fresh = torch.load("state_dicts.pt"), record.modules()
     for name, module in fresh.items():
@@ -85,6 +138,7 @@ def test_state_dicts_load_into_fresh_modules():
     assert_same_results(pickle.loads(Path("objects.pkl").read_bytes()) | fresh)
 
 
+@every_release
 def test_every_argument_keeps_its_place_and_default():
     now = record.interface()["methods"]
     for method, arguments in json.loads(Path("interface.json").read_text())["methods"].items():
@@ -98,11 +152,12 @@ def test_every_argument_keeps_its_place_and_default():
         assert not any(each.endswith("required") for each in set(now[method]) - set(arguments))
 
 
+@every_release
 @pytest.mark.parametrize("command", record.COMMANDS)
 def test_every_flag_keeps_its_default(command, capsys):
-    released = json.loads(Path("interface.json").read_text())["flags"][command]
+    released = json.loads(Path("interface.json").read_text())["flags"].get(command, {})
     now = record.flags_of(command)
-    if now.get("--nodes") == "[]":  # it may now be repeated, and is still unset
+    if released.get("--nodes") == "null":  # it may now be repeated, and is still unset
         now["--nodes"] = "null"
     assert released.items() <= now.items()
     with pytest.raises(SystemExit):
