@@ -19,6 +19,7 @@ _MODULES = {
     "batching": "graph.batching",
     "data.features": "data.preprocessing",
     "nn.design": "nn.config",
+    "nn.mixer": "nn.precomputed",  # which also has the forms' base class
     "sparse": "ops.sparse",
     "tables": None,
     "tables.options": "data.tables.options",
@@ -27,7 +28,9 @@ _MODULES = {
 _CLASSES = {
     "Design": "EncoderConfig",
     "Fitted": "TransferModel",
+    "Folded": "Precomputed",
     "Inputs": "Preprocessor",
+    "Mixer": "Form",
     "Viewer": "FeatureExtractor",
 }
 _PREFIX = f"{__package__}."

@@ -12,7 +12,7 @@ from problems import VARIANTS, one_step
 from allin_fast.core import memmap
 from allin_fast.distributed import halo
 from allin_fast.distributed.launch import launched
-from allin_fast.nn.chunked import all_in
+from allin_fast.nn.chunked import stack
 
 STEPS = [*VARIANTS, "graphs"]
 _ON_LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
@@ -58,7 +58,7 @@ def machines(folder, commands, **variables):
 
 if __name__ == "__main__":
     path, device = sys.argv[1:]
-    memmap.BLOCK_ELEMENTS, all_in.CHUNK_FLOATS = 2000, {"cpu": 3000, "cuda": 3000}
+    memmap.BLOCK_ELEMENTS, stack.CHUNK_FLOATS = 2000, {"cpu": 3000, "cuda": 3000}
     halo._BUFFER_FLOATS = 0
     with launched(device) as ranks:
         steps = {name: one_step(name, name != "graphs", ranks, device=device) for name in STEPS}

@@ -90,7 +90,7 @@ def train_encoder(
     optimiser = torch.optim.Adam([{"params": part.parameters()} for part in whole])
     done = 0
     if checkpoint is not None and checkpoint.state:
-        restore(whole, optimiser, checkpoint.state)
+        restore(whole, [optimiser], checkpoint.state)
         done = checkpoint.state["steps"]
     losses: dict[int, float] = {}
     encoder.train()
@@ -112,7 +112,9 @@ def train_encoder(
                 raise InputError(f"training diverged at step {step}. Try a lower --lr.")
             optimiser.step()
             if checkpoint is not None:
-                checkpoint.keep(snapshot(whole, optimiser) | {"steps": step + 1}, step + 1 == steps)
+                checkpoint.keep(
+                    snapshot(whole, [optimiser]) | {"steps": step + 1}, step + 1 == steps
+                )
             losses[source] = loss.item()
             progress.set_postfix(loss=sum(losses.values()) / len(losses), refresh=False)
     encoder.eval().redraw(seed)

@@ -1,6 +1,6 @@
 """`train` from Python."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any, Literal
 
 import numpy as np
@@ -86,11 +86,14 @@ class Trainer(Estimator):
         operators: tuple[str, ...] | str = "auto",
         edge_operators: bool | Auto = "auto",
         walk_length: int | Auto = "auto",
+        structure_weight: float | Auto = "auto",
         dropout: float | Auto = "auto",
         input_dropout: float | Auto = "auto",
         epochs: int | Auto = "auto",
         lr: float | Auto = "auto",
+        muon_lr: float | Auto = "auto",
         weight_decay: float | Auto = "auto",
+        warmup: float | Auto = "auto",
         anneal: bool | Auto = "auto",
         eval_every: int | Auto = "auto",
         batch_size: int | Auto = "auto",
@@ -144,7 +147,7 @@ class Trainer(Estimator):
         if unset := [name for name, v in given.items() if v is None and name != "projection_dim"]:
             raise InputError(f'{unset[0]} cannot be None. "auto" takes the recipe\'s value.')
         given |= {"operators": tuple(given["operators"])} if "operators" in given else {}
-        return Training(options, lambda recipe: replace(recipe, **given), is_own)
+        return Training(options, given, is_own)
 
     @staticmethod
     def _arguments_of(model: Any) -> dict[str, Any]:
@@ -155,4 +158,7 @@ class Trainer(Estimator):
         usual = "rocauc" if len(model.task.classes) == 2 else "rmse"
         metric = None if model.task.metric == usual else model.task.metric
         shown = {"task": task, "metric": metric, "seed": model.model.encoder.seed}
-        return asdict(model.settings) | shown
+        settings = asdict(model.settings)
+        return (
+            {"recipe": "default" if settings.pop("learned_input") else "paper"} | settings | shown
+        )

@@ -12,14 +12,14 @@ from allin_kernels.dropout import NORM_EPSILON
 
 from ..core.tensors import dense
 from ..data.dataset import Dataset
+from ..nn.layers import Layer, through
+from ..nn.model import AllIn
 from ..operators.operators import Operators
 from ..ops.products import gram, linear
 from ..ops.sparse import SparseMatrix
 from ..pipeline.hardware import Hardware
 from ..training.memory import needs_chunks
 from ..training.model import TrainedModel
-from ..training.nodes import LABEL_FOLDS
-from ..training.predictor import Predictor
 from ..training.smoothing import smoothed
 from .sensitivity import Sensitivity
 
@@ -39,7 +39,7 @@ class LinearisedNetwork:
 
     def sensitivities(self, rows: Tensor, directions: Tensor) -> Iterator[Sensitivity]:
         # A training node is predicted with its own fold of the labels hidden.
-        folds = torch.arange(len(self.known)) % LABEL_FOLDS
+        folds = torch.arange(len(self.known)) % self.trainer.folds
         fold_of = torch.full((self.scaled.num_nodes,), -1)
         if self.model.settings.use_labels:
             fold_of[self.known] = folds
@@ -51,51 +51,65 @@ class LinearisedNetwork:
                     with torch.no_grad():
                         shown = self.known[is_shown], self.y[is_shown]
                         trainer = self.model.node_trainer(self.scaled, *shown)
-                passes[fold] = _Pass(self.model.model, trainer.operators, trainer.x.shape[1])
+                passes[fold] = _Pass(self.model, trainer.operators, trainer.x.shape[1])
             yield passes[fold].sensitivity(int(row), direction)
 
 
 class _Pass:
-    """The first layer's input is the features, any labels, and the structural encoding."""
+    """The first layer's input is the features, any labels, and the structure."""
 
-    def __init__(self, model: Predictor, operators: Operators, columns: int) -> None:
+    def __init__(self, trained: TrainedModel, operators: Operators, columns: int) -> None:
+        model = trained.model
         self.operators, self.columns, encoder = operators, columns, model.encoder
         inputs = encoder.first_input(operators)
-        if isinstance(inputs, SparseMatrix):
-            rows, shape = inputs.rows, (len(operators.x), len(inputs.columns.offsets) - 1)
-            inputs = rows.values.new_zeros(shape)
-            inputs[rows.entry_rows(), rows.columns] = rows.values
-        widths = [inputs.shape[1] - encoder.walk_length, encoder.walk_length]
-        self.x, self.walks = (each.clone().requires_grad_() for each in inputs.split(widths, 1))
+        inputs = inputs.to_dense() if isinstance(inputs, SparseMatrix) else inputs
+        if isinstance(encoder, AllIn):  # whose labels are more features
+            x, structure = inputs.tensor_split([inputs.shape[1] - encoder.walk_length], 1)
+            labels, c = dense(operators.x)[:, columns:], operators.projection
+            self.projection = c if c is not None and c.shape[0] >= c.shape[1] else None
+            leaves = [x, structure, x[:, :0]]
+        else:
+            leaves = [inputs, *encoder.context(operators), inputs[:, :0]][:3]
+            labels, self.projection = leaves[2], None
+        self.leaves, self.labels = [each.clone().requires_grad_() for each in leaves], labels
+        self.x = self.leaves[0]
         self.edges = inputs.new_ones((), requires_grad=True)  # a gate on the edges' covariances
-        self.labels = dense(operators.x)[:, columns:]
-        self.solvers = list(self._solvers())
+        self.solvers = list(self._solvers()) if any(encoder.mixers[-1].widths[2:]) else []
 
-        h = torch.cat([self.x, self.walks], 1)
-        for i, mixer in enumerate(encoder.mixers):
-            bias, scale, shift = encoder.affine[i].detach()
-            weight = mixer.gated_weight() if i else encoder.first_weight(operators)
-            y = self._mixed(partial(mixer, weight=weight.detach()), h) + bias
-            # Through the norm's divisor, a strong cause would have no gradient.
-            variance, mean = torch.var_mean(y, 1, correction=0, keepdim=True)
-            y = ((y - mean) * (variance.detach() + NORM_EPSILON).rsqrt() * scale + shift).relu()
-            h = y + h if i else y
+        with torch.no_grad():
+            layers = encoder.layers(operators, encoder.dropout_seeds(operators.graph))
+        h = through(layers, torch.cat(self.leaves, 1), self._layer)
         outputs = model.on_nodes(h, operators.backend)
         (self.outputs,) = smoothed(outputs, (float(model.smoothing),), operators)
+        if trained.trend is not None:
+            self.outputs = self.outputs + trained.trend.at(self.x)
+
+    def _layer(self, layer: Layer, h: Tensor) -> Tensor:
+        (bias, scale, shift), mix = (
+            layer.affine.detach(),
+            partial(layer.form, weight=layer.weight.detach()),
+        )
+        y = (self._mixed(mix, h) if any(layer.form.widths[2:]) else mix(h, self.operators)) + bias
+        # Through the norm's divisor, a strong cause would have no gradient.
+        variance, mean = torch.var_mean(y, 1, correction=0, keepdim=True)
+        y = ((y - mean) * (variance.detach() + NORM_EPSILON).rsqrt() * scale + shift).relu()
+        return y + h if layer.number else y
 
     def sensitivity(self, row: int, direction: Tensor) -> Sensitivity:
-        score, leaves = self.outputs[row] @ direction.to(self.x), (self.x, self.walks, self.edges)
-        slopes, of_walks, of_edges = torch.autograd.grad(score, leaves, retain_graph=True)
-        if (c := self.operators.projection) is not None and c.shape[0] >= c.shape[1]:
-            slopes = slopes @ c.to(slopes).T  # the input was X C
-        labels = _effect(slopes[:, self.columns :], self.labels)
-        structure = _effect(of_walks, self.walks.detach()) + float(of_edges)
+        score, leaves = self.outputs[row] @ direction.to(self.x), (*self.leaves, self.edges)
+        slopes, of_structure, of_labels, of_edges = torch.autograd.grad(
+            score, leaves, retain_graph=True, materialize_grads=True
+        )
+        if self.projection is not None:  # the input was X C
+            slopes = slopes @ self.projection.to(slopes).T
+        labels = _effect(torch.cat([slopes[:, self.columns :], of_labels], 1), self.labels)
+        structure = _effect(of_structure, self.leaves[1].detach()) + float(of_edges)
         return Sensitivity(slopes[:, : self.columns].cpu(), labels, structure)
 
     def _mixed(self, mix: Callable[[Tensor, Operators], Tensor], h: Tensor) -> Tensor:
         """Kₚ H W is Π Aᵖ X T, where T sums over the whole graph. It is held fixed, like a weight,
         or a node's own features would be credited to all the nodes that resemble it."""
-        operators, hops = self.operators, self.operators.hops + 1
+        operators, hops = self.operators, self.operators.parts
         zeros = [each.new_zeros(len(each), hops) for each in operators.factors]
         local = mix(h, operators.with_factors(zeros))
         with torch.no_grad():
@@ -109,6 +123,8 @@ class _Pass:
         *nearer, total = linear(self.x, torch.cat(maps, 1), operators.backend).chunk(hops, 1)
         for each in reversed(nearer):
             total = each + operators.adjacency_matrix.times(total, operators.backend)
+        for _ in range(operators.covariance_hops.start):
+            total = operators.adjacency_matrix.times(total, operators.backend)
         return local + self.edges * of_edges + sum(parts) + (total - total.detach())
 
     @torch.no_grad()
@@ -117,7 +133,8 @@ class _Pass:
         r, adjacency, backend = self.x, self.operators.adjacency_matrix, self.operators.backend
         for hop in range(self.operators.hops + 1):
             r = adjacency.times(r, backend) if hop else r
-            yield _solver(r - r.mean(0), backend)
+            if hop in self.operators.covariance_hops:
+                yield _solver(r - r.mean(0), backend)
 
 
 def _solver(r: Tensor, backend: str) -> Callable[[Tensor], Tensor]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from ..training.settings import Settings, TrainOptions
 from .command import parse, running
-from .train import train
+from .train import given, train
 
 
 @dataclass(frozen=True)
@@ -17,11 +17,7 @@ class _Flags:
 
 def main(arguments: list[str] | None = None) -> None:
     with running():
-        options = parse("demo", _Flags(), arguments).run
+        flags = parse("demo", _Flags(), arguments)
         from ..data.synthetic import planted_graph
 
-        train(
-            planted_graph,
-            options,
-            lambda recipe: parse("demo", _Flags(settings=recipe), arguments).settings,
-        )
+        train(planted_graph, flags.run, given(flags.settings, arguments))

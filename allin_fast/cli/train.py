@@ -1,9 +1,10 @@
 """The `train` command."""
 
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ..errors import InputError
 from ..training.settings import Settings, TrainOptions
@@ -32,18 +33,26 @@ def main(arguments: list[str] | None = None) -> None:
         train(
             flags.data.reader(not flags.run.no_features),
             flags.run,
-            lambda recipe: parse("train", _Flags(settings=recipe), arguments).settings,
+            given(flags.settings, arguments),
             flags.data.source.files,
         )
+
+
+def given(settings: Settings, arguments: list[str] | None) -> dict[str, Any]:
+    """Those that the command line names. The parser fills in the rest as the paper has them."""
+    words = sys.argv[1:] if arguments is None else arguments
+    flags = (word[2:].partition("=")[0].replace("-", "_") for word in words if word[:2] == "--")
+    names = {flag.removeprefix("no_") for flag in flags}
+    return {name: value for name, value in vars(settings).items() if name in names}
 
 
 def train(
     read: Callable[[], "Dataset"],
     options: TrainOptions,
-    with_flags: Callable[[Settings], Settings],
+    settings: dict[str, Any],
     sources: Sequence[Path] = (),
 ) -> None:
     from ..api.runs import run_method
     from ..training.method import Training
 
-    show(run_method(Training(options, with_flags, is_own=bool(sources)), read, options, sources))
+    show(run_method(Training(options, settings, is_own=bool(sources)), read, options, sources))

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ..errors import InputError
 
-FORMATS = {"train": 3, "transfer": 5, "edges": 1, "pretrain": 2, "checkpoint": 2}
+FORMATS = {"train": 4, "transfer": 5, "edges": 1, "pretrain": 2, "checkpoint": 3}
 Tensors = dict[str, Tensor]
 
 

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 from torch._C import _are_functorch_transforms_active as _has_transforms
+from torch.nn.utils.rnn import pad_sequence
 
 
 def is_transformed() -> bool:
@@ -19,6 +20,13 @@ def plus(total: Tensor, term: Tensor) -> Tensor:
 def dense(matrix: Tensor) -> Tensor:
     """Under torch.compile, torch 2.11's to_dense() cuts a dense tensor off from its gradient."""
     return matrix if matrix.layout == torch.strided else matrix.to_dense()
+
+
+def by_part(matrix: Tensor, parts: int) -> Tensor:
+    """[parts, rows, columns], split as by torch.tensor_split. Narrower parts end in zeros."""
+    if matrix.shape[1] % parts:
+        return pad_sequence([each.T for each in matrix.tensor_split(parts, 1)], True).mT
+    return matrix.unflatten(1, (parts, -1)).transpose(0, 1)
 
 
 def offsets_of(index: Tensor, size: int) -> Tensor:

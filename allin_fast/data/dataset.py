@@ -126,6 +126,11 @@ class Dataset:
         return self.edge_index.shape[1] if self.shard is None else self.shard.num_edges
 
     @property
+    def has_edges(self) -> bool:
+        """On any rank."""
+        return bool(self.partition.ranks.max(torch.tensor(self.num_edges)))
+
+    @property
     def partition(self) -> RowPartition:
         """This rank's share of `rows`."""
         if self.shard is None:

@@ -14,6 +14,7 @@ from .dataset import Feature
 # A few extreme values are outliers if the gap to the rest is so many times the rest's range.
 _GAP, _MOST_OUTLIERS, _LEAST_ROWS = 3, 32, 20
 _MARGIN = 0.25  # of that range, by which any value may exceed it
+_FARTHEST = 1e30  # so that what follows from an excess still fits float32
 log = logging.getLogger(__name__)
 
 
@@ -55,6 +56,12 @@ class Scaling(NamedTuple):
                 block.clamp_(*self.bounds)
             out[rows] = block.sub_(self.shift).mul_(self.gain)
         return out
+
+    def excess(self, x: Tensor) -> Tensor:
+        """What `apply` caps away from each cell, in its units and in float64."""
+        if self.bounds is None:
+            return torch.zeros(len(x), len(self.gain), dtype=torch.float64)
+        return ((x - x.double().clamp(*self.bounds)) * self.gain).clamp(-_FARTHEST, _FARTHEST)
 
     def notice(self, x: Tensor, names: Sequence[str]) -> None:
         """Warns of columns that are unlike those that were fitted."""

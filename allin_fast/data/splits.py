@@ -53,6 +53,12 @@ def carved(dataset: Dataset, train: Tensor, seed: int) -> Tensor:
     return train[times > times.kthvalue(1 + 4 * len(times) // 5).values]
 
 
+def held_out(dataset: Dataset, train: Tensor, seed: int) -> Split:
+    """These nodes or graphs, with a fifth of them set apart to validate on."""
+    valid, *rest = _stratified(dataset, train, 5, seed)
+    return Split(torch.cat(rest), valid, train[:0])
+
+
 def _deal(dataset: Dataset, count: int, seed: int) -> list[Tensor]:
     """The labelled rows in `count` folds. Edges between the same two nodes stay together."""
     rows = dataset.is_labelled.nonzero()[:, 0]

@@ -12,7 +12,9 @@ from ..graph.graph import Graph
 from ..operators.operators import Operators, check_settings, checked_features
 from ..operators.projection import EDGE_STREAM, NODE_STREAM, draw, resolve_seed
 from ..ops.sparse import SparseMatrix
-from .mixer import SHARED_HOPS, SHARED_SCALE, Mixer, shared_rank
+from .forms import SHARED_HOPS, SHARED_SCALE, counts_of, form_named, shared_rank
+from .layers import mixed
+from .plan import plan_layer
 from .tracing import as_one_op, is_recorded
 
 # Equal to the defaults of "sum" and "concat", but told from a caller's choice by their identity.
@@ -106,7 +108,8 @@ class FusedCovarianceConv(MessagePassing):
         self.improved, self.cached, self.normalize = improved, cached, normalize
         self.add_self_loops = normalize if add_self_loops is None else add_self_loops
 
-        self.mixer = Mixer(in_channels, out_channels, hops, combine, "IAK", edge_dim is not None)
+        counts = counts_of("IAK", hops + 1, edge_dim is not None)
+        self.mixer = form_named(combine)(in_channels, out_channels, counts)
         self.bias = nn.Parameter(torch.zeros(out_channels)) if bias else None
         self.register_buffer("projection_seed", torch.tensor(0))
         self.register_buffer("projection", None)
@@ -233,8 +236,10 @@ class FusedCovarianceConv(MessagePassing):
         operators = self._operators(x, edge_index, edge_weight, batch, ptr, edge_attr)
 
         def layer(h: Tensor) -> Tensor:
-            is_sparse = operators.sparse_x is not None and self.mixer.weight.dtype == h.dtype
-            return self.mixer(operators.sparse_x if is_sparse else h, operators, bias=self.bias)
+            form, sparse = self.mixer, operators.sparse_x
+            given = sparse if sparse is not None and form.weight.dtype == h.dtype else h
+            plan = plan_layer(form, operators, given)
+            return mixed(form, plan, given, operators, form.gated_weight(), self.bias)
 
         return operators.apply(x, layer)
 

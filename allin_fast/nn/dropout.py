@@ -4,9 +4,9 @@ from typing import TypeVar
 
 from torch import Tensor
 
-from allin_kernels.plain import is_kept
-
-from ..ops.epilogue import epilogue
+from ..ops.backends import kernels
+from ..ops.dispatch import is_plain_eager
+from ..ops.dropout import drop
 from ..ops.sparse import SparseMatrix
 
 Matrix = TypeVar("Matrix", bound=Tensor | SparseMatrix)
@@ -18,12 +18,13 @@ def from_row(seeds: Tensor, row: int) -> Tensor:
 
 
 def dropped(inputs: Matrix, seed: Tensor, probability: float, backend: str) -> Matrix:
-    if isinstance(inputs, SparseMatrix):
-        kept = is_kept(inputs.rows.entry_rows(), inputs.rows.columns.long(), seed, probability)
-        return inputs.scaled(kept / (1 - probability))  # type: ignore[return-value]
-    assert isinstance(inputs, Tensor)
-    # With a scale of 0 and a shift of 1, the epilogue writes its bare mask.
-    affine, zeros = inputs.new_zeros(3, inputs.shape[1]), inputs.new_zeros(inputs.shape[1])
-    affine[2] = 1
-    mask = epilogue(zeros.expand_as(inputs), affine, None, seed, probability, backend)
-    return inputs * mask  # type: ignore[return-value]
+    if not probability:
+        return inputs
+    if isinstance(inputs, Tensor):
+        return drop(inputs, seed, probability, backend)
+    assert isinstance(inputs, SparseMatrix)
+    is_opaque = is_plain_eager(values := inputs.rows.values) and not values.requires_grad
+    run = kernels(backend if is_opaque else "torch")  # autograd sees only into the plain kernel
+    rows = run.drop_entries(inputs.rows, seed, probability, False)
+    columns = run.drop_entries(inputs.columns, seed, probability, True)
+    return SparseMatrix(rows, columns)  # type: ignore[return-value]

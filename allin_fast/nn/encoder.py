@@ -19,6 +19,7 @@ class Encoder(nn.Module):
     out_channels: int
     config: EncoderConfig  # of one that was built for pre-training
     rescales = False  # whether `prepare` first brings each graph's features to a common scale
+    takes_edges = False  # whether it uses `edge_attr` even without `edge_operators`
 
     def __init__(
         self,
@@ -111,7 +112,7 @@ class Encoder(nn.Module):
             else:
                 graph = Graph(edge_index, len(x), edge_weight=edge_weight, batch=batch, ptr=ptr)
             self.seed = int(self.projection_seed)  # DDP may have replaced it with rank 0's
-            operators = (RescaledOperators if self.rescales else Operators)(
+            operators = self._kind_of_operators()(
                 x,
                 graph,
                 hops=self.hops,
@@ -125,6 +126,9 @@ class Encoder(nn.Module):
         self._check(x, operators)
         self._warm(operators)
         return operators
+
+    def _kind_of_operators(self) -> type[Operators]:
+        return RescaledOperators if self.rescales else Operators
 
     def _warm(self, operators: Operators) -> None:
         """Computes what this encoder keeps with its operators."""

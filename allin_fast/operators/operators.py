@@ -308,6 +308,15 @@ class Operators:
         return f"Operators({self.graph}, {settings}, backend={self.backend!r})"
 
     @property
+    def covariance_hops(self) -> range:
+        """Those whose factors each of `factors` holds, side by side."""
+        return range(self.hops + 1)
+
+    @property
+    def parts(self) -> int:
+        return len(self.covariance_hops)
+
+    @property
     def segments(self) -> list[Tensor]:
         return listed(None if self.graph.batching is None else self.graph.batching.segments)
 

@@ -1,6 +1,6 @@
 """The shared form: b and a gated sum of Z₀, A Z and the Kₚ Z, where [Z₀ | Z] = H W."""
 
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import torch
@@ -11,7 +11,6 @@ from .covariance import covariance
 from .dispatch import is_plain_eager
 from .products import gram, linear
 from .sparse import SparseMatrix, product
-from .whiten import cached_graphs
 
 _FUSED_WEIGHTS = 2**17  # each thread keeps W and its gradient in the cache
 
@@ -25,27 +24,21 @@ class Applied(NamedTuple):
     backend: str
 
 
-def gated_layer(
+def fused_gated_layer(
     h: Tensor | SparseMatrix, weight: Tensor, gates: Tensor, bias: Tensor | None, applied: Applied
 ) -> Tensor:
-    """Any gates for I and A precede the hops'."""
-    adjacency, factors, segments, widths, hops, backend = applied
-    is_usual = widths[0] and len(factors) == 1 and len(gates) == 2 + hops
-    is_constant = not any(each.requires_grad for each in (adjacency.rows.values, *factors))
-    is_plain = is_plain_eager(weight) and (not isinstance(h, Tensor) or is_plain_eager(h))
-    if is_usual and is_constant and backend == "cpu" and is_plain:
-        ptr = cached_graphs(segments, weight.shape[1]) if segments else None
-        if ptr is not None or not segments:
-            is_fused = isinstance(h, Tensor) and weight.numel() <= _FUSED_WEIGHTS
-            given = (h, weight.float()) if is_fused else (product(h, weight, backend), None)
-            bias = None if bias is None else bias.float()
-            return _InCache.apply(*given, gates.float(), bias, applied, ptr)
-    return _composed(h, weight, gates, bias, applied)
+    """On the CPU, for I, A and the nodes' covariances, all of them constant."""
+    is_cached = isinstance(h, Tensor) and weight.numel() <= _FUSED_WEIGHTS
+    given = (h, weight.float()) if is_cached else (product(h, weight, applied.backend), None)
+    ptr = applied.segments[0] if applied.segments else None
+    bias = None if bias is None else bias.float()
+    return _InCache.apply(*given, gates.float(), bias, applied, ptr)
 
 
-def _composed(
+def composed_gated_layer(
     h: Any, weight: Tensor | None, gates: Tensor, bias: Tensor | None, applied: Applied
 ) -> Tensor:
+    """Any gates for I and A precede the hops'."""
     adjacency, factors, segments, widths, hops, backend = applied
     z = h if weight is None else product(h, weight, backend)
     first, *of_factors = gates.split([len(gates) - hops * len(factors)] + [hops] * len(factors))
@@ -95,7 +88,8 @@ class _InCache(torch.autograd.Function):
         if torch.is_grad_enabled() or not is_plain_eager(grad):  # for a higher derivative
             inputs = {"h": saved.h, "weight": saved.weight, "gates": saved.gates, "bias": bias}
             given = {name: each for name, each in inputs.items() if each is not None}
-            pull = torch.func.vjp(lambda d: _composed(**inputs | d, applied=ctx.applied), given)[1]
+            composed = partial(composed_gated_layer, applied=ctx.applied)
+            pull = torch.func.vjp(lambda changed: composed(**inputs | changed), given)[1]
             return *map(pull(grad)[0].get, inputs), None, None
         *grads, bias_grad = shared_layer.backward(grad, saved, ctx.applied.adjacency.columns, needs)
         return *grads, None if bias is None else bias_grad, None, None

@@ -12,39 +12,48 @@ from .backends import kernels
 _REPLAYED_FLOATS, _REPLAYED_EPILOGUES = 2**24, 2
 
 
-class Stack(NamedTuple):
+class FusedLayers:
+    """The `count` residual layers of one pass, which are called in turn. Each uses up its input.
+
+    Our CPU kernels do not keep a large input where replaying an epilogue or two gives it again,
+    which costs far less than a product and saves a matrix for each such layer. They also
+    recompute the last layer's K Z, whose y is never replayed, and is alive at the peak.
+    """
+
+    def __init__(
+        self, mixing: Mixing, transposed: Csr, dropout: float, backend: str, count: int
+    ) -> None:
+        self.stack, self.left = _Stack(mixing, transposed, dropout, backend), count
+        self.earlier: list[Epilogue] = []  # whose outputs add up to the next layer's input
+        self.is_lean = False
+
+    def follow(self, first: Epilogue) -> None:
+        """Notes the epilogue that gives the first of these layers its input."""
+        mixing, _, _, backend = self.stack
+        is_large = first.y.numel() >= _REPLAYED_FLOATS
+        self.is_lean = is_large and backend.startswith("cpu") and mixing.segments is None
+        self.earlier = [first] * (self.is_lean and torch.is_grad_enabled())
+
+    def __call__(self, h: Tensor, weight: Tensor, affine: Tensor, seed: Tensor) -> Tensor:
+        (mixing, _, dropout, backend), self.left = self.stack, self.left - 1
+        run, is_last = kernels(backend), not self.left
+        width = mixing.own + mixing.local if self.is_lean and is_last else h.shape[1]
+        own = Epilogue(run.empty(len(h), width, mixing.factors), affine, seed)
+        if not torch.is_grad_enabled():
+            run.layer(h, weight, mixing, affine, seed, dropout, own.y, h)
+            return h
+        replayed = self.earlier
+        self.earlier = [*replayed, own] if 0 < len(replayed) < _REPLAYED_EPILOGUES else []
+        return _Layer.apply(h, weight, affine, own, replayed, self.stack, is_last)
+
+
+class _Stack(NamedTuple):
     """What all the layers of a model share."""
 
     mixing: Mixing
     transposed: Csr
     dropout: float
     backend: str
-
-
-def residual_layers(
-    h: Tensor, first: Epilogue | None, layers: list[tuple[Tensor, Tensor, Tensor]], stack: Stack
-) -> Tensor:
-    """h, the output of `first`, through each layer's weight, affine and seed. h is used up.
-
-    Our CPU kernels do not keep a large input where replaying an epilogue or two gives it again,
-    which costs far less than a product and saves a matrix for each such layer. They also
-    recompute the last layer's K Z, whose y is never replayed, and is alive at the peak.
-    """
-    run = kernels(stack.backend)
-    earlier = [] if first is None else [first]
-    is_large = bool(earlier) and stack.backend.startswith("cpu") and h.numel() >= _REPLAYED_FLOATS
-    for number, (weight, affine, seed) in enumerate(layers, 1):
-        is_last = number == len(layers)
-        width = stack.mixing.own + stack.mixing.local if is_large and is_last else h.shape[1]
-        own = Epilogue(run.empty(len(h), width, stack.mixing.factors), affine, seed)
-        if torch.is_grad_enabled():
-            replayed = earlier if is_large and number <= _REPLAYED_EPILOGUES else []
-            h = _Layer.apply(h, weight, affine, own, replayed, stack, is_last)
-            earlier = [*earlier, own]
-        else:
-            run.layer(h, weight, stack.mixing, affine, seed, stack.dropout, own.y, h)
-        del own
-    return h
 
 
 class _Layer(torch.autograd.Function):
@@ -56,7 +65,7 @@ class _Layer(torch.autograd.Function):
         affine: Tensor,
         own: Epilogue,
         replayed: list[Epilogue],
-        stack: Stack,
+        stack: _Stack,
         is_last: bool,
     ) -> Tensor:
         run = kernels(stack.backend)

@@ -59,13 +59,13 @@ class SparseMatrix(NamedTuple):
             return self
         return SparseMatrix(*(csr._replace(values=csr.values.detach()) for csr in self))
 
-    def scaled(self, gains: Tensor) -> "SparseMatrix":
-        """Each entry times its gain, given in the order of `rows`."""
-        transposed = gains[self.rows.columns.argsort(stable=True)]
-        return SparseMatrix(
-            self.rows._replace(values=self.rows.values * gains),
-            self.columns._replace(values=self.columns.values * transposed),
-        )
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.rows.offsets) - 1, len(self.columns.offsets) - 1
+
+    def to_dense(self) -> Tensor:
+        entries, values = (self.rows.entry_rows(), self.rows.columns), self.rows.values
+        return values.new_zeros(self.shape).index_put_(entries, values)
 
     @property
     def T(self) -> "SparseMatrix":

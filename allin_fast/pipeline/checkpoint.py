@@ -5,13 +5,15 @@ import json
 import logging
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim import Optimizer
 
 from ..core import memmap, storage
 from ..core.tensors import dense
@@ -102,6 +104,14 @@ class Checkpoint:
         return _with_tensors(header["state"], storage.section(tensors, "state"))
 
 
+def stored_settings(options: ResumableOptions) -> State | None:
+    """Those of the run that is to be resumed, if there is one."""
+    if not (options.resume and options.out and (path := options.out / output.CHECKPOINT).exists()):
+        return None
+    flags = storage.unpack(path, "checkpoint")[0]["identity"]
+    return {name[2:].replace("-", "_"): value for name, value in flags.items() if name[0] == "-"}
+
+
 def digests(dataset: Dataset) -> dict[str, str]:
     parts: dict[str, list[Any]] = {
         "edges": [dataset.edge_index, dataset.edge_weight, dataset.ptr],
@@ -130,24 +140,32 @@ def digests(dataset: Dataset) -> dict[str, str]:
     return found
 
 
-def snapshot(model: nn.Module, optimiser: torch.optim.Optimizer) -> State:
-    """The weights, the optimiser's moments and the random generators."""
+def snapshot(model: nn.Module, optimisers: Sequence[Optimizer]) -> State:
+    """The weights, the moments of the optimisers' parameters in turn, and the random generators."""
     device = next(model.parameters()).device
+    moments = [each.state.get(weight) for each in optimisers for weight in _weights_of(each)]
     return {
         "weights": copied(model.state_dict()),
-        "moments": {str(i): copied(each) for i, each in optimiser.state_dict()["state"].items()},
+        "moments": {str(i): copied(each) for i, each in enumerate(moments) if each},
         "random": torch.get_rng_state(),
         "cuda_random": torch.cuda.get_rng_state(device) if device.type == "cuda" else None,
     }
 
 
-def restore(model: nn.Module, optimiser: torch.optim.Optimizer, state: State) -> None:
+def restore(model: nn.Module, optimisers: Sequence[Optimizer], state: State) -> None:
     model.load_state_dict(state["weights"])
-    moments = {int(i): copied(each) for i, each in state["moments"].items()}
-    optimiser.load_state_dict(optimiser.state_dict() | {"state": moments})
+    numbers = count()
+    for each in optimisers:
+        found = [state["moments"].get(str(next(numbers))) for _ in _weights_of(each)]
+        moments = {i: copied(own) for i, own in enumerate(found) if own}
+        each.load_state_dict(each.state_dict() | {"state": moments})
     torch.set_rng_state(state["random"])
     if state["cuda_random"] is not None:
         torch.cuda.set_rng_state(state["cuda_random"], next(model.parameters()).device)
+
+
+def _weights_of(optimiser: Optimizer) -> list[Tensor]:
+    return [weight for group in optimiser.param_groups for weight in group["params"]]
 
 
 def copied(tensors: storage.Tensors) -> storage.Tensors:

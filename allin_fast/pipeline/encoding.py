@@ -15,7 +15,7 @@ from ..operators.operators import Operators
 
 def prepare(encoder: Encoder, dataset: Dataset) -> Operators:
     """The dataset's operators, on the encoder's device."""
-    edge_attr = dataset.edge_attr if encoder.edge_operators else None
+    edge_attr = edge_features(encoder, dataset)
     x, edges, weights, ptr, edge_attr = (
         None if values is None else values.to(encoder.projection_seed.device)
         for values in (dataset.x, dataset.edge_index, dataset.edge_weight, dataset.ptr, edge_attr)
@@ -23,6 +23,10 @@ def prepare(encoder: Encoder, dataset: Dataset) -> Operators:
     assert x is not None
     with as_input_error():
         return encoder.prepare(x, edges, edge_weight=weights, ptr=ptr, edge_attr=edge_attr)
+
+
+def edge_features(encoder: Encoder, dataset: Dataset) -> Tensor | None:
+    return dataset.edge_attr if encoder.edge_operators or encoder.takes_edges else None
 
 
 def graph_of(dataset: Dataset, device: torch.device) -> GraphLike:

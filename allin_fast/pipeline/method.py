@@ -21,6 +21,7 @@ class RunContext(NamedTuple):
     ranks: Ranks = ALONE
     resumed: State | None = None  # the last that this fit gave to `keep`, before it was stopped
     keep: Callable[[State], None] = lambda state: None
+    stored_settings: State | None = None  # what `start` gave to the run that is being resumed
     needs_predictions: bool = True  # else a fit may give those of no rows
 
 

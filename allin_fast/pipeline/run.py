@@ -11,7 +11,7 @@ import pandas as pd
 from ..data.dataset import Dataset
 from ..tasks.predictions import Predictions, table_of_folds
 from . import output
-from .checkpoint import Checkpoint, digests
+from .checkpoint import Checkpoint, digests, stored_settings
 from .fits import fit_with_baseline, needs_refit, runs_of
 from .hardware import Hardware
 from .method import Method, RunContext
@@ -36,7 +36,8 @@ def run(
             return None
         log.info("%s: %d nodes, %d edges", as_read.name, as_read.num_nodes, as_read.num_edges)
         log.info("backend: %s on %s (%s)", hardware.backend, hardware.device, hardware.reason)
-        context = RunContext(hardware, ranks)
+        stored = ranks.broadcast_result(lambda: stored_settings(options))
+        context = RunContext(hardware, ranks, stored_settings=stored)
         dataset, settings = method.start(as_read, context)
         folder = ranks.broadcast_result(lambda: output.make_folder(options.out, dataset.name))
         settings = asdict(options) | settings
@@ -60,7 +61,8 @@ def run(
 
         runs = list(runs_of(method, dataset, options))
         first, splits = runs[0]
-        metrics = summary(runs, done, options, has_edges) | {"settings": settings}
+        metrics = summary(runs, done, options, has_edges)
+        metrics["settings"] = settings | done["scores"][0].get("chosen", {})
         table = table_of_folds(splits, [Predictions(*each) for each in done["predictions"]])
         _notice_one_answer(table["prediction"][first.is_of(kinds)])
         log.info("Writing the results")

@@ -12,7 +12,7 @@ from .checkpoint import State
 from .fits import Run
 from .options import RunOptions
 
-_FORMAT = 3
+_FORMAT = 4
 Scores = dict[str, Any]
 
 
@@ -21,6 +21,8 @@ def summary(runs: list[Run], done: State, options: RunOptions, has_edges: bool) 
     (first, splits), twin = runs[0], done["no_graph"]
     by_run = _by_run(runs, done["scores"], options.seed)
     metrics: Scores = {"format": _FORMAT, "dataset": first.name, "metric": first.metric}
+    if "plan" in done["scores"][0]:
+        metrics["plan"] = done["scores"][0]["plan"]
     for part in "valid", "test":
         metrics[part], metrics[f"{part}_std"] = _statistics(by_run, part)
     for name in RANKING:

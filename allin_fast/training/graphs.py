@@ -23,7 +23,7 @@ from .cuda_graph import Step
 from .predictor import Predictor
 from .settings import Settings
 
-_PREDICTION_BATCH = 512
+_PREDICTION_BATCH, _CALIBRATING_GRAPHS = 512, 2048
 
 
 class _Part(NamedTuple):
@@ -48,7 +48,9 @@ class GraphTrainer:
         self.model, self.dataset, self.split, self.task = model, dataset, split, task
         self.device, self.graphs = model.smoothing.device, GraphCollection(dataset)
         self.train = split.train[torch.randperm(len(split.train))]
-        self.ranks = ranks
+        self.settings, self.ranks = settings, ranks
+        if settings.learned_input:  # on graphs that all the ranks take alike
+            model.calibrate(self._prepare(self.train[:_CALIBRATING_GRAPHS]), ALONE)
         self.batches = [self._part_of(graphs) for graphs in self.train.split(settings.batch_size)]
         self.all_steps = [partial(self._loss, batch) for batch in self.batches]
         self.valid_batches = list(self._prepare_all(ranks.share(split.valid)))
@@ -79,8 +81,6 @@ class GraphTrainer:
         return self.task.loss(self.model(part.operators), part.y, part.labels)
 
     def validate(self) -> float | None:
-        if not len(self.split.valid):
-            return None
         outputs = self._joined(self.valid_batches)
         return self.task.score(outputs, self.dataset, self.split.valid)
 

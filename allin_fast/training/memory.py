@@ -7,14 +7,17 @@ import torch
 from ..core.memory import fits_whole, free_bytes, require_memory
 from ..data.dataset import Dataset
 from ..distributed.halo import exchanged_columns
+from .labels import label_columns
 from .settings import Settings
 
 
 def estimate(dataset: Dataset, settings: Settings, outputs: int, is_chunked: bool) -> float:
     """In bytes, for this rank. The constants count the tensors that are alive at a step's peak."""
     assert dataset.x is not None
+    if settings.learned_input:
+        return _of_network(dataset, settings, outputs, is_chunked)
     nodes, width, hops = len(dataset.x), settings.hidden_channels, settings.hops + 1
-    features = dataset.x.shape[1] + settings.use_labels * 4 * outputs
+    features = dataset.x.shape[1] + label_columns(settings, outputs)
     rank = min(features, settings.projection_dim or features)
     if settings.edge_operators and dataset.edge_attr is not None:
         rank += dataset.edge_attr.shape[1]
@@ -32,6 +35,38 @@ def estimate(dataset: Dataset, settings: Settings, outputs: int, is_chunked: boo
         activations = active * width * (2 * settings.num_layers + 3 + branches) + 8 * rows * outputs
     weights = branches * width * (max(features, rank) + settings.num_layers * width)
     floats = prepared + activations + 8 * weights + features * (settings.projection_dim or 0)
+    return 4 * floats + dataset.num_edges * (96 if dataset.shard is None else 12)
+
+
+def _of_network(dataset: Dataset, settings: Settings, outputs: int, is_chunked: bool) -> float:
+    assert dataset.x is not None
+    (nodes, features), width, layers = (
+        dataset.x.shape,
+        settings.hidden_channels,
+        settings.num_layers,
+    )
+    rank = min(features, settings.projection_dim or features) * ("K" in settings.letters)
+    labels, branches = label_columns(settings, outputs), 1 if settings.combine == "concat" else 3
+    cells = dataset.x.coalesce().values().numel() * 4 if dataset.x.is_sparse else nodes * features
+    rows = nodes if dataset.ptr is None else dataset.rows
+    if is_chunked:  # one wide matrix, a narrow one for each layer, and the boundary's rows
+        narrow = width if branches > 1 else width / 2
+        validating = outputs * (7 if settings.smoothing else 3)
+        step = nodes * max(width + (layers + 1) * narrow, validating)
+        step += nodes * features * dataset.x.is_sparse
+        if nodes < (total := dataset.num_nodes):
+            step += 2 * total * exchanged_columns(total)
+    else:
+        active = nodes if dataset.ptr is None else nodes * min(1, settings.batch_size / rows)
+        step = active * width * (2 * layers + 4 + 2 * branches) + 8 * rows * outputs
+        step += cells * (dataset.x.is_sparse + bool(settings.input_dropout)) * active / nodes
+    # The covariance's factors pass through those of every hop, before any step.
+    preparing = 2 * rank * (settings.hops + 1) * (nodes if dataset.ptr is None else 0)
+    prepared = nodes * (rank + settings.walk_length + 3 * labels) + cells * (
+        dataset.ptr is not None
+    )
+    weights = width * (features + labels + layers * branches * width)
+    floats = prepared + max(preparing, step) + 8 * weights + rank * (features + 3 * rank)
     return 4 * floats + dataset.num_edges * (96 if dataset.shard is None else 12)
 
 

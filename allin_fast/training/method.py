@@ -1,14 +1,15 @@
 """Training from scratch, as a `Method` for the run loop."""
 
 import logging
-from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
+from ..core.memmap import blocks
 from ..data.dataset import Dataset, Split
 from ..data.known import KnownNodes
 from ..data.splits import splits_of_run
@@ -18,21 +19,26 @@ from ..pipeline.hardware import Hardware
 from ..pipeline.method import FitResult, RunContext
 from ..tasks.task import Classes, Task, with_metric, with_metric_to_choose_on
 from ..tasks.thresholds import decision_offsets
-from .loop import Execution, Fit, fit
+from . import recipes
+from .loop import AnyTrainer, Execution
 from .memory import needs_chunks, require_room
 from .model import TrainedModel
-from .recipes import recipe
+from .nodes import NodeTrainer
+from .rows import takes_rows_alone
+from .search import Fit, Fitting, Search
 from .settings import Settings, TrainOptions
+from .trend import Trend
 
+# The default recipe's fit without the graph leaves out these, which are about other nodes.
+_OF_OTHER_NODES = "operators", "edge_operators", "combine", "walk_length", "smoothing"
+_OF_OTHER_NODES += "self_training", "use_labels"  # type: ignore[assignment]
 log = logging.getLogger(__name__)
 
 
 class Training:
-    def __init__(
-        self, options: TrainOptions, with_flags: Callable[[Settings], Settings], is_own: bool
-    ) -> None:
-        """`with_flags` lays the user's flags over a recipe, which depends on the dataset."""
-        self.options, self.with_flags, self.is_own = options, with_flags, is_own
+    def __init__(self, options: TrainOptions, given: dict[str, Any], is_own: bool) -> None:
+        """`given` holds the settings that the user chose. The recipe has the others."""
+        self.options, self.given, self.is_own = options, given, is_own
         self.preprocessor = options.preprocessor()
 
     def check(self, hardware: Hardware) -> list[Path]:
@@ -65,26 +71,58 @@ class Training:
         # Only the first fit's model is saved, and its nodes are known by their features as read.
         self.known = KnownNodes.of(dataset, first.train) if dataset.level == "node" else None
         log.info("Preparing the features and the graph")
-        dataset = self.preprocessor(dataset, dataset.sharing(ranks))
-        self.settings = self.with_flags(recipe(options.recipe, dataset, len(first.train)))
+        as_read, dataset = dataset.x, self.preprocessor(dataset, dataset.sharing(ranks))
         outputs = Task.fit(dataset, first.train).width
-        self.execution = self._plan(dataset, outputs, context.hardware.device)
-        if ranks.world_size > 1 or self.execution.is_chunked:
-            how = "; in chunks of rows" * self.execution.is_chunked
-            log.info("processes: %d%s", ranks.world_size, how)
+        self.search = Search.of(self._recipe(dataset, first, outputs, context), self.given)
+        device, every = context.hardware.device, self.search.every_settings
+        self.executions = {each: self._execution(each, dataset, outputs, device) for each in every}
+        is_chunked = any(each.is_chunked for each in self.executions.values())
+        if ranks.world_size > 1 or is_chunked:
+            log.info("processes: %d%s", ranks.world_size, "; in chunks of rows" * is_chunked)
         if not len(first.valid):
             log.info("There are no validation labels, so the last epoch is kept.")
-        return dataset, asdict(self.settings)
+        has_trend = every[0].learned_input and (dataset.task, dataset.level) == (
+            "regression",
+            "node",
+        )
+        self.is_followed = self._uncapped_columns(as_read) if has_trend else None
+        return dataset, asdict(every[-1]) | dict.fromkeys(self.search.searched, "auto")
+
+    def _recipe(
+        self, dataset: Dataset, split: Split, outputs: int, context: RunContext
+    ) -> list[recipes.Candidate]:
+        settings, stored = recipes.paper(dataset), context.stored_settings
+        if stored and stored.get("recipe") == "default" and not stored.get("learned_input"):
+            # An earlier default recipe began this run, which goes on with its stored settings.
+            settings = replace(Settings.restored(stored), edge_operators=settings.edge_operators)
+        elif self.options.recipe == "default":
+            found = recipes.default(dataset, len(split.train), outputs)
+            return [
+                each for each in found if not (self.options.cuda_graph and each.full.use_labels)
+            ]
+        return [recipes.Candidate(settings, settings)]
+
+    def _uncapped_columns(self, x: Tensor | None) -> Tensor:
+        if x is None or not self.preprocessor.columns["x"]:
+            return torch.zeros(0, dtype=torch.bool)
+        excess = self.preprocessor.scalings["x"].excess
+        return ~torch.stack([excess(block).any(0) for block in blocks(x)]).any(0)
 
     def for_seed(self, dataset: Dataset, seed: int) -> Dataset:
         return dataset
 
     def fit(self, dataset: Dataset, split: Split, seed: int, context: RunContext) -> FitResult:
         chosen_on = with_metric_to_choose_on(dataset, self.options.metric, self.is_own)
-        found = fit(chosen_on, split, self.settings, seed, self.execution, context)
+        task, trend = Task.fit(chosen_on, split.train), None
+        if self.is_followed is not None:
+            encoded = task.encode(dataset.y[split.train])
+            trend = Trend.fit(dataset, split.train, encoded, self.is_followed)
+        found = Fitting(chosen_on, task, trend, seed, self.executions, context).fit(
+            self.search, split
+        )
         predictions, offsets = found.predictions, None
         details: dict[str, Any] = {"best_epoch": found.best_epoch, "seconds": found.seconds}
-        if isinstance(task := found.trainer.task, Classes) and task.metric != "acc":
+        if isinstance(task, Classes) and task.metric != "acc":
             offsets = context.ranks.broadcast_result(lambda: _offsets(task, found, dataset, split))
             assert predictions.probabilities is not None
             decided = task.decide(predictions.probabilities.log() + torch.tensor(offsets))
@@ -96,21 +134,30 @@ class Training:
         drawn = {"projection": operators.projection, "edge_projection": operators.edge_projection}
         model = TrainedModel(
             trainer.model,
-            self.settings,
-            trainer.task,
+            trainer.settings,
+            task,
             self.preprocessor,
             self.known,
             {name: c for name, c in drawn.items() if c is not None},
             offsets,
+            trend,
         )
+        details |= {"plan": _plan(trainer), "search": found.tried}
+        details["chosen"] = self.search.described(trainer.settings)
         return FitResult(model, predictions, dataset, trainer.embeddings, found.curve, details)
 
     def without_graph(self) -> "Training":
-        return Training(replace(self.options, no_graph=True), self.with_flags, self.is_own)
+        is_default = self.search.every_settings[0].learned_input
+        given = {n: v for n, v in self.given.items() if not (is_default and n in _OF_OTHER_NODES)}
+        return Training(replace(self.options, no_graph=True), given, self.is_own)
 
-    def _plan(self, dataset: Dataset, outputs: int, device: torch.device) -> Execution:
+    def _execution(
+        self, settings: Settings, dataset: Dataset, outputs: int, device: torch.device
+    ) -> Execution:
         """Raises if the flags conflict, or if the run cannot fit in memory."""
-        settings, capture = self.settings, self.options.cuda_graph
+        capture = self.options.cuda_graph
+        if settings.structure_weight and not settings.learned_input:
+            raise InputError("--structure-weight is for the default recipe's input")
         if settings.use_labels and dataset.ptr is not None:
             raise InputError(
                 f"--use-labels needs labels on nodes, and {dataset.name} has them on graphs"
@@ -120,6 +167,8 @@ class Training:
                 "--cuda-graph cannot capture --use-labels, whose inputs change each step"
             )
         bfloat16 = self.options.precision == "bf16"
+        if takes_rows_alone(dataset, settings):  # its step holds only the training rows
+            return Execution(bfloat16, capture)
         is_chunked = needs_chunks(dataset, settings, outputs, device)
         if is_chunked and (bfloat16 or capture):
             raise InputError(
@@ -129,6 +178,16 @@ class Training:
             )
         require_room(dataset, settings, outputs, device, is_chunked)
         return Execution(bfloat16, capture, is_chunked)
+
+
+@torch.no_grad()
+def _plan(trainer: AnyTrainer) -> list[str]:
+    """How each layer was computed in a step of training."""
+    chunked = trainer.chunked if isinstance(trainer, NodeTrainer) else None
+    chunks_on = None if chunked is None else chunked.backend
+    plans = trainer.model.encoder.train().plans(trainer.operators, chunks_on=chunks_on)
+    trainer.model.eval()
+    return [str(each) for each in plans]
 
 
 def _offsets(task: Classes, found: Fit, dataset: Dataset, split: Split) -> list[float]:

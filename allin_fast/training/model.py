@@ -21,6 +21,7 @@ from .memory import needs_chunks
 from .nodes import NodeTrainer
 from .predictor import Predictor
 from .settings import Settings
+from .trend import Trend
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class TrainedModel:
     known: KnownNodes | None  # for labels on nodes
     drawn: Tensors  # C, for other readers of the file. We derive it from the seed
     offsets: list[float] | None = None  # move the decision towards rare classes
+    trend: Trend | None = None  # for values on nodes
 
     @property
     def level(self) -> str:
@@ -50,6 +52,9 @@ class TrainedModel:
         else:
             rows, labels = self.known.labels_in(dataset, allow_new_graph)
             outputs = self.node_trainer(scaled, rows, labels).outputs()
+            if self.trend is not None and self.trend.is_followed.any() and ranks.is_main:
+                assert dataset.x is not None
+                outputs = outputs + self.trend.beyond(dataset.x, self.preprocessor.scalings["x"])
         return self.task.predictions(outputs, torch.tensor(self.offsets or 0.0))
 
     def node_trainer(self, scaled: Dataset, rows: Tensor, labels: Tensor) -> NodeTrainer:
@@ -60,7 +65,7 @@ class TrainedModel:
         is_chunked = needs_chunks(scaled, settings, self.task.width, device)
         with as_input_error():
             parts = self.model, scaled, split, self.task, settings
-            return NodeTrainer(*parts, is_chunked, stays_on_host=is_chunked)
+            return NodeTrainer(*parts, is_chunked, stays_on_host=is_chunked, trend=self.trend)
 
     def serialise(self) -> bytes:
         inputs, scalings = self.preprocessor.stored()
@@ -74,13 +79,13 @@ class TrainedModel:
             "scaling": scalings,
             "known": {} if self.known is None else self.known._asdict(),
             "drawn": self.drawn,
+            "trend": {} if self.trend is None else self.trend._asdict(),
         }
         return pack("train", header | {"inputs": inputs, "level": self.level}, sections)
 
     @staticmethod
     def restore(header: dict[str, Any], tensors: Tensors) -> "TrainedModel":
-        operators = tuple(header["settings"]["operators"])
-        settings = Settings(**header["settings"] | {"operators": operators})
+        settings = Settings.restored(header["settings"])
         task, pools = Task.restored(header["targets"]), header["level"] == "graph"
         model = Predictor(settings, task.width, pools, seed=0)
         model.load_state_dict(section(tensors, "model"))
@@ -94,4 +99,5 @@ class TrainedModel:
             known,
             section(tensors, "drawn"),
             header.get("offsets"),
+            Trend(**trend) if (trend := section(tensors, "trend")) else None,
         )

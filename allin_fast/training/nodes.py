@@ -1,28 +1,28 @@
 """Full-graph steps and predictions for labels on nodes. Matrices have this rank's rows."""
 
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from allin_kernels.layout import ceil_div
-
 from ..core.memmap import within
 from ..data.dataset import Dataset, Split
-from ..nn.chunked.all_in import ChunkedAllIn
+from ..nn.chunked.stack import ChunkedStack
+from ..operators.last_hop import LastHopOperators
 from ..operators.operators import Operators
 from ..ops.backends import choose
 from ..ops.join import join
-from ..pipeline.encoding import graph_of, on_host
+from ..pipeline.encoding import edge_features, graph_of, on_host
 from ..tasks.metrics import measure, signed_score
 from ..tasks.task import Classes, Task
 from .cuda_graph import Step
+from .labels import UNLABELLED_EVERY, label_folds, label_hops
 from .predictor import Predictor
 from .settings import Settings
-from .smoothing import propagated, smoothed
+from .smoothing import smoothed
+from .trend import Trend
 
-LABEL_FOLDS = 6  # one in so many training labels is hidden at each step, and is the target
-LABEL_HOPS = 4
 SMOOTHING_STRENGTHS = 0.0, 0.5, 0.8, 0.9
 CONFIDENT, SELF_TRAINING_RAMP = 0.8, 50  # a probability; epochs
 _FEW_SCORED = 0.25  # of the nodes. For more, a pruned copy of the graph is not worth its memory
@@ -41,77 +41,93 @@ class NodeTrainer:
         settings: Settings,
         is_chunked: bool = False,
         stays_on_host: bool = False,
+        trend: Trend | None = None,
+        prepared: Operators | None = None,
     ) -> None:
-        """`stays_on_host` is for predicting in blocks, with a graph larger than the GPU."""
+        """`stays_on_host` is for predicting in blocks, with a graph larger than the GPU.
+        `prepared` are the operators of another default network, with the same K and structure."""
         assert dataset.x is not None
         self.model, self.dataset, self.split = model, dataset, split
         self.task, self.settings, self.partition = task, settings, dataset.partition
         self.preparer = on_host(model.encoder) if stays_on_host else model.encoder
-        device, features = self.preparer.projection_seed.device, dataset.edge_attr
-        self.graph, self.x = graph_of(dataset, device), dataset.x.to(device)
-        self.edge_attr = (
-            features.to(device) if features is not None and settings.edge_operators else None
-        )
+        device = self.preparer.projection_seed.device
+        self.graph = graph_of(dataset, device) if prepared is None else prepared.graph
+        self.x = dataset.x.to(device) if prepared is None else prepared.x
         self.train, self.y = (
             split.train.to(device),
             task.encode(dataset.y[split.train]).to(device),
         )
-        self.own_train = self.partition.ascending(self.train)
-        self.every_y: Tensor | None = None  # with gaps that a loss skips
-        scores_most = not settings.use_labels and 2 * len(self.y) >= len(self.x)
-        if self.y.is_cuda and not is_chunked and scores_most:
-            gap = torch.nan if self.y.is_floating_point() else _IGNORED
-            self.every_y = self.y.new_full((len(self.x), *self.y.shape[1:]), gap)
-            self.every_y.index_copy_(0, self.train, self.y)
-        x = self._features(torch.ones_like(self.train, dtype=torch.bool))
-        self.operators = self.preparer.prepare(x, self.graph, edge_attr=self.edge_attr)
-        self.chunked = ChunkedAllIn(model.encoder, self.operators) if is_chunked else None
+        self.trend = None if trend is None else trend.at(self.x)  # the network learns the rest
+        if self.trend is not None:
+            self.y = self.y - self.partition.picked(self.trend, self.train)
+        self.own_train, self.folds = self.partition.ascending(self.train), label_folds(settings)
+        self.count = task.count(self.y)
+        self.targets = self._targets(torch.ones_like(self.train, dtype=torch.bool))
+        self.operators = self._prepare(prepared)
+        model.calibrate(self.operators, self.partition.ranks)
+        self.chunked = ChunkedStack(model.encoder, self.operators) if is_chunked else None
         self.pseudo_labels: PseudoLabels | None = None
         self._states: Tensor | None = None  # the encoder's, behind `outputs`
         self._gathered: list[Tensor] | None = None
         # A captured step sees only changes in place, so these tensors are never replaced.
         self.ramp, self.step = torch.zeros((), device=device), partial(self._loss, None)
 
+    def _prepare(self, prepared: Operators | None) -> Operators:
+        """With all the training labels shown, if any are."""
+        is_shown = torch.ones_like(self.train, dtype=torch.bool)
+        labels = self._labels(is_shown) if self.settings.use_labels else None
+        if prepared is None:
+            x = self.x if labels is None or self.settings.learned_input else self._beside(labels)
+            features = edge_features(self.preparer, self.dataset)
+            features = None if features is None else features.to(x.device)
+            prepared = self.preparer.prepare(x, self.graph, edge_attr=features)
+        return prepared.with_labels(labels) if isinstance(prepared, LastHopOperators) else prepared
+
     def steps(self, epoch: int) -> list[Step]:
         self.ramp.fill_(min(1, epoch / SELF_TRAINING_RAMP))
+        if self.settings.use_labels and self.settings.learned_input:
+            hides_all = epoch % UNLABELLED_EVERY == UNLABELLED_EVERY // 2
+            return [partial(self._loss, self.pseudo_labels, hides_all)]
         return [self.step]
 
-    def _loss(self, pseudo_labels: PseudoLabels | None) -> Tensor:
-        operators, rows, y = self.operators, self.train, self.y
+    def _loss(self, pseudo_labels: PseudoLabels | None, hides_all: bool = False) -> Tensor:
+        operators, targets, count = self.operators, self.targets, self.count
+        scored = self.own_train[1] if len(self.y) <= _FEW_SCORED * self.dataset.num_nodes else None
         if self.settings.use_labels:
-            is_hidden = torch.randperm(len(rows), device=rows.device) % LABEL_FOLDS == 0
-            hidden = torch.nonzero_static(is_hidden, size=ceil_div(len(rows), LABEL_FOLDS))[:, 0]
-            operators, rows, y = self._showing(~is_hidden), rows[hidden], y[hidden]
+            folds = 1 if hides_all else self.folds
+            is_hidden = torch.randperm(len(self.y), device=self.y.device) % folds == 0
+            operators, targets = self._showing(~is_hidden), self._targets(is_hidden)
+            count = (
+                (~self.y.isnan().reshape(len(self.y), -1) & is_hidden[:, None]).sum().clamp(min=1)
+            )
         if (chunked := self._chunked(operators)) is None:
-            outputs = self.model(operators)
-            if self.every_y is None:
-                loss = self.task.loss(outputs.index_select(0, rows), y)
-            else:  # picking most of the rows would cost three launches, and save no bytes
-                loss = self.task.loss(outputs, self.every_y)
-            return self._with_pseudo_labels(loss, outputs, pseudo_labels)
-        count, are_few = self.task.count(y), len(rows) <= _FEW_SCORED * self.dataset.num_nodes
-        places, rows = (
-            self.partition.ascending(rows) if self.settings.use_labels else self.own_train
-        )
+            h = self.model.encoder(operators.x, operators)
+            return self._loss_of(h, targets, pseudo_labels, operators.backend, count)
 
         def share(h: Tensor, span: slice) -> Tensor:
-            found = within(rows, span)
-            own, labels = rows[found] - span.start, y[places[found]]
-            if pseudo_labels is None:
-                return self.task.loss(self.model.on_nodes(h[own], chunked.backend), labels, count)
-            outputs = self.model.on_nodes(h, chunked.backend)
-            loss = self.task.loss(outputs[own], labels, count)
-            return self._with_pseudo_labels(
-                loss, outputs, (pseudo_labels[0][span], pseudo_labels[1][span])
-            )
+            guesses = pseudo_labels and (pseudo_labels[0][span], pseudo_labels[1][span])
+            return self._loss_of(h, targets[span], guesses, chunked.backend, count)
 
-        return chunked.backpropagate(share, rows if are_few and pseudo_labels is None else None)
+        return chunked.backpropagate(share, scored if pseudo_labels is None else None)
 
-    def _with_pseudo_labels(
-        self, loss: Tensor, outputs: Tensor, pseudo_labels: PseudoLabels | None
+    def _targets(self, is_target: Tensor) -> Tensor:
+        """For every node: these training labels, and gaps that a loss skips."""
+        (places, rows), gap = self.own_train, torch.nan if self.y.is_floating_point() else _IGNORED
+        labels = self.y[places].where(is_target[places].view(-1, *[1] * (self.y.dim() - 1)), gap)
+        return labels.new_full((len(self.x), *labels.shape[1:]), gap).index_copy_(0, rows, labels)
+
+    def _loss_of(
+        self,
+        h: Tensor,
+        targets: Tensor,
+        pseudo_labels: PseudoLabels | None,
+        backend: str,
+        count: Any,
     ) -> Tensor:
         if pseudo_labels is None:
-            return loss
+            return self.model.loss(h, targets, self.task, backend, count)
+        outputs = self.model.on_nodes(h, backend)
+        loss = self.task.loss(outputs, targets, count)
         misfit = nn.functional.cross_entropy(outputs, pseudo_labels[0], reduction="none")
         return loss + self.ramp * (misfit * pseudo_labels[1]).sum() / self.dataset.num_nodes
 
@@ -119,7 +135,7 @@ class NodeTrainer:
         """Also chooses the smoothing, and renews the pseudo-labels for self-training."""
         rows = self.split.valid
         strengths = SMOOTHING_STRENGTHS if self.settings.smoothing else (0.0,)
-        candidates = smoothed(self._outputs(self.operators), strengths, self.operators)
+        candidates = self._smoothed(self._outputs(self.operators), strengths)
         picked = [self.partition.picked(each, rows) for each in candidates]
         scores = [self.task.score(each, self.dataset, rows) for each in picked]
         if scores[0] is None:
@@ -169,18 +185,22 @@ class NodeTrainer:
         """For every node, on the main rank. No node's own label is among its inputs."""
 
         def final(outputs: Tensor) -> Tensor:
-            return smoothed(outputs, (float(self.model.smoothing),), self.operators)[0]
+            return self._smoothed(outputs, (float(self.model.smoothing),))[0]
 
         if self.chunked is None:
             outputs = final(self.model.on_nodes(self._final_states(), self.operators.backend))
         else:
             outputs = final(self._outputs(self.operators))
         if self.settings.use_labels:
-            fold = torch.arange(len(self.train), device=self.train.device) % LABEL_FOLDS
-            for hidden in range(LABEL_FOLDS):
+            fold = torch.arange(len(self.train), device=self.train.device) % self.folds
+            for hidden in range(self.folds):
                 rows = self.partition.among(self.train[fold == hidden])[1]
                 outputs[rows] = final(self._outputs(self._showing(fold != hidden)))[rows]
         return self.partition.ranks.gather(outputs.cpu())
+
+    def _smoothed(self, outputs: Tensor, strengths: tuple[float, ...]) -> list[Tensor]:
+        found = smoothed(outputs, strengths, self.operators)
+        return found if self.trend is None else [each + self.trend for each in found]
 
     def _final_states(self) -> Tensor:
         """Once training is over, the predictions and the embeddings share one pass."""
@@ -194,26 +214,30 @@ class NodeTrainer:
         parts = (self.model.on_nodes(h, chunked.backend) for h in chunked.states())
         return torch.cat([part.to(self.x.device) for part in parts])
 
-    def _chunked(self, operators: Operators) -> ChunkedAllIn | None:
+    def _chunked(self, operators: Operators) -> ChunkedStack | None:
         if self.chunked is None or operators is self.operators:
             return self.chunked
-        return ChunkedAllIn(self.model.encoder, operators)
+        return ChunkedStack(self.model.encoder, operators)
 
     def _showing(self, is_shown: Tensor) -> Operators:
         """The operators for which only these training labels are features."""
-        return self.operators.with_features(self._features(is_shown))
+        labels = self._labels(is_shown)
+        if isinstance(self.operators, LastHopOperators):
+            return self.operators.with_labels(labels)
+        return self.operators.with_features(self._beside(labels))
 
-    def _features(self, is_shown: Tensor) -> Tensor:
-        if not self.settings.use_labels:
-            return self.x
+    def _labels(self, is_shown: Tensor) -> Tensor:
         x, (places, rows) = self.x, self.own_train
         labels = torch.zeros(len(x), self.task.width, device=x.device)
         labels.index_copy_(0, rows, self.task.as_features(self.y[places]) * is_shown[places, None])
-        hops, backend = [], choose(self.preparer.backend, x.device, labels.dtype)[0]
-        for _ in range(LABEL_HOPS):
-            hops.append(labels := propagated(labels, self.graph, backend))
-        if self.task.classes:  # in place, so only once the later hops have been taken
-            hops = [nn.functional.normalize(hop, out=hop) for hop in hops]
-        if x.is_sparse:
-            return torch.cat([x, *(hop.to_sparse() for hop in hops)], 1)
-        return join([x, *hops], backend)
+        return label_hops(labels, self.graph, self._backend(), bool(self.task.classes))
+
+    def _beside(self, labels: Tensor) -> Tensor:
+        """The paper's model takes the later hops as more features, which its covariances see."""
+        x, hops = self.x, labels[:, self.task.width :]
+        return (
+            torch.cat([x, hops.to_sparse()], 1) if x.is_sparse else join([x, hops], self._backend())
+        )
+
+    def _backend(self) -> str:
+        return choose(self.preparer.backend, self.x.device, torch.float32)[0]

@@ -1,58 +1,136 @@
-"""Default settings, from the kind and size of a dataset and never from its name."""
+"""The settings that a search chooses among, from the kind and size of a dataset and never its name.
+
+All were chosen on validation data. docs/training.md describes them.
+"""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 from ..data.dataset import Dataset
+from .labels import label_columns
 from .settings import Settings
 
-# The expected operator keeps (hops + 1) n d floats and takes n d² operations to normalise.
-_MAX_EXPECTED_WIDTH, _MAX_EXPECTED_FLOATS = 4096, 5e7
-_MANY_LABELS = 20_000
+_SOME_LABELS, _ENOUGH_LABELS, _MANY_LABELS = 200, 2000, 20_000
+_MANY_COLUMNS = 200
+_SMALL_GRAPH, _LARGE_GRAPH = 5000, 100_000  # nodes
+# Deep layers are slow in chunks of rows, and labels as input take memory. These limits are fixed,
+# so that a result does not depend on the machine's memory.
+_MOST_DEEP_NODES, _MOST_LABEL_COLUMNS, _MOST_LABEL_FLOATS = 500_000, 512, 2**28
+
+_NETWORK = Settings(
+    learned_input=True,
+    hidden_channels=64,
+    num_layers=2,
+    projection_dim=64,
+    scale="whitened",
+    walk_length=0,
+    structure_weight=0.3,
+    dropout=0.3,
+    input_dropout=0.3,
+    epochs=100,
+    lr=0.01,
+    muon_lr=0.05,
+    weight_decay=1e-4,
+    warmup=0.1,
+    anneal=True,
+    eval_every=5,
+)
 
 
-def recipe(name: str, dataset: Dataset, training_labels: int) -> Settings:
-    """These values were chosen on validation data; docs/training.md describes them."""
-    assert dataset.x is not None
-    paper = Settings(edge_operators=dataset.edge_attr is not None)
-    if name == "paper":
-        return paper
-    nodes, features = dataset.num_nodes, dataset.x.shape[1]
-    is_affordable = features <= _MAX_EXPECTED_WIDTH and nodes * features <= _MAX_EXPECTED_FLOATS
-    shared = replace(paper, projection_dim=None if features <= 512 or is_affordable else 1024)
+class Candidate(NamedTuple):
+    trial: Settings  # a short fit, on which it is judged
+    full: Settings  # what is then fitted if it wins
+
+
+def paper(dataset: Dataset) -> Settings:
+    return Settings(edge_operators=dataset.edge_attr is not None)
+
+
+def default(dataset: Dataset, labels: int, outputs: int) -> list[Candidate]:
+    """For so many training labels. The first is taken where there is nothing to choose on."""
+    base = _NETWORK if dataset.has_edges else replace(_NETWORK, operators=("I",))
     if dataset.ptr is not None:
-        return replace(
-            shared,
-            hidden_channels=64,
-            num_layers=4,
-            combine="sum",
-            dropout=0.1,
-            epochs=20 if training_labels >= _MANY_LABELS else 40,
-            lr=0.003,
-            anneal=True,
-            batch_size=128 if training_labels >= _MANY_LABELS else 32,
-        )
-    few_labels = replace(
-        shared,
-        hidden_channels=64,
-        num_layers=2,
-        combine="sum",
-        epochs=150,
-        lr=0.01,
-        weight_decay=5e-4,
-        eval_every=3,
+        return [Candidate(each, each) for each in _for_graphs(base, labels)]
+    if not dataset.has_edges:
+        return [Candidate(each, each) for each in _for_rows(base, labels)]
+    nodes = dataset.num_nodes
+    epochs = 100 if nodes <= _SMALL_GRAPH else 40 if nodes <= _LARGE_GRAPH else 20
+    return [
+        Candidate(replace(each, epochs=epochs, hidden_channels=min(each.hidden_channels, 64)), each)
+        for each in _for_nodes(base, dataset, labels, outputs)
+    ]
+
+
+def _for_nodes(base: Settings, dataset: Dataset, labels: int, outputs: int) -> list[Settings]:
+    assert dataset.x is not None
+    # Dropping one of a few columns loses too much of a row.
+    is_wide = dataset.x.shape[1] >= _MANY_COLUMNS
+    plain = replace(base, smoothing=True, input_dropout=base.input_dropout * is_wide)
+    if labels >= _ENOUGH_LABELS:
+        plain = replace(plain, hidden_channels=128, epochs=150, dropout=0.5 if is_wide else 0.3)
+    cautious = replace(
+        base,
         smoothing=True,
-        self_training=1.0,
+        self_training=1.5 * (dataset.task == "classes"),
+        structure_weight=0.05,
+        dropout=0.7,
+        input_dropout=0.5 * is_wide,
+        weight_decay=5e-3,
+        lr=0.008,
     )
-    if dataset.x.is_sparse:  # a bag of words: easy to overfit, and drowned by a dense encoding
-        few_labels = replace(few_labels, input_dropout=0.7, weight_decay=5e-3, walk_length=0)
-    if training_labels < _MANY_LABELS:
-        return few_labels
-    return replace(
-        few_labels,
-        hidden_channels=128,
-        dropout=0.2,
+    of_structure = replace(
+        base,
+        num_layers=3,
+        structure_weight=2.5,
+        dropout=0.5,
+        input_dropout=0.93,
+        lr=0.012,
+        muon_lr=0.09,
+        weight_decay=3e-3,
+    )
+    if labels < _SOME_LABELS:
+        found = [cautious, replace(cautious, num_layers=4), plain]
+    else:
+        found = [plain, *[cautious] * (labels < _ENOUGH_LABELS)]
+    found += [of_structure] * (is_wide and _SOME_LABELS <= labels < _ENOUGH_LABELS)
+
+    columns = label_columns(labelled := replace(plain, use_labels=True), outputs)
+    has_room = columns <= _MOST_LABEL_COLUMNS and columns * dataset.num_nodes <= _MOST_LABEL_FLOATS
+    found += [labelled] * has_room
+    deep = replace(
+        base,
+        use_labels=has_room,
+        hidden_channels=32,
+        num_layers=12,
+        dropout=0.03,
+        input_dropout=0.0,
+        epochs=300,
+        lr=0.03,
+        muon_lr=0.06,
         weight_decay=0.0,
-        anneal=True,
-        eval_every=10,
-        self_training=0.0,
     )
+    return found + [deep] * (labels >= _ENOUGH_LABELS and dataset.num_nodes <= _MOST_DEEP_NODES)
+
+
+def _for_rows(base: Settings, labels: int) -> list[Settings]:
+    return [base]
+
+
+def _for_graphs(base: Settings, labels: int) -> list[Settings]:
+    has_many = labels >= _MANY_LABELS
+    return [
+        replace(
+            base,
+            num_layers=4,
+            projection_dim=16,
+            walk_length=16,
+            dropout=0.1,
+            input_dropout=0.0,
+            epochs=20 if has_many else 40,
+            batch_size=128 if has_many else 32,
+            lr=0.003,
+            muon_lr=0.01,
+            weight_decay=0.0,
+            eval_every=1,
+        )
+    ]

@@ -1,7 +1,7 @@
 """The flags of `train`, its model and its optimiser. Imports no torch, so that --help is quick."""
 
-from dataclasses import dataclass
-from typing import Annotated, Literal
+from dataclasses import dataclass, fields
+from typing import Annotated, Any, Literal
 
 import tyro
 
@@ -18,9 +18,9 @@ class Settings:
     hidden_channels: Annotated[int, _RECIPE] = 320
     """The width of every layer."""
     num_layers: Annotated[int, _RECIPE] = 3
-    """The number of layers."""
+    """The number of layers. The default recipe's learned input comes before them."""
     hops: Annotated[int, _RECIPE] = 2
-    """Covariances are built for this many hops, and for none."""
+    """Covariances are built for this many hops. The paper's model has those for fewer too."""
     projection_dim: Annotated[int | None, _RECIPE] = 512
     """The width of the random projection. None gives the expected operator."""
     combine: Annotated[Literal["concat", "sum", "shared"], _RECIPE] = "concat"
@@ -33,6 +33,8 @@ class Settings:
     """Add covariances of the edge features."""
     walk_length: Annotated[int, _RECIPE] = 16
     """The width of the structural encoding."""
+    structure_weight: Annotated[float, _RECIPE] = 0.0
+    """How much a node's degree weighs in the default recipe's input, where its features weigh 1."""
     dropout: Annotated[float, _RECIPE] = 0.5
     """Dropout after each layer."""
     input_dropout: Annotated[float, _RECIPE] = 0.0
@@ -41,8 +43,12 @@ class Settings:
     """The one that is best on validation is kept."""
     lr: Annotated[float, _RECIPE] = 0.001
     """Adam's learning rate."""
+    muon_lr: Annotated[float, _RECIPE] = 0.0
+    """Muon's learning rate, for the residual layers' weights. With 0 they are left to Adam."""
     weight_decay: Annotated[float, _RECIPE] = 0.0
-    """Adam's L2 penalty."""
+    """The L2 penalty."""
+    warmup: Annotated[float, _RECIPE] = 0.0
+    """The share of the epochs over which the learning rate rises from zero."""
     anneal: Annotated[bool, _RECIPE] = False
     """Lower the learning rate to zero along a cosine."""
     eval_every: Annotated[int, _RECIPE] = 1
@@ -53,16 +59,32 @@ class Settings:
     """Smooth the outputs over the graph, as far as validation favours."""
     self_training: Annotated[float, _RECIPE] = 0.0
     """The weight of confident predictions as extra targets, for classes of nodes."""
-    use_labels: bool = False
+    use_labels: Annotated[bool, _RECIPE] = False
     """Give each node the training labels of other nodes as features."""
+    learned_input: tyro.conf.Suppress[bool] = False
+    """Whether this is the default network, and not the paper's model. The recipe decides."""
 
     def __post_init__(self) -> None:
         least = {"epochs": 1, "eval_every": 1, "batch_size": 1}
-        for name in *least, "lr", "weight_decay", "self_training":
+        for name in *least, "lr", "muon_lr", "weight_decay", "self_training", "structure_weight":
             if not least.get(name, 0) <= getattr(self, name) < float("inf"):
                 raise InputError(
                     f"--{name.replace('_', '-')} must be at least {least.get(name, 0)}"
                 )
+        if not 0 <= self.warmup <= 1:
+            raise InputError("--warmup must be at least 0, and at most 1")
+
+    @property
+    def letters(self) -> str:
+        """`operators`, as a model takes them."""
+        return "".join(self.operators).replace(",", "").upper()
+
+    @staticmethod
+    def restored(stored: dict[str, Any]) -> "Settings":
+        """From JSON, which may hold other things too, and may lack the later settings."""
+        found = {each.name: stored[each.name] for each in fields(Settings) if each.name in stored}
+        found["operators"] = tuple(found["operators"])
+        return Settings(**found)
 
 
 @dataclass(frozen=True)
@@ -70,7 +92,7 @@ class TrainOptions(RunOptions):
     """Runs, hardware and output."""
 
     recipe: Literal["default", "paper"] = "default"
-    """Where the model's and the optimiser's defaults come from."""
+    """The default network, whose settings are found on validation, or the paper's model."""
     precision: Literal["fp32", "tf32", "bf16"] = "fp32"
     """Of the matrix products in training. tf32 needs a GPU; bf16 a GPU or AVX-512 BF16."""
     cuda_graph: bool = False

@@ -2,15 +2,10 @@
 
 from torch import Tensor
 
-from ..graph.base import GraphLike
 from ..operators.operators import Operators
 from ..ops.backends import choose
 
 STEPS = 10
-
-
-def propagated(h: Tensor, graph: GraphLike, backend: str) -> Tensor:
-    return graph.adjacency().times(h, choose(backend, h.device, h.dtype)[0])
 
 
 def smoothed(outputs: Tensor, strengths: tuple[float, ...], operators: Operators) -> list[Tensor]:
@@ -19,8 +14,9 @@ def smoothed(outputs: Tensor, strengths: tuple[float, ...], operators: Operators
     Unrolled, each is a weighted sum of the same powers of A, which are taken once.
     """
     results, power = [outputs * (1 - s) if s else outputs for s in strengths], outputs
+    backend = choose(operators.backend, outputs.device, outputs.dtype)[0]
     for step in range(1, STEPS * any(strengths) + 1):
-        power = propagated(power, operators.graph, operators.backend)
+        power = operators.graph.adjacency().times(power, backend)
         for s, result in zip(strengths, results, strict=True):
             if s:
                 result.add_(power, alpha=s**step * (1 - s if step < STEPS else 1))

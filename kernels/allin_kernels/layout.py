@@ -102,13 +102,14 @@ class Epilogue(NamedTuple):
 
 
 class Mixing(NamedTuple):
-    """A layer's operators on one graph. Its columns are for I, for A, and then for each hop's K."""
+    """A layer's operators. Its columns are for I, for A, and then for each K. Any may be none."""
 
     adjacency: Csr  # in a backward pass, the transpose
     factors: Tensor  # [rows, parts * rank]
     parts: int
     own: int  # the columns for I
     local: int  # and for A
+    segments: Segments | None = None  # the graphs of a batch; None for one graph
 
 
 def _split(starts: Tensor, stops: Tensor, chunk: Tensor, counts: Tensor) -> tuple[Tensor, ...]:

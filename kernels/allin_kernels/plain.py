@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from . import dropout, padding
-from .layout import Csr, Mixing, Segments, ceil_div, widest_float
+from .layout import Csr, Epilogue, Mixing, Segments, ceil_div, widest_float
 
 _GRAM_ROWS = 8192  # rows summed in the working precision before float64 takes over
 
@@ -89,12 +89,24 @@ def is_kept(rows: Tensor, columns: Tensor, seed: Tensor, probability: float) -> 
     return _mix(counters & 0xFFFFFFFF) >> 8 >= dropout.threshold_and_gain(probability)[0]
 
 
-def _dropped(values: Tensor, seed: Tensor, probability: float) -> Tensor:
+def dropped(values: Tensor, seed: Tensor, probability: float) -> Tensor:
     if not probability:
         return values
     rows, columns = (torch.arange(size, device=values.device) for size in values.shape)
     gain = dropout.threshold_and_gain(probability)[1]
     return values * is_kept(rows[:, None], columns, seed, probability) * gain
+
+
+def drop(x: Tensor, seed: Tensor, probability: float, out: Tensor) -> None:
+    """out = dropout(x). `dropout` describes `seed`."""
+    out.copy_(dropped(x, seed, probability))
+
+
+def drop_entries(csr: Csr, seed: Tensor, probability: float, is_transposed: bool) -> Csr:
+    """The same for a sparse matrix, which may be given as its transpose."""
+    rows, columns = csr.entry_rows(), csr.columns.long()
+    kept = is_kept(*((columns, rows) if is_transposed else (rows, columns)), seed, probability)
+    return csr._replace(values=csr.values * kept * dropout.threshold_and_gain(probability)[1])
 
 
 def _normalised(y: Tensor) -> tuple[Tensor, Tensor]:
@@ -123,7 +135,7 @@ def finished(
     y: Tensor, affine: Tensor, residual: Tensor | None, seed: Tensor, probability: float
 ) -> Tensor:
     bias, scale, shift = affine
-    value = _dropped((_normalised(y + bias)[0] * scale + shift).relu(), seed, probability)
+    value = dropped((_normalised(y + bias)[0] * scale + shift).relu(), seed, probability)
     return value if residual is None else value + residual
 
 
@@ -141,19 +153,49 @@ def epilogue_gradients(
 ) -> tuple[Tensor, Tensor]:
     bias, scale, shift = affine
     unit, inverse_deviation = _normalised(y + bias)
-    active = _dropped(grad, seed, probability).masked_fill(unit * scale + shift <= 0, 0)
+    active = dropped(grad, seed, probability).masked_fill(unit * scale + shift <= 0, 0)
     scaled = active * scale
     along = (scaled * unit).mean(1, keepdim=True)
     out = (scaled - scaled.mean(1, keepdim=True) - unit * along) * inverse_deviation
     return out.to(y.dtype), torch.stack([out.sum(0), (active * unit).sum(0), active.sum(0)])
 
 
+def input_layer(
+    lefts: list[Tensor],
+    weight: Tensor,
+    is_begun: bool,
+    epilogue: Epilogue,
+    probability: float,
+    out: Tensor,
+) -> None:
+    """The epilogue's y = [left | left | …] @ weight; out = that epilogue's output.
+
+    There are three `lefts` at most. If y `is_begun`, the product is added to it.
+    """
+    y, affine, seed = epilogue
+    product = _matmul(torch.cat([y[:, :0], *lefts], 1), weight)
+    y.copy_(y + product if is_begun else product)
+    out.copy_(finished(y, affine, None, seed, probability))
+
+
+def input_layer_backward(
+    grad: Tensor, lefts: list[Tensor], epilogue: Epilogue, probability: float, y_grad: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """Returns the gradients for weight and affine, and fills `y_grad` if it is given."""
+    y_grad = torch.empty_like(epilogue.y) if y_grad is None else y_grad
+    affine_grad = epilogue_backward(grad, *epilogue, probability, y_grad)
+    return gram(torch.cat([y_grad[:, :0], *lefts], 1), y_grad, 1)[0], affine_grad
+
+
 def _mixed(z: Tensor, mixing: Mixing, out: Tensor) -> Tensor:
-    adjacency, factors, parts, own, local = mixing
+    adjacency, factors, parts, own, local, segments = mixing
     sources, targets = (m.tensor_split([own, own + local], 1) for m in (z, out))
     targets[0].copy_(sources[0])
     propagate(adjacency, sources[1], targets[1])
-    covariance(factors, factors, sources[2], parts, targets[2])
+    if segments is None:
+        covariance(factors, factors, sources[2], parts, targets[2])
+    else:
+        segment_product(factors, factors, sources[2], parts, segments, targets[2])
     return out
 
 
@@ -190,3 +232,20 @@ def layer_backward(
     weight_grad = gram(h, z_grad, 1)[0]
     out.copy_(grad + _matmul(z_grad, weight.T))
     return weight_grad, affine_grad
+
+
+def cross_entropy(h: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, out: Tensor) -> Tensor:
+    """Returns the loss of the logits h @ weight.T + bias, summed over the rows whose target is not
+    negative. In those rows, the contiguous out = its gradient for the logits."""
+    logs = (_matmul(h, weight.T) + bias).log_softmax(1)
+    is_target = targets[:, None] == torch.arange(len(bias), device=h.device)
+    out.copy_((logs.exp() - is_target.to(logs.dtype)).where(targets[:, None] >= 0, 0))
+    return -logs.where(is_target, 0).sum()
+
+
+def cross_entropy_backward(
+    grad: Tensor, h: Tensor, weight: Tensor, targets: Tensor, errors: Tensor, out: Tensor
+) -> tuple[Tensor, Tensor]:
+    """`errors` is the forward pass's out. out = the gradient for h. Returns the other two."""
+    out.copy_(_matmul(errors, weight * grad))
+    return gram(errors, h, 1)[0] * grad, errors.sum(0) * grad

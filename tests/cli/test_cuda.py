@@ -11,7 +11,7 @@ from conftest import needs_gpu, needs_triton
 from folders import write_molecules
 
 from allin_fast import demo
-from allin_fast.nn.chunked import all_in
+from allin_fast.nn.chunked import stack
 from allin_fast.training import loop
 
 pytestmark = needs_triton
@@ -150,7 +150,7 @@ def test_pretrain_resume_finetune_and_demo(command, cuda, tmp_path, monkeypatch)
 
 
 def test_in_chunks(command, cuda, monkeypatch, caplog):
-    monkeypatch.setattr(all_in, "CHUNK_FLOATS", {"cpu": 10_000, "cuda": 10_000})
+    monkeypatch.setattr(stack, "CHUNK_FLOATS", {"cpu": 10_000, "cuda": 10_000})
     for name in "training", "adaptation":
         monkeypatch.setattr(f"allin_fast.{name}.memory.fits_whole", lambda *_: False)
     for name, flags in ("train", "--epochs 2 --walk-length 2"), ("transfer", ""):

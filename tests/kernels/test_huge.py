@@ -12,7 +12,7 @@ from allin_fast import AllIn
 from allin_fast.distributed.ranks import ALONE
 from allin_fast.graph.csr_builder import EdgeList
 from allin_fast.graph.shard import Shard
-from allin_fast.nn.chunked.all_in import ChunkedAllIn
+from allin_fast.nn.chunked.stack import ChunkedStack
 from allin_fast.ops.backends import kernels
 from allin_kernels import plain
 from allin_kernels.layout import Csr
@@ -81,7 +81,7 @@ def test_a_training_step(backend, device):
     def share(h, rows):
         return (h * y[torch.arange(rows.start, rows.stop, device=device) % PERIOD]).sum() / copies
 
-    loss = ChunkedAllIn(model, model.prepare(x.repeat(copies, 1), graph)).backpropagate(share)
+    loss = ChunkedStack(model, model.prepare(x.repeat(copies, 1), graph)).backpropagate(share)
     assert_close(loss, expected)
     for parameter, gradient in zip(model.parameters(), gradients, strict=True):
         assert_close(parameter.grad, gradient)

@@ -9,14 +9,14 @@ from problems import VARIANTS, assert_same_step, example, one_step
 from allin_fast.adaptation.heads import ridge
 from allin_fast.core import memmap, memory
 from allin_fast.nn import pretrained
-from allin_fast.nn.chunked import all_in
+from allin_fast.nn.chunked import stack
 from allin_fast.nn.config import EncoderConfig
 
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
     monkeypatch.setattr(memmap, "BLOCK_ELEMENTS", 1000)
-    monkeypatch.setattr(all_in, "CHUNK_FLOATS", {"cpu": 3000, "cuda": 3000})
+    monkeypatch.setattr(stack, "CHUNK_FLOATS", {"cpu": 3000, "cuda": 3000})
 
 
 @pytest.fixture
@@ -41,7 +41,7 @@ def test_a_step_in_blocks_on_a_shard_is_the_whole_step(variant):
 
 
 def test_every_backend_works_in_blocks(target, monkeypatch):
-    monkeypatch.setattr(all_in, "CHUNK_FLOATS", {"cpu": 8000, "cuda": 8000})
+    monkeypatch.setattr(stack, "CHUNK_FLOATS", {"cpu": 8000, "cuda": 8000})
     expected = one_step("sum", backend="torch", device=target.device)
     assert_same_step(one_step("sum", True, backend=target.backend, device=target.device), expected)
 

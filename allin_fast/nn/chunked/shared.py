@@ -18,7 +18,7 @@ from ...ops.sparse import SparseMatrix
 from ..encoder import Encoder
 from ..model import AllIn
 from ..shared import ChannelShared
-from .all_in import ChunkedAllIn, row_spans
+from .stack import ChunkedStack, row_spans
 
 Signal = Callable[[slice], Tensor]  # gives these rows, on the encoder's device
 
@@ -26,7 +26,7 @@ Signal = Callable[[slice], Tensor]  # gives these rows, on the encoder's device
 def forward_chunks(encoder: Encoder, operators: Operators) -> Iterator[Tensor]:
     """The output of either kind of encoder, chunk after chunk."""
     if isinstance(encoder, AllIn):
-        return ChunkedAllIn(encoder, operators).states()
+        return ChunkedStack(encoder, operators).states()
     assert isinstance(encoder, ChannelShared)
     return _SharedRounds(encoder, operators).states()
 

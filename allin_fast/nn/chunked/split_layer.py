@@ -1,4 +1,4 @@
-"""A `Mixer` in two halves, each of which needs only a block of rows.
+"""A layer in two halves, each of which needs only a block of rows.
 
 Rows meet in two places: A acts on the narrow H W_A, and the covariances need sums over all rows.
 A block *sends* its share of both. Once they are complete, it *receives* its output.
@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from ...ops.products import expand, gram, linear
-from ..mixer import Mixer
-from ..schedule import Schedule
+from ..forms import Concatenated
+from ..layers import Layer
+from ..plan import Path
 
 
 def leaf(values: Tensor) -> Tensor:
@@ -20,14 +21,13 @@ def leaf(values: Tensor) -> Tensor:
 class SplitLayer:
     """With `sums_first` the sums are Hᵀ F, else Fₚᵀ (H Wₚ). `factors` are always a block's."""
 
-    def __init__(
-        self, mixer: Mixer, weight: Tensor, hops: int, schedule: Schedule, backend: str
-    ) -> None:
-        self.weight, self.hops, self.schedule, self.backend = weight, hops, schedule, backend
-        self.sums_first = schedule is not Schedule.WEIGHTS_FIRST
-        self.is_summed = mixer.gates is not None
-        widths = mixer.slices
-        self.parts = [leaf(part.contiguous()) for part in weight.split(widths, 1)]
+    def __init__(self, layer: Layer, parts: int) -> None:
+        form, self.hops, self.backend = layer.form, parts, layer.plan.backend
+        self.sums_first = layer.plan.path is not Path.WEIGHTS_FIRST
+        self.is_summed, widths = not isinstance(form, Concatenated), form.slices
+        self.weight, self.affine = form.unshared(layer.weight), layer.affine
+        self.layer = layer._replace(affine=leaf(layer.affine))
+        self.parts = [leaf(part.contiguous()) for part in self.weight.split(widths, 1)]
         self.own, self.local, *self.inner = self.parts
         self.propagates = bool(widths[1])
 
@@ -89,7 +89,8 @@ class SplitLayer:
 
     def finish(self) -> None:
         """Passes the gradients on to the parameters."""
-        self.weight.backward(torch.cat([_gradient(part) for part in self.parts], 1))
+        grads = torch.cat([_gradient(part) for part in self.parts], 1), _gradient(self.layer.affine)
+        torch.autograd.backward((self.weight, self.affine), grads)
 
 
 def _gradient(values: Tensor) -> Tensor:

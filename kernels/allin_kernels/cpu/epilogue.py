@@ -18,7 +18,7 @@ from .runtime import Matrix, array, matrix, run
 from .simd import LANES, load, prefetch, summed, zeros
 
 _ROWS = 256
-_COST = 100  # an element takes about as long as this many operations of a dense product
+EPILOGUE_COST = 100  # an element takes about as long as this many operations of a dense product
 _AHEAD = 3  # rows. One's work is too long for the CPU to look past it by itself
 _NO_MOMENTS = float32(0), float32(0)
 
@@ -171,7 +171,7 @@ def epilogue(
 ) -> None:
     skip = matrix(y[:0] if residual is None else residual)
     inputs = matrix(y), array(affine.float()), skip, dropout_of(seed, probability)
-    run(_forward, len(y), _COST * y.numel(), *inputs, matrix(out))
+    run(_forward, len(y), EPILOGUE_COST * y.numel(), *inputs, matrix(out))
 
 
 def epilogue_backward(
@@ -180,5 +180,5 @@ def epilogue_backward(
     tasks, dropout = ceil_div(len(y), _ROWS), dropout_of(seed, probability)
     partial = np.zeros((tasks, *affine.shape), float32)
     inputs = matrix(grad), matrix(y), array(affine.float()), dropout
-    run(_backward, tasks, _COST * y.numel(), *inputs, matrix(out), len(y), partial)
+    run(_backward, tasks, EPILOGUE_COST * y.numel(), *inputs, matrix(out), len(y), partial)
     return torch.from_numpy(total(partial))

@@ -4,6 +4,9 @@ Rows meet only in A's narrow input and in the Gram blocks. The first pass makes 
 second uses them. H W and the gradients between the stages never reach memory.
 
 A y that has only the columns for I and for A is completed a block at a time, from the Gram blocks.
+
+A batch has no Gram blocks. K's columns go beside A's into the narrow matrix, and `segment_product`
+takes them from there, between the passes.
 """
 
 import numpy as np
@@ -17,25 +20,15 @@ from .dense import partial_sums, total
 from .dropout import Dropout, dropout_of
 from .epilogue import backward_rows, forward_rows, rows_from
 from .epilogue import epilogue as apply_epilogue
-from .gemm import Block, aligned, multiply, part, put, workspace
+from .gemm import aligned, multiply, part, workspace
 from .propagate import Sparse, propagate_rows, sparse
 from .runtime import Matrix, array, matrix, run
-from .simd import LANES, load, prefetch, zeros
+from .segment import segment_product
 from .skipping import LEAST_ROWS, add_sampled, multiply_skipping, pays
-from .slices import ROWS, Slice, expand_rows, reduce_rows, slice_of
+from .slices import ROWS, Slice, copy_rows, expand_rows, reduce_rows, slice_of
 
 Shape = tuple[int, int, int, int]  # rows; all columns, and those for I and for A
 Replay = tuple[Matrix, np.ndarray, Dropout]  # an epilogue's y, without data for none, and the rest
-
-
-@kernel
-def _copy(source: Block, target: Block, rows: int, width: int) -> None:
-    for i in range(rows):
-        for j in range(0, width, LANES):
-            count, to = min(LANES, width - j), target[1] + i * target[2] + j
-            prefetch(target[0], to + 8 * target[2], LANES)
-            vector = load(source[0], source[1] + i * source[2] + j, count, zeros())
-            put(target[0], to, count, vector, False, LANES, zeros())
 
 
 @kernel
@@ -51,10 +44,10 @@ def _send(
     scratch: np.ndarray,
     bf16: bool | None,
 ) -> None:
-    """Keeps a block's columns for I and for A, and reduces the others."""
-    _, width, own_width, local = shape
-    _copy((z, 0, width), (own[0], start * own[1], own[1]), count, own_width)
-    _copy((z, own_width, width), (near[0], start * near[1], near[1]), count, local)
+    """Keeps a block's columns for I and those that `near` holds, and reduces the others."""
+    _, width, own_width, _ = shape
+    copy_rows((z, 0, width), (own[0], start * own[1], own[1]), count, own_width)
+    copy_rows((z, own_width, width), (near[0], start * near[1], near[1]), count, near[1])
     reduce_rows(start, count, factors, (z, width), grams, scratch, bf16)
 
 
@@ -63,7 +56,7 @@ def _whole(y: Matrix, start: int, count: int, spare: np.ndarray, shape: Shape) -
     """A block of y with room for all the columns."""
     if y[1] >= shape[1]:
         return rows_from(y, start)
-    _copy((y[0], start * y[1], y[1]), (spare, 0, shape[1]), count, shape[2] + shape[3])
+    copy_rows((y[0], start * y[1], y[1]), (spare, 0, shape[1]), count, shape[2] + shape[3])
     return spare, shape[1]
 
 
@@ -188,7 +181,9 @@ def _backward_receive(
         summed = weight_grads[chunk].reshape(-1), 0, width
         for start in range(top, top + height, ROWS):
             count, block = min(ROWS, top + height - start), (z, 0, width)
-            _copy((own[0], start * own[1], own[1]), block, count, shape[2])
+            copy_rows(
+                (own[0], start * own[1], own[1]), block, count, shape[2] if len(grams) else width
+            )
             propagate_rows(start, start + count, adjacency, near, shape[3], (z, shape[2], width))
             expand_rows(start, count, factors, grams, (z, width), scratch, bf16)
             _replay(start, count, replayed, spare)
@@ -199,7 +194,7 @@ def _backward_receive(
             else:
                 multiply(left, block, summed, (width, count, width), True, scratch, bf16)
             if len(grad[0]):
-                _copy((grad[0], start * grad[1], grad[1]), target, count, width)
+                copy_rows((grad[0], start * grad[1], grad[1]), target, count, width)
             sizes = count, width, width
             if is_sampled:
                 add_sampled(block, right, (rows[0], 0, rows[1]), target, sizes, scratch)
@@ -207,12 +202,20 @@ def _backward_receive(
                 multiply((z, 0, width, 1), right, target, sizes, True, scratch, bf16)
 
 
-def _prepared(h: Tensor, mixing: Mixing) -> tuple[Shape, Slice, Matrix, np.ndarray]:
-    """The shape, the factors, the room for A's input, and that for the Gram blocks."""
-    (rows, width), (_, factors, parts, own, local) = h.shape, mixing
-    columns, near = width - own - local, matrix(empty(rows, local, h))
-    grams = partial_sums(rows, parts, ceil_div(factors.shape[1], parts), ceil_div(columns, parts))
+def _prepared(h: Tensor, mixing: Mixing) -> tuple[Shape, Slice, Tensor, np.ndarray]:
+    """The shape, the factors, the narrow matrix, and the room for the Gram blocks."""
+    (rows, width), (_, factors, parts, own, local, segments) = h.shape, mixing
+    columns, near = width - own - local, empty(rows, width - own if segments else local, h)
+    sizes = ceil_div(factors.shape[1], parts), ceil_div(columns, parts)
+    grams = partial_sums(rows, 0 if segments else parts, *sizes)
     return (rows, width, own, local), slice_of(factors, own + local, columns), near, grams
+
+
+def _within_graphs(mixing: Mixing, near: Tensor, out: Tensor) -> None:
+    """In a batch, fills K's columns of `out`."""
+    _, factors, parts, own, local, segments = mixing
+    if segments:
+        segment_product(factors, factors, near[:, local:], parts, segments, out[:, own + local :])
 
 
 def _input(
@@ -242,12 +245,13 @@ def layer(
 ) -> Tensor:
     """Returns the Gram blocks, which the backward pass needs if y is not whole."""
     (shape, factors, near, grams), flops = _prepared(h, mixing), 2 * len(h) * weight.numel()
-    source, target = matrix(h), matrix(y)
-    sent = source, array(weight), factors, target, near, grams
+    source, target, narrow = matrix(h), matrix(y), matrix(near)
+    sent = source, array(weight), factors, target, narrow, grams
     skips = not bf16 and pays(h, shape[1])  # skipping is in float32
     run(_forward_send, len(grams), flops, *sent, shape, skips, bf16)
+    _within_graphs(mixing, near, y)
     blocks = total(grams)
-    received = sparse(mixing.adjacency), factors, near, blocks, target
+    received = sparse(mixing.adjacency), factors, narrow, blocks, target
     epilogue = source, array(affine), dropout_of(seed, probability), matrix(out)
     run(_forward_receive, ceil_div(len(h), ROWS), flops, *received, *epilogue, shape, bf16)
     return torch.from_numpy(blocks)
@@ -273,14 +277,17 @@ def layer_backward(
     # Fresh pages are slow, and a buffer of its own would lie idle at the next step's peak. So
     # I's columns wait in `out` if it is free, or else in one the size of the last layer's y.
     is_taken = is_in_place or (isinstance(h, Tensor) and out.data_ptr() == h.data_ptr())
-    own = matrix(empty(len(y), mixing.own + mixing.local, y) if is_taken else out)
+    columns = shape[1] if mixing.segments else mixing.own + mixing.local
+    waiting = empty(len(y), columns, y) if is_taken else out
+    own, narrow = matrix(waiting), matrix(near)
     y_grams = np.empty((0, 0, 0), np.float32) if blocks is None else array(blocks)
     affine_grads = np.zeros((len(grams), *affine.shape), np.float32)
     epilogue = incoming, matrix(y), y_grams, array(affine), dropout_of(seed, probability)
-    sent = factors, own, near, grams, affine_grads
+    sent = factors, own, narrow, grams, affine_grads
     run(_backward_send, len(grams), flops, *epilogue, *sent, shape, bf16)
+    _within_graphs(mixing, near, waiting)
     weight_grads = partial_sums(len(y), *weight.shape)
-    received = sparse(mixing.adjacency), factors, own, near, total(grams)
+    received = sparse(mixing.adjacency), factors, own, narrow, total(grams)
     source, replayed, sample = _input(h, probability)
     skips = not bf16 and pays(sample, shape[1])
     is_sampled = skips and isinstance(h, list) and pays(sample, shape[1], is_sampled=True)

@@ -1,11 +1,12 @@
-"""Expand and gram for a block of rows, between a constant and a slice of a layer's columns."""
+"""Copy, expand and gram for a block of rows, and a slice of a layer's columns."""
 
 import numpy as np
 from torch import Tensor
 
-from .compiling import kernel
-from .gemm import multiply, part
+from .compiling import kernel, leaf
+from .gemm import Block, multiply, part
 from .runtime import Matrix, matrix
+from .simd import LANES, SHORT, load, prefetch, short_zeros, store, zeros
 
 ROWS = 252  # in a block: whole tiles
 
@@ -14,6 +15,21 @@ Slice = tuple[Matrix, int, int, int]  # the constant and its width; the first co
 
 def slice_of(left: Tensor, first: int, columns: int) -> Slice:
     return matrix(left), left.shape[1], first, columns
+
+
+@leaf
+def copy_rows(source: Block, target: Block, rows: int, width: int) -> None:
+    whole, short = width - width % LANES, width - width % SHORT  # only the rest needs slow masks
+    for i in range(rows):
+        at, to = source[1] + i * source[2], target[1] + i * target[2]
+        for j in range(0, whole, LANES):
+            prefetch(target[0], to + j + 8 * target[2], LANES)
+            store(target[0], to + j, LANES, load(source[0], at + j, LANES, zeros()))
+        for j in range(whole, short, SHORT):
+            store(target[0], to + j, SHORT, load(source[0], at + j, SHORT, short_zeros()))
+        if short < width:
+            rest = load(source[0], at + short, width - short, short_zeros())
+            store(target[0], to + short, width - short, rest)
 
 
 @kernel

@@ -4,10 +4,13 @@ all backends have."""
 from ..plain import empty
 from .common import beats_cublas
 from .covariance import covariance
+from .dropout import drop, drop_entries
 from .epilogue import epilogue, epilogue_backward
 from .expand import expand, project
 from .finish import finish, fits_registers
 from .gram import gram
+from .head import cross_entropy, cross_entropy_backward
+from .input_layer import input_layer, input_layer_backward
 from .layer import layer, layer_backward
 from .propagate import propagate
 from .segment import segment_product
@@ -15,6 +18,10 @@ from .segment import segment_product
 __all__ = [
     "beats_cublas",
     "covariance",
+    "cross_entropy",
+    "cross_entropy_backward",
+    "drop",
+    "drop_entries",
     "empty",
     "epilogue",
     "epilogue_backward",
@@ -22,6 +29,8 @@ __all__ = [
     "finish",
     "fits_registers",
     "gram",
+    "input_layer",
+    "input_layer_backward",
     "layer",
     "layer_backward",
     "project",

@@ -10,32 +10,13 @@ from torch import Tensor
 from .. import dropout
 from ..layout import ceil_div, row_major
 from .common import launch, load_tile, power_of_2, store_tile
+from .dropout import gains
 
 # The fastest on an H100 at width 320. Forward, 16-bit rows are best left to one warp.
 _FLOATS, _FORWARD_WARPS = 1024, {4: 4, 2: 1}
 _BACKWARD_WARPS, _BACKWARD_PROGRAMS = 2, 2112
 
-_MULTIPLIER_1 = tl.constexpr(dropout.MULTIPLIER_1)
-_MULTIPLIER_2 = tl.constexpr(dropout.MULTIPLIER_2)
-_STRIDE = tl.constexpr(dropout.STRIDE)
 EPSILON = tl.constexpr(dropout.NORM_EPSILON)
-
-
-@triton.jit
-def _mix(bits: tl.tensor) -> tl.tensor:
-    bits = (bits ^ (bits >> 16)) * _MULTIPLIER_1
-    bits = (bits ^ (bits >> 15)) * _MULTIPLIER_2
-    return bits ^ (bits >> 15)
-
-
-@triton.jit
-def _gains(
-    rows: tl.tensor, columns: tl.tensor, seed: tl.tensor, threshold: tl.tensor, gain: tl.tensor
-) -> tl.tensor:
-    halves = tl.load(seed)
-    keys = _mix(_mix(rows.to(tl.uint32) + (halves >> 32).to(tl.uint32)) ^ halves.to(tl.uint32))
-    bits = _mix(keys[:, None] + (columns.to(tl.uint32) * _STRIDE)[None, :])
-    return tl.where((bits >> 8).to(tl.int32) >= threshold, gain, 0.0)
 
 
 @triton.jit
@@ -65,7 +46,7 @@ def activated(
     value = unit * affine_row(affine + WIDTH, columns, WIDTH)
     value += affine_row(affine + 2 * WIDTH, columns, WIDTH)
     value = tl.where(value <= 0, 0.0, value)  # NaN passes, unlike with tl.maximum
-    return value * _gains(rows, columns, seed, threshold, gain)
+    return value * gains(rows[:, None], columns[None, :], seed, threshold, gain)
 
 
 @triton.jit
@@ -157,7 +138,7 @@ def epilogue_backward_kernel(
         else:
             unit = tile
             inverse_deviation = tl.load(inverse_deviations + rows, rows < nodes, other=0.0)[:, None]
-        active *= _gains(rows, columns, seed, threshold, gain)
+        active *= gains(rows[:, None], columns[None, :], seed, threshold, gain)
         active = tl.where(unit * scale + shift <= 0, 0.0, active)
         scaled = active * scale
         mean, along = tl.sum(scaled, 1) / WIDTH, tl.sum(scaled * unit, 1) / WIDTH

@@ -1,6 +1,7 @@
 """A residual layer with no copies: each operator works in place, and the residual rides a product.
 
-A cannot work in place, so its columns pass through a narrow matrix beside the epilogue.
+A cannot work in place, and nor can K in a batch, whose programs read each other's rows. So those
+columns pass through a narrow matrix beside the epilogue.
 With factors in float16, y is float16 too, and is as `finish` leaves it.
 """
 
@@ -14,6 +15,7 @@ from .expand import add_product, expand
 from .finish import finish
 from .gram import gram
 from .propagate import propagate
+from .segment import segment_product
 
 
 def layer(
@@ -27,21 +29,32 @@ def layer(
     out: Tensor,
 ) -> Tensor | None:
     """Returns what the backward pass needs beside a y in float16."""
-    adjacency, factors, parts, own, local = mixing
+    adjacency, factors, parts, own, local, segments = mixing
     z = y if y.dtype == h.dtype else h.new_empty(h.shape)
     if beats_cublas(h.device, h.dtype):
         expand(h, weight[None], z)
     else:
         torch.mm(h, weight, out=z)
-    near, rest = h.new_empty(len(h), local), z[:, own + local :]
-    propagate(adjacency, z[:, own : own + local], near)
-    blocks = _reduced(factors, rest, parts)
+    near, rest = _narrow(h, mixing), z[:, own + local :]
+    propagate(adjacency, z[:, own : own + local], near[:, :local])
     if z is not y:
-        products = (z[:, :own], near), None, factors, blocks
+        products = (z[:, :own], near), None, factors, _reduced(factors, rest, parts)
         return finish(*products, affine, h.contiguous(), seed, probability, y, out)
-    expand(factors, blocks, rest)
-    epilogue(y, affine, h, seed, probability, out, near, own)
+    _covariances(mixing, rest, near[:, local:] if segments else rest)
+    epilogue(y, affine, h, seed, probability, out, near if near.shape[1] else None, own)
     return None
+
+
+def _narrow(h: Tensor, mixing: Mixing) -> Tensor:
+    return h.new_empty(len(h), h.shape[1] - mixing.own if mixing.segments else mixing.local)
+
+
+def _covariances(mixing: Mixing, z: Tensor, out: Tensor) -> None:
+    _, factors, parts, _, _, segments = mixing
+    if z.shape[1] and segments:
+        segment_product(factors, factors, z, parts, segments, out)
+    elif z.shape[1]:
+        expand(factors, _reduced(factors, z, parts), out)
 
 
 def _reduced(factors: Tensor, z: Tensor, parts: int) -> Tensor:
@@ -61,15 +74,15 @@ def layer_backward(
     out: Tensor,
     inverse_deviations: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    adjacency, factors, parts, own, local = mixing
-    z_grad, near, grad = h.new_empty(h.shape), h.new_empty(len(h), local), grad.contiguous()
-    outputs = z_grad, near, own
+    adjacency, _, _, own, local, segments = mixing
+    z_grad, near, grad = h.new_empty(h.shape), _narrow(h, mixing), grad.contiguous()
+    outputs = z_grad, near if near.shape[1] else None, own
     affine_grad = epilogue_backward(
         grad, y, affine, seed, probability, *outputs, inverse_deviations
     )
     rest = z_grad[:, own + local :]
-    propagate(adjacency, near, z_grad[:, own : own + local])
-    expand(factors, _reduced(factors, rest, parts), rest)
+    propagate(adjacency, near[:, :local], z_grad[:, own : own + local])
+    _covariances(mixing, near[:, local:] if segments else rest, rest)
     if beats_cublas(h.device, h.dtype):
         weight_grad = gram(h, z_grad, 1)[0]
         add_product(grad, z_grad, weight.T, out)

@@ -1,11 +1,11 @@
-"""`AllIn` on one graph, a block of rows at a time and perhaps across ranks, with the same result.
+"""A `LayerStack` on one graph, by blocks of rows and perhaps across ranks, with the same result.
 
 Only one matrix is as wide as the model. It holds H on the way forward and its gradient on the way
 back. Each layer keeps its narrow A H W_A and its small sums, from which a block is recomputed.
 """
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
@@ -16,12 +16,12 @@ from ...core import memmap
 from ...graph.pruning import with_only_rows
 from ...operators.operators import Operators
 from ...ops import backends
-from ...ops.epilogue import epilogue
 from ...ops.products import gram, linear
 from ...ops.sparse import SparseMatrix
 from ..dropout import dropped, from_row
-from ..model import AllIn
-from ..schedule import Schedule, choose_schedule
+from ..layers import Layer, through
+from ..plan import Path
+from ..stack import LayerStack
 from .split_layer import SplitLayer, leaf
 
 CHUNK_FLOATS = {"cpu": 2**20, "cuda": 2**26}  # within a CPU's cache; enough to fill a GPU
@@ -31,26 +31,21 @@ def row_spans(count: int, width: int, device: torch.device) -> Iterator[slice]:
     return memmap.spans(count, width, CHUNK_FLOATS.get(device.type, CHUNK_FLOATS["cuda"]))
 
 
-class ChunkedAllIn:
+class ChunkedStack:
     """Large matrices stay with the operators, which may be on the host. Blocks go to the model."""
 
-    def __init__(self, encoder: AllIn, operators: Operators) -> None:
+    def __init__(self, encoder: LayerStack, operators: Operators) -> None:
         self.encoder, self.operators, self.ranks = encoder, operators, operators.graph.ranks
         self.device = encoder.affine.device
         self.backend = backends.choose(encoder.backend, self.device, torch.float32)[0]
-        self.factors = encoder.mixers[0].used_factors(operators.factors, operators.hops + 1)
-        inputs = encoder.first_input(operators)
-        if not isinstance(inputs, Tensor):
-            entries = inputs.rows.entry_rows(), inputs.rows.columns
-            shape = len(operators.x), len(inputs.columns.offsets) - 1
-            inputs = inputs.rows.values.new_zeros(shape).index_put_(entries, inputs.rows.values)
-        self.inputs: Tensor = inputs
+        inputs, self.context = encoder.first_input(operators), encoder.context(operators)
+        self.inputs = inputs if isinstance(inputs, Tensor) else inputs.to_dense()
         self._pruned: tuple[Tensor, SparseMatrix] | None = None
 
     def states(self) -> Iterator[Tensor]:
         """The encoder's output, block after block. For use without gradients."""
-        work, last = _Pass(self), self.encoder.num_layers - 1
-        return (work.output(last, work.input(last, rows), rows) for rows in self.spans())
+        work = _Pass(self)
+        return (work.output(rows, work.last, work.input(work.last, rows)) for rows in self.spans())
 
     def backpropagate(
         self, loss_of: Callable[[Tensor, slice], Tensor], scored: Tensor | None = None
@@ -78,7 +73,8 @@ class ChunkedAllIn:
     def precomputed(self) -> tuple[Tensor, list[Tensor]]:
         """A H and Hᵀ F of the first layer, which do not change between steps."""
         operators = self.operators
-        sums = [gram(self.inputs, f, 1, operators.backend)[0].to(self.device) for f in self.factors]
+        factors = self.encoder.mixers[0].used_factors(operators.factors, operators.parts)
+        sums = [gram(self.inputs, f, 1, operators.backend)[0].to(self.device) for f in factors]
         propagated = operators.adjacency_matrix.times(self.inputs, operators.backend)
         return propagated, [self.ranks.sum(each) for each in sums]
 
@@ -86,97 +82,96 @@ class ChunkedAllIn:
 class _Pass:
     """Building it runs the model up to where the last layer's rows no longer need each other."""
 
-    def __init__(self, whole: ChunkedAllIn, scored: Tensor | None = None) -> None:
+    def __init__(self, whole: ChunkedStack, scored: Tensor | None = None) -> None:
         self.whole, encoder, operators = whole, whole.encoder, whole.operators
         self.device, self.backend, self.ranks = whole.device, whole.backend, whole.ranks
         self.seeds, self.scored = encoder.dropout_seeds(operators.graph), scored
-        self.dropout = encoder.dropout * encoder.training
         self.input_dropout = encoder.input_dropout * encoder.training
-        self.layers = [self._layer(i) for i in range(encoder.num_layers)]
-        self.is_precomputed = self.layers[0].schedule is Schedule.PRECOMPUTED
+        planned = encoder.layers(operators, self.seeds, chunks_on=self.backend)
+        self.splits = [SplitLayer(layer, operators.parts) for layer in planned]
+        self.layers = [split.layer for split in self.splits]
+        self.last, self.is_precomputed = self.layers[-1], planned[0].plan.path is Path.PRECOMPUTED
         self.adjacencies = [operators.adjacency_matrix] * len(self.layers)
         if scored is not None:
             self.adjacencies[-1] = whole.adjacency_into(scored)
         self.state = whole.empty(encoder.out_channels * (len(self.layers) > 1))
         self.propagated: dict[int, Tensor] = {}  # each layer's A H W_A, and later its gradient
-        if self.is_precomputed:
-            self.layers[0].settle(whole.precomputed[1])
-        for i in range(self.is_precomputed, len(self.layers)):
-            self._exchange(i)
+        # A first layer with only I needs nothing of other rows.
+        self.is_local = not any(planned[0].form.widths[1:])
+        if self.is_precomputed or self.is_local:
+            self.splits[0].settle(whole.precomputed[1] if self.is_precomputed else [])
+        for layer in self.layers[self.is_precomputed or self.is_local :]:
+            self._exchange(layer)
 
-    def _layer(self, i: int) -> SplitLayer:
-        encoder, operators = self.whole.encoder, self.whole.operators
-        mixer = encoder.mixers[i]
-        weight = mixer.unshared(mixer.gated_weight() if i else encoder.first_weight(operators))
-        is_repeated = not i and encoder.training and not self.input_dropout
-        like_h = weight.new_empty(0, len(weight))
-        schedule = choose_schedule(
-            mixer, operators, like_h, is_repeated=is_repeated, is_chunked=True
-        )
-        return SplitLayer(mixer, weight, operators.hops + 1, schedule, self.backend)
-
-    def _exchange(self, i: int) -> None:
-        """Computes layer i's input, and all that its rows need of each other."""
-        layer, operators, totals = self.layers[i], self.whole.operators, None
-        narrow = self.whole.empty(layer.local.shape[1])
+    def _exchange(self, layer: Layer) -> None:
+        """Computes the layer's input, and all that its rows need of each other."""
+        i, operators, totals = layer.number, self.whole.operators, None
+        split, before = self.splits[i], self.layers[max(0, i - 1)]
+        narrow = self.whole.empty(split.local.shape[1])
         with torch.no_grad():
             for rows in self.whole.spans():
-                h = self.input(max(0, i - 1), rows)
+                h = self.input(before, rows)
                 if i:
-                    self.state[rows] = h = self.output(i - 1, h, rows)
-                narrow[rows], sums = layer.send(h, self.factors(rows))
+                    self.state[rows] = h = self.output(rows, before, h)
+                narrow[rows], sums = split.send(h, self.factors(layer, rows))
                 sums = [each.to(widest_float(self.device)) for each in sums]
                 totals = sums if totals is None else list(map(torch.add, totals, sums))
         if not torch.is_grad_enabled():
             self.propagated.clear()
         self.propagated[i] = self.adjacencies[i].times(narrow, operators.backend)
-        layer.settle([self.ranks.sum(each.float()) for each in totals or ()])
+        split.settle([self.ranks.sum(each.float()) for each in totals or ()])
 
-    def input(self, i: int, rows: slice) -> Tensor:
+    def input(self, layer: Layer, rows: slice) -> Tensor:
         """Of the first layer, or of the one whose input `state` now holds."""
-        if i:
+        if layer.number:
             return self.state[rows].to(self.device)
-        h = self.whole.inputs[rows].to(self.device)
-        if not self.input_dropout:
-            return h
-        return dropped(h, from_row(self.seeds[-1], rows.start), self.input_dropout, self.backend)
+        h, *context = (m[rows].to(self.device) for m in (self.whole.inputs, *self.whole.context))
+        h = dropped(h, from_row(self.seeds[-1], rows.start), self.input_dropout, self.backend)
+        return torch.cat([h, *context], 1) if context else h
 
-    def output(self, i: int, h: Tensor, rows: slice, propagated: Tensor | None = None) -> Tensor:
-        layer, seed = self.layers[i], from_row(self.seeds[i], rows.start)
+    def output(
+        self, rows: slice, layer: Layer, h: Tensor, propagated: Tensor | None = None
+    ) -> Tensor:
+        i, split = layer.number, self.splits[layer.number]
         if self.is_precomputed and not i:
             near = self.whole.precomputed[0][rows].to(self.device)
-            propagated = linear(near, layer.local, self.backend)
+            propagated = linear(near, split.local, self.backend)
         elif propagated is None:
-            propagated = self.propagated[i][rows].to(self.device)
-        factors, affine = self.factors(rows), self.whole.encoder.affine[i]
-        if self.scored is None or layer is not self.layers[-1]:
-            y = layer.receive(h, propagated, factors)
+            propagated = self.propagated[i][rows].to(self.device) if split.propagates else h[:, :0]
+        factors = self.factors(layer, rows)
+        if self.scored is None or layer is not self.last:
+            y = split.receive(h, propagated, factors)
         else:  # the rows go back to their places, on which their dropout depends
             own = self.scored[memmap.within(self.scored, rows)] - rows.start
             h_own, propagated, *factors = (
                 m.index_select(0, own) for m in (h, propagated, *factors)
             )
-            y = layer.receive(h_own, propagated, factors)
+            y = split.receive(h_own, propagated, factors)
             y = y.new_zeros(len(h), y.shape[1]).index_copy_(0, own, y)
-        return epilogue(y, affine, h if i else None, seed, self.dropout, self.backend)
+        return layer.finish(y, h, rows.start)
 
-    def factors(self, rows: slice) -> list[Tensor]:
-        return [f[rows].to(self.device) for f in self.whole.factors]
+    def factors(self, layer: Layer, rows: slice) -> list[Tensor]:
+        blocks = [f[rows] for f in self.whole.operators.factors]
+        used = layer.form.used_factors(blocks, self.whole.operators.parts)
+        return [f.to(self.device) for f in used]
 
     def backpropagate(self, loss_of: Callable[[Tensor, slice], Tensor]) -> Tensor:
-        last, losses = len(self.layers) - 1, []
+        losses = []
         for rows in self.whole.spans():
-            h, finish = self._differentiable(last, self.input(last, rows), rows)
+            h, finish = self._differentiable(self.last, self.input(self.last, rows), rows)
             (loss := loss_of(h, rows)).backward()
             losses.append(loss.detach())
             finish()
-        for i in range(last, -1, -1):
-            self._send_backward(i)
-            self.layers[i].finish()
+        for layer in reversed(self.layers):
+            self._send_backward(layer)
+            self.splits[layer.number].finish()
         return torch.stack(losses).sum()
 
-    def _differentiable(self, i: int, h: Tensor, rows: slice) -> tuple[Tensor, Callable[[], None]]:
-        """Layer i's output, and what stores its inputs' gradients over the inputs themselves."""
+    def _differentiable(
+        self, layer: Layer, h: Tensor, rows: slice
+    ) -> tuple[Tensor, Callable[[], None]]:
+        """The layer's output, and what stores its inputs' gradients over the inputs themselves."""
+        i = layer.number
         h = leaf(h) if i else h
         propagated = (
             leaf(self.propagated[i][rows].to(self.device)) if i in self.propagated else None
@@ -188,26 +183,28 @@ class _Pass:
             if propagated is not None and propagated.grad is not None:
                 self.propagated[i][rows] = propagated.grad
 
-        return self.output(i, h, rows, propagated), finish
+        return self.output(rows, layer, h, propagated), finish
 
-    def _send_backward(self, i: int) -> None:
-        """Completes the gradient of layer i's input, and takes it through the layer before."""
-        layer, operators = self.layers[i], self.whole.operators
-        sum_grads = layer.sum_gradients()
-        if self.is_precomputed and not i:
+    def _send_backward(self, layer: Layer) -> None:
+        """Completes the gradient of the layer's input, and takes it through the layer before."""
+        i, operators, split = layer.number, self.whole.operators, self.splits[layer.number]
+        sum_grads = split.sum_gradients()
+        if i not in self.propagated:  # a first layer that exchanged nothing
             return
         sum_grads = [self.ranks.sum(each) for each in sum_grads]
         narrow_grad = self.adjacencies[i].T.times(self.propagated.pop(i), operators.backend)
         for rows in self.whole.spans():
-            sent = self.factors(rows), narrow_grad[rows].to(self.device), sum_grads
+            sent = self.factors(layer, rows), narrow_grad[rows].to(self.device), sum_grads
             with torch.no_grad():
-                h = self.input(0, rows)
-                for earlier in range(i - 1):
-                    h = self.output(earlier, h, rows)
+                h = self.input(self.layers[0], rows)
+                h = through(self.layers[: max(0, i - 1)], h, partial(self.output, rows))
             if not i:
-                layer.send_backward(h, *sent, None)
+                split.send_backward(h, *sent, None)
                 continue
-            (h, finish), grad = self._differentiable(i - 1, h, rows), self.input(i, rows)
-            layer.send_backward(h, *sent, grad)
+            (h, finish), grad = (
+                self._differentiable(self.layers[i - 1], h, rows),
+                self.input(layer, rows),
+            )
+            split.send_backward(h, *sent, grad)
             h.backward(grad)
             finish()

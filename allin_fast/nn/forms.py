@@ -1,0 +1,230 @@
+"""The three forms of a layer. Each has its equation, its weights, and its plain definition.
+
+O stands for any operator: I, A, or a covariance K. `plan` chooses among the ways to compute a form,
+all of which give the result of its `forward`.
+"""
+
+from functools import reduce
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parameter import UninitializedParameter, is_lazy
+
+from ..core import checks
+from ..core.tensors import by_part, plus
+from ..operators.operators import Operators
+from ..ops import listed
+from ..ops.backends import for_products
+from ..ops.gated import Applied, composed_gated_layer
+from ..ops.join import sum_slices
+from ..ops.mix import mix
+from ..ops.products import gram, linear
+from ..ops.sparse import SparseMatrix, product
+
+# For the shared form, chosen on validation data as docs/layer.md describes.
+SHARED_HOPS, SHARED_SCALE = 4, "whitened"
+_OWN_GATE, _LOCAL_GATE, _FIRST_GATE = 0.5, 0.6, 0.0  # I, A and K₀
+_LATER_GATES = 0.7  # the sum of those of the later K
+_SHARED_GAIN = 0.4  # of its first weights, over Glorot's, unless the input is narrow
+_NARROW = 16  # input channels
+
+Counts = list[int]  # how many there are of I, of A, of the nodes' K, and of the edges' K
+
+
+def shared_rank(in_channels: int) -> int:
+    """Hidden states gain nothing from over 8 components, but bags of words do. A narrow input
+    is kept whole, which needs no turning."""
+    return 8 if _NARROW < in_channels <= 128 else 16
+
+
+def counts_of(operators: str, covariances: int, edge_operators: bool) -> Counts:
+    """`operators` has some of the letters "IAK"."""
+    own, local, similar = (int(letter in operators) for letter in "IAK")
+    return [own, local, covariances * similar, covariances * edge_operators]
+
+
+class Form(nn.Module):
+    """`weight` is [in, columns]. With in_channels = -1 it is made by `materialize`, or by loading
+    a state. `widths` counts the columns of `unshared` for each of the four kinds in `Counts`."""
+
+    name: ClassVar[str]  # as `combine`
+    gates: nn.Parameter | None
+
+    def __init__(self, in_channels: int, out_channels: int, counts: Counts) -> None:
+        super().__init__()
+        self.out_channels = out_channels
+        self.weight: nn.Parameter = UninitializedParameter()  # type: ignore[assignment]
+        self.widths, self.columns, self.gates = self._layout(counts)
+        self._reset_gates()
+        if in_channels != -1:
+            self.materialize(in_channels)
+
+    def _layout(self, counts: Counts) -> tuple[list[int], int, nn.Parameter | None]:
+        raise NotImplementedError
+
+    def materialize(self, in_channels: int) -> None:
+        if isinstance(self.weight, UninitializedParameter):
+            with checks.reusable():
+                self.weight.materialize((in_channels, self.columns))
+                self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        if not is_lazy(self.weight):
+            bound = self._first_bound()
+            nn.init.uniform_(self.weight, -bound, bound)
+        self._reset_gates()
+
+    def _first_bound(self) -> float:
+        return (6 / (self.weight.shape[0] + self.out_channels)) ** 0.5  # Glorot
+
+    def _reset_gates(self) -> None:
+        if self.gates is not None:
+            nn.init.ones_(self.gates)
+
+    def gated_weight(self) -> Tensor:
+        """What `forward` takes as `weight`."""
+        return self.weight
+
+    def unshared(self, weight: Tensor) -> Tensor:
+        """The gated weight with a slice for every operator."""
+        return weight
+
+    @property
+    def slices(self) -> list[int]:
+        """The columns for I, for A, and for all the covariances of each of `used_factors`."""
+        return self.widths[:2] + [width for width in self.widths[2:] if width]
+
+    def used_factors(self, factors: list[Tensor], parts: int) -> list[Tensor]:
+        if self.widths[3] and len(factors) == 1:
+            # No edge features means zero operators. Their weights still get a gradient.
+            factors = [*factors, factors[0].new_zeros(factors[0].shape[0], parts)]
+        return [f for f, width in zip(factors, self.widths[2:], strict=False) if width]
+
+    def forward(self, h: Tensor | SparseMatrix, operators: Operators, weight: Tensor) -> Tensor:
+        """Each O (H Wₒ), side by side. h is in the graph's order and the working dtype."""
+        backend, factors = for_products(operators.backend), self._factors(h, operators, weight)
+        adjacency, transposed = (listed(csr) for csr in operators.adjacency_matrix)
+        matrices = adjacency, transposed, factors, operators.segments
+        return mix(product(h, weight, backend), *matrices, self.slices, operators.parts, backend)
+
+    def _factors(
+        self, h: Tensor | SparseMatrix, operators: Operators, weight: Tensor
+    ) -> list[Tensor]:
+        working = h.dtype if isinstance(h, Tensor) else weight.dtype
+        return self.used_factors(operators.factors_in(working), operators.parts)
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars or is_lazy(self.weight))
+
+    def _load_from_state_dict(self, state: Any, prefix: str, *rest: Any) -> None:
+        stored = state.get(prefix + "weight")
+        if stored is not None and not is_lazy(stored):
+            self.materialize(stored.shape[0])
+        elif stored is not None and is_lazy(self.weight):
+            return  # neither has seen an input, so neither has been trained
+        super()._load_from_state_dict(state, prefix, *rest)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Released pickles have one class for all the forms."""
+        is_shared = state.pop("is_shared", False)
+        super().__setstate__(state)
+        if type(self) is Form:
+            gated = Shared if is_shared else Summed
+            self.__class__ = Concatenated if self.gates is None else gated
+
+
+class Concatenated(Form):
+    """Y = [H W_I | A H W_A | K₀ H W₀ | …], as in the paper.
+
+    The output is divided among the operators as evenly as can be. So a larger count of I or of A
+    gives it a wider slice.
+    """
+
+    name = "concat"
+
+    def _layout(self, counts: Counts) -> tuple[list[int], int, None]:
+        slices = iter(torch.empty(self.out_channels, device="meta").tensor_split(sum(counts)))
+        widths = [sum(len(next(slices)) for _ in range(count)) for count in counts]
+        return widths, self.out_channels, None
+
+
+class Summed(Form):
+    """Y = Σₒ gₒ O H Wₒ, with a learned gate gₒ and a whole weight Wₒ for each operator."""
+
+    name = "sum"
+    gates: nn.Parameter
+
+    def _layout(self, counts: Counts) -> tuple[list[int], int, nn.Parameter]:
+        widths = [count * self.out_channels for count in counts]
+        return widths, sum(widths), nn.Parameter(torch.empty(sum(counts)))
+
+    def gated_weight(self) -> Tensor:
+        return (self.weight.unflatten(1, (-1, self.out_channels)) * self.gates[:, None]).flatten(1)
+
+    def forward(self, h: Tensor | SparseMatrix, operators: Operators, weight: Tensor) -> Tensor:
+        slices = super().forward(h, operators, weight)
+        return sum_slices(slices, len(self.gates), for_products(operators.backend))
+
+    def sums_first(self, h: Tensor, operators: Operators, weight: Tensor) -> Tensor:
+        """The same on one graph, with the covariances as Σₚ Fₚ ((Fₚᵀ H) Wₚ): two wide products."""
+        backend, parts = for_products(operators.backend), operators.parts
+        own, local, *inner = weight.split(self.slices, 1)
+        terms = [linear(h, own, backend)] if own.shape[1] else []
+        if local.shape[1]:
+            terms.append(operators.adjacency_matrix.times(linear(h, local, backend), backend))
+        for f, each in zip(self._factors(h, operators, weight), inner, strict=True):
+            reduced = gram(f, h, 1, backend).view(parts, -1, h.shape[1])
+            with torch.autocast(h.device.type, enabled=False):
+                blocks = reduced @ by_part(each.to(reduced.dtype), parts)
+            terms.append(linear(f.to(h.dtype), blocks.flatten(0, 1), backend))
+        return reduce(plus, terms)
+
+
+class Shared(Form):
+    """Y = g H W₀ + Σₒ gₒ O H W, in which A and the covariances share W. `weight` is [W₀ | W]."""
+
+    name = "shared"
+    gates: nn.Parameter
+
+    def _layout(self, counts: Counts) -> tuple[list[int], int, nn.Parameter]:
+        if not any(counts[1:]):
+            raise ValueError("combine='shared' needs the operator A or K")
+        widths = [count * self.out_channels for count in counts]
+        return widths, widths[0] + self.out_channels, nn.Parameter(torch.empty(sum(counts)))
+
+    def _first_bound(self) -> float:
+        return super()._first_bound() * (_SHARED_GAIN if self.weight.shape[0] > _NARROW else 1)
+
+    @torch.no_grad()
+    def _reset_gates(self) -> None:
+        counts = [width // self.out_channels for width in self.widths]
+        own, local, *covariances = self.gates.split(counts)
+        own.fill_(_OWN_GATE)
+        local.fill_(_LOCAL_GATE)
+        for hops in covariances:
+            hops.fill_(_LATER_GATES / max(1, len(hops) - 1))[: int(len(hops) > 1)] = _FIRST_GATE
+
+    def unshared(self, weight: Tensor) -> Tensor:
+        own, shared = weight.split([self.widths[0], self.out_channels], 1)
+        whole = torch.cat([own, shared.repeat(1, sum(self.widths[1:]) // self.out_channels)], 1)
+        return whole * self.gates.repeat_interleave(self.out_channels)
+
+    def forward(self, h: Tensor | SparseMatrix, operators: Operators, weight: Tensor) -> Tensor:
+        return composed_gated_layer(h, weight, self.gates, None, self.applied(h, operators, weight))
+
+    def applied(self, h: Tensor | SparseMatrix, operators: Operators, weight: Tensor) -> Applied:
+        matrices = (
+            operators.adjacency_matrix,
+            self._factors(h, operators, weight),
+            operators.segments,
+        )
+        widths = [self.widths[0], self.out_channels]
+        return Applied(*matrices, widths, operators.parts, for_products(operators.backend))
+
+
+FORMS: dict[str, type[Form]] = {form.name: form for form in (Summed, Concatenated, Shared)}
+
+
+def form_named(combine: str) -> type[Form]:
+    return FORMS[checks.one_of("combine", combine, tuple(FORMS))]

@@ -1,0 +1,126 @@
+"""The one place that chooses how a layer is computed. Every path gives the same result."""
+
+from enum import Enum
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..operators.operators import Operators
+from ..ops.backends import for_products, kernels
+from ..ops.dispatch import is_plain_eager
+from ..ops.sparse import SparseMatrix
+from ..ops.whiten import cached_graphs
+from .forms import Concatenated, Form, Shared, Summed
+
+_PRECOMPUTED_WIDTH = 4  # in chunks, A H is kept if H is at most so many times as wide as H W_A
+
+
+class Path(Enum):
+    # The whole layer is one op. For the concatenated form that includes the epilogue.
+    FUSED = "fused"
+    # A H and Fᵀ H are kept from step to step, and are only multiplied by the weights.
+    PRECOMPUTED = "precomputed"
+    # F (Fᵀ (H W)), from the general ops: one wide product, and then each operator on its slice.
+    WEIGHTS_FIRST = "weights first"
+    # F ((Fᵀ H) W), from the general ops, for slices that are wide.
+    SUMS_FIRST = "sums first"
+
+
+class Plan(NamedTuple):
+    form: str
+    path: Path
+    backend: str
+    obstacle: str = ""  # what keeps it from the fused path
+    stores_halves: bool = False  # F and y are kept in float16
+
+    def __str__(self) -> str:
+        why = f" ({self.obstacle})" * bool(self.obstacle)
+        return f"{self.form}, {self.path.value}{why}, {self.backend}"
+
+
+def plan_layer(
+    form: Form,
+    operators: Operators,
+    h: Tensor | SparseMatrix | None = None,
+    *,
+    is_repeated: bool = False,
+    chunks_on: str | None = None,
+) -> Plan:
+    """Without `h`, the layer is residual: it takes the layer before it, and is added to that.
+
+    Of h, only the kind and the width matter, and whether it needs a gradient. `is_repeated` says
+    that later steps will bring this h and these operators again. `chunks_on` names the backend of
+    a run that takes a chunk of rows at a time.
+    """
+    width = h.shape[1] if isinstance(h, Tensor) else form.out_channels
+    name = form.name if any(form.widths[1:]) else "linear"
+    if chunks_on is not None:
+        path = _in_chunks(form, operators, width, is_repeated)
+        return Plan(name, path, chunks_on, "it runs in chunks of rows")
+    path, obstacle = Path.WEIGHTS_FIRST, _obstacle(form, operators, h)
+    if not obstacle:
+        path = Path.FUSED
+    elif not (isinstance(h, SparseMatrix) or operators.segments or isinstance(form, Shared)):
+        is_fixed = is_repeated and h is not None and not h.requires_grad and _is_constant(operators)
+        rank = operators.factors[0].shape[1] // operators.parts
+        if is_fixed and not torch.compiler.is_compiling():
+            path, obstacle = Path.PRECOMPUTED, ""
+        elif isinstance(form, Summed) and rank * width < form.out_channels * (width + rank):
+            path = Path.SUMS_FIRST
+    stores_halves = not obstacle and _stores_halves(form, operators)
+    return Plan(name, path, operators.backend, obstacle, stores_halves)
+
+
+def _obstacle(form: Form, operators: Operators, h: Tensor | SparseMatrix | None) -> str:
+    """Why no one op computes this layer; empty if one does."""
+    if isinstance(form, Summed):
+        return "this form has no kernel"
+    if isinstance(form, Concatenated) and h is not None:
+        values = h if isinstance(h, Tensor) else h.rows.values
+        if any(form.widths[1:]):
+            return "it is not residual"
+        if values.requires_grad:
+            return "its input needs a gradient"
+    if form.widths[3]:
+        return "it has operators of the edges"
+    if not _is_constant(operators):
+        return "its operators need gradients"
+    seen = form.weight, h if isinstance(h, Tensor) else operators.factors[0]
+    if not all(is_plain_eager(each) for each in seen):
+        return "a compiler or a transform must see its ops"
+    if isinstance(form, Shared):
+        if for_products(operators.backend) != "cpu":
+            return "this form has a kernel only for float32 on the CPU"
+        if not all(form.widths[:3]):
+            return "it lacks one of I, A and K"
+        if operators.segments and cached_graphs(operators.segments, form.columns) is None:
+            return "a graph of the batch exceeds the cache"
+    return ""
+
+
+def _is_constant(operators: Operators) -> bool:
+    sources = operators.adjacency_matrix.rows.values, *operators.factors
+    return not any(source.requires_grad for source in sources)
+
+
+def _in_chunks(form: Form, operators: Operators, width: int, is_repeated: bool) -> Path:
+    (_, local, *covariances), parts = form.widths, operators.parts
+    if is_repeated and width <= _PRECOMPUTED_WIDTH * local:
+        return Path.PRECOMPUTED
+    ranks = sum(f.shape[1] for f in form.used_factors(operators.factors, parts))
+    # Products for each row, there and back: through Hᵀ F, or through H W.
+    sums_win = 2 * ranks * width < sum(covariances) * (3 * width + 2 * ranks // parts)
+    return Path.SUMS_FIRST if sums_win else Path.WEIGHTS_FIRST
+
+
+def _stores_halves(form: Form, operators: Operators) -> bool:
+    """That halves the bytes of F and y, and under TF32 it loses no bit that a product would use."""
+    if operators.backend != "triton" or torch.backends.cuda.matmul.fp32_precision != "tf32":
+        return False
+    slices, factors = operators.parts + 2, operators.factors[0]
+    each = form.out_channels // slices
+    is_even = isinstance(form, Concatenated) and form.widths == [each, each, (slices - 2) * each, 0]
+    is_bounded = operators.scale != "none" and operators.dtypes(operators.x)[0] == torch.float32
+    is_usual = is_even and is_bounded and not operators.segments and is_plain_eager(factors)
+    return is_usual and kernels("triton").fits_registers(form.out_channels, slices)

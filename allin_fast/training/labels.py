@@ -1,0 +1,31 @@
+"""Known labels as input. A step hides some, and learns to predict those from the rest."""
+
+from torch import Tensor, nn
+
+from ..graph.base import GraphLike
+from ..ops.backends import kernels
+from .settings import Settings
+
+LABEL_HOPS = 4
+# One step in so many hides all the labels, as a graph that is new to the model will.
+UNLABELLED_EVERY = 10
+
+
+def label_folds(settings: Settings) -> int:
+    """One in so many training labels is hidden at each step, and is the target."""
+    return 3 if settings.learned_input else 6
+
+
+def label_columns(settings: Settings, outputs: int) -> int:
+    return settings.use_labels * outputs * (LABEL_HOPS + settings.learned_input)
+
+
+def label_hops(labels: Tensor, graph: GraphLike, backend: str, are_classes: bool) -> Tensor:
+    """[Y | A Y | … | A⁴ Y], for a Y that has zeros where a label is hidden or unknown."""
+    hops, adjacency = [labels], graph.adjacency()
+    for _ in range(LABEL_HOPS):
+        hops.append(adjacency.times(hops[-1], backend))
+    joined = kernels(backend).empty(len(labels), len(hops) * labels.shape[1], labels)
+    for hop, target in zip(hops, joined.chunk(len(hops), 1), strict=True):
+        nn.functional.normalize(hop, out=target) if are_classes else target.copy_(hop)
+    return joined
