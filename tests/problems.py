@@ -16,6 +16,7 @@ from allin_fast.training.predictor import Predictor
 from allin_fast.training.settings import Settings
 
 NODES = 600
+NETWORK = {"learned_input": True, "scale": "whitened", "structure_weight": 0.3}
 # What each changes in the settings, and in the data.
 VARIANTS = {
     "concat": ({}, ""),
@@ -31,7 +32,12 @@ VARIANTS = {
     "no A": ({"operators": ("I", "K"), "edge_operators": True}, "regression"),
     "only A": ({"operators": ("A",), "walk_length": 0}, "directed"),
     "labels on one side": ({}, "one_sided"),
+    "network": (NETWORK | {"smoothing": True, "self_training": 1.0, "input_dropout": 0.3}, ""),
+    "network of words": (NETWORK | {"input_dropout": 0.5, "use_labels": True}, "sparse"),
+    "network of values": (NETWORK | {"use_labels": True}, "regression directed weights edge_attr"),
+    "network without K": (NETWORK | {"operators": ("I", "A")}, "one_sided"),
 }
+OF_GRAPHS = {"graphs": {"batch_size": 4}, "network of graphs": NETWORK | {"batch_size": 4}}
 
 
 def example(traits):
@@ -69,7 +75,7 @@ def example(traits):
 
 def one_step(variant, is_chunked=False, ranks=ALONE, backend="auto", device="cpu"):
     """Validates, and then takes an epoch's steps without moving the weights."""
-    changes, traits = VARIANTS.get(variant) or ({"batch_size": 4}, "graphs")
+    changes, traits = VARIANTS.get(variant) or (OF_GRAPHS[variant], "graphs")
     settings = Settings(**{"hidden_channels": 22, "projection_dim": 16, "walk_length": 4} | changes)
     dataset = Preprocessor("directed" in traits)(example(traits), ranks if is_chunked else None)
     split, pools = dataset.splits[0], dataset.ptr is not None

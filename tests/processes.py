@@ -7,14 +7,14 @@ import sys
 from contextlib import contextmanager
 
 import torch
-from problems import VARIANTS, one_step
+from problems import OF_GRAPHS, VARIANTS, one_step
 
 from allin_fast.core import memmap
 from allin_fast.distributed import halo
 from allin_fast.distributed.launch import launched
 from allin_fast.nn.chunked import stack
 
-STEPS = [*VARIANTS, "graphs"]
+STEPS = [*VARIANTS, *OF_GRAPHS]
 _ON_LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
 
 
@@ -61,6 +61,6 @@ if __name__ == "__main__":
     memmap.BLOCK_ELEMENTS, stack.CHUNK_FLOATS = 2000, {"cpu": 3000, "cuda": 3000}
     halo._BUFFER_FLOATS = 0
     with launched(device) as ranks:
-        steps = {name: one_step(name, name != "graphs", ranks, device=device) for name in STEPS}
+        steps = {name: one_step(name, name in VARIANTS, ranks, device=device) for name in STEPS}
         if ranks.is_main:
             torch.save(steps, path)

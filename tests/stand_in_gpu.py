@@ -137,9 +137,11 @@ class StandInGpu:
         found = launcher(*arguments)
         with torch._C.DisableTorchFunction(), _disable_current_modes():
             names = inspect.signature(getattr(plain, name)).parameters
-            written = ("out", "y") if name == "layer" else ("out",)
+            written = "out", {"layer": "y", "input_layer": "epilogue"}.get(name, "y_grad")
             pairs = [
-                (a, c) for n, a, c in zip(names, arguments, copies, strict=False) if n in written
+                (_tensors(a)[0], _tensors(c)[0])
+                for n, a, c in zip(names, arguments, copies, strict=False)
+                if n in written and a is not None
             ]
             for target, values in (*pairs, *zip(_tensors(found), _tensors(expected), strict=True)):
                 target.data.copy_(values)

@@ -90,7 +90,8 @@ class OnWholeGraph:
             return self._precomputed(layer, h)
         h = h.to(self.working) if isinstance(h, Tensor) else h
         weight = layer.weight.to(self.working)
-        if not layer.number and layer.plan.path is Path.FUSED:
+        is_fused = layer.plan.path is Path.FUSED and isinstance(layer.form, Concatenated)
+        if not layer.number and is_fused:
             return self._input_layer(layer, h, weight)
         if not layer.number:
             if self.context:

@@ -23,8 +23,8 @@ _SHARES = 1, 2, 1, 1  # of a concatenated layer's width, for I, A, K, and any K 
 _EDGE_SIZE, _WALK_SHARE = 0.5, 0.5
 _LABEL_GAIN = 0.5
 # The norm undoes the size of the input's weights. What is learned soon outweighs small ones.
-_FIRST_WEIGHTS = 0.015
-_FIRST_SCALE = 0.4  # of a residual layer's norm
+_FIRST_WEIGHTS = 0.05
+_FIRST_SCALE = 0.25  # of a residual layer's norm
 _CONSTANT = 1e-10  # a variance
 
 

@@ -64,7 +64,7 @@ def plan_layer(
     elif not (isinstance(h, SparseMatrix) or operators.segments or isinstance(form, Shared)):
         is_fixed = is_repeated and h is not None and not h.requires_grad and _is_constant(operators)
         rank = operators.factors[0].shape[1] // operators.parts
-        if is_fixed and not torch.compiler.is_compiling():
+        if is_fixed and name != "linear" and not torch.compiler.is_compiling():
             path, obstacle = Path.PRECOMPUTED, ""
         elif isinstance(form, Summed) and rank * width < form.out_channels * (width + rank):
             path = Path.SUMS_FIRST

@@ -9,14 +9,14 @@ from .backends import kernels
 
 
 class CrossEntropyHead(torch.autograd.Function):
-    """The loss of h Wᵀ + b, summed over the rows whose target is not negative."""
+    """The loss of h Wᵀ + b, summed over the rows whose target is not negative, over `count`."""
 
     @staticmethod
     def forward(
-        ctx: Any, h: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, backend: str
+        ctx: Any, h: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, count: int, backend: str
     ) -> Tensor:
         errors, ctx.backend = kernels(backend).empty(len(h), len(bias), bias), backend
-        loss = kernels(backend).cross_entropy(h, weight, bias, targets, errors)
+        loss = kernels(backend).cross_entropy(h, weight, bias, targets, 1 / count, errors)
         ctx.save_for_backward(h, weight, targets, errors)
         return loss
 
@@ -25,4 +25,4 @@ class CrossEntropyHead(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         (h, *rest), run = ctx.saved_tensors, kernels(ctx.backend)
         out = run.empty(*h.shape, h)
-        return out, *run.cross_entropy_backward(grad, h, *rest, out), None, None
+        return out, *run.cross_entropy_backward(grad, h, *rest, out), None, None, None

@@ -78,15 +78,19 @@ def needs_chunks(dataset: Dataset, settings: Settings, outputs: int, device: tor
 
 
 def require_room(
-    dataset: Dataset, settings: Settings, outputs: int, device: torch.device, is_chunked: bool
+    dataset: Dataset, is_chunked: dict[Settings, bool], outputs: int, device: torch.device
 ) -> None:
-    """Narrows the model until it fits, to say how narrow it must be."""
+    """For all of these settings. Narrows the model until it fits, to say how narrow it must be."""
+
+    def most(**changes: int) -> float:
+        changed = ((replace(each, **changes), chunks) for each, chunks in is_chunked.items())
+        return max((estimate(dataset, s, outputs, chunks) for s, chunks in changed), default=0)
+
     advice = "No width fits: use fewer features (--no-features, --ignore), or more machines."
-    for width in 2 ** torch.arange(3, 11):
-        hidden, projection = min(int(width), settings.hidden_channels), int(width)
-        smaller = replace(settings, hidden_channels=hidden, projection_dim=projection)
-        if estimate(dataset, smaller, outputs, is_chunked) > free_bytes(device):
+    widest = max((each.hidden_channels for each in is_chunked), default=0)
+    for projection in (2**power for power in range(3, 11)):
+        hidden = min(projection, widest)
+        if most(hidden_channels=hidden, projection_dim=projection) > free_bytes(device):
             break
         advice = f"It would fit with --hidden-channels {hidden} --projection-dim {projection}."
-    needed = estimate(dataset, settings, outputs, is_chunked)
-    require_memory(needed, f"training on {dataset.name}", advice, device)
+    require_memory(most(), f"training on {dataset.name}", advice, device)

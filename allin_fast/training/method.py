@@ -76,6 +76,8 @@ class Training:
         self.search = Search.of(self._recipe(dataset, first, outputs, context), self.given)
         device, every = context.hardware.device, self.search.every_settings
         self.executions = {each: self._execution(each, dataset, outputs, device) for each in every}
+        of_graph = [each for each in every if not takes_rows_alone(dataset, each)]
+        require_room(dataset, {s: self.executions[s].is_chunked for s in of_graph}, outputs, device)
         is_chunked = any(each.is_chunked for each in self.executions.values())
         if ranks.world_size > 1 or is_chunked:
             log.info("processes: %d%s", ranks.world_size, "; in chunks of rows" * is_chunked)
@@ -154,7 +156,7 @@ class Training:
     def _execution(
         self, settings: Settings, dataset: Dataset, outputs: int, device: torch.device
     ) -> Execution:
-        """Raises if the flags conflict, or if the run cannot fit in memory."""
+        """Raises if the flags conflict."""
         capture = self.options.cuda_graph
         if settings.structure_weight and not settings.learned_input:
             raise InputError("--structure-weight is for the default recipe's input")
@@ -176,7 +178,6 @@ class Training:
                 "processes or too large for the GPU. That excludes --cuda-graph and --precision "
                 "bf16: use tf32."
             )
-        require_room(dataset, settings, outputs, device, is_chunked)
         return Execution(bfloat16, capture, is_chunked)
 
 

@@ -91,15 +91,16 @@ class NodeTrainer:
         return [self.step]
 
     def _loss(self, pseudo_labels: PseudoLabels | None, hides_all: bool = False) -> Tensor:
-        operators, targets, count = self.operators, self.targets, self.count
+        operators, targets = self.operators, self.targets
+        count: Any = self.count
         scored = self.own_train[1] if len(self.y) <= _FEW_SCORED * self.dataset.num_nodes else None
         if self.settings.use_labels:
             folds = 1 if hides_all else self.folds
             is_hidden = torch.randperm(len(self.y), device=self.y.device) % folds == 0
             operators, targets = self._showing(~is_hidden), self._targets(is_hidden)
-            count = (
-                (~self.y.isnan().reshape(len(self.y), -1) & is_hidden[:, None]).sum().clamp(min=1)
-            )
+            count = -(-len(self.y) // folds)
+            if self.y.is_floating_point():  # some of a row's labels may be missing
+                count = (~self.y.isnan() & is_hidden[:, None]).sum().clamp(min=1)
         if (chunked := self._chunked(operators)) is None:
             h = self.model.encoder(operators.x, operators)
             return self._loss_of(h, targets, pseudo_labels, operators.backend, count)

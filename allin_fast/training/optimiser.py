@@ -62,14 +62,18 @@ class Optimiser:
         ]
         if of_muon:
             self.parts.append(Muon(of_muon, settings.muon_lr, decay))
-        self.rates = [(group, group["lr"]) for each in self.parts for group in each.param_groups]
+        self.rates = [group["lr"] for group in self._groups()]
+
+    def _groups(self) -> list[dict[str, Any]]:
+        """Loading a state replaces them."""
+        return [group for each in self.parts for group in each.param_groups]
 
     def start(self, epoch: int) -> None:
         """Sets the rates for this epoch, which counts from 1."""
         settings = self.settings
         share = cosine(epoch - 1, settings.epochs) if settings.anneal else 1.0
         share *= min(1, epoch / max(1, settings.warmup * settings.epochs))
-        for group, rate in self.rates:
+        for group, rate in zip(self._groups(), self.rates, strict=True):
             group["lr"] = rate * share
 
     def step(self) -> None:

@@ -60,6 +60,4 @@ class Predictor(nn.Module):
         if not isinstance(task, Classes):
             return task.loss(self.on_nodes(h, backend), targets, count)
         h, products = h.to(dtypes(backend, h)[0]), for_products(backend)
-        return (
-            CrossEntropyHead.apply(h, self.head.weight, self.head.bias, targets, products) / count
-        )
+        return CrossEntropyHead.apply(h, self.head.weight, self.head.bias, targets, count, products)

@@ -234,13 +234,15 @@ def layer_backward(
     return weight_grad, affine_grad
 
 
-def cross_entropy(h: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, out: Tensor) -> Tensor:
-    """Returns the loss of the logits h @ weight.T + bias, summed over the rows whose target is not
-    negative. In those rows, the contiguous out = its gradient for the logits."""
+def cross_entropy(
+    h: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, share: float, out: Tensor
+) -> Tensor:
+    """Returns the loss of the logits h @ weight.T + bias, with this share for each row whose target
+    is not negative. In those rows, the contiguous out = its gradient for the logits."""
     logs = (_matmul(h, weight.T) + bias).log_softmax(1)
     is_target = targets[:, None] == torch.arange(len(bias), device=h.device)
-    out.copy_((logs.exp() - is_target.to(logs.dtype)).where(targets[:, None] >= 0, 0))
-    return -logs.where(is_target, 0).sum()
+    out.copy_((logs.exp() - is_target.to(logs.dtype)).where(targets[:, None] >= 0, 0) * share)
+    return -logs.where(is_target, 0).sum() * share
 
 
 def cross_entropy_backward(

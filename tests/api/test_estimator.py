@@ -36,6 +36,7 @@ both = pytest.mark.parametrize("estimator", [Transfer("none"), Trainer(epochs=9)
 def test_every_flag_is_an_argument(kind, flags):
     names = {each.name for holder in flags for each in fields(holder)}
     of_run = {"out", "overwrite", "resume", "checkpoint_every"}
+    names -= {"learned_input"}  # no flag: the recipe decides
     assert set(kind().get_params()) == names - of_run | {"task", "verbose"}
 
 

@@ -106,18 +106,25 @@ def test_a_group_that_is_no_filter_is_traced_alike(monkeypatch):
 
 @pytest.mark.parametrize(
     "settings",
-    [{}, {"combine": "concat", "projection_dim": 8}, {"combine": "shared", "scale": "whitened"}],
+    [
+        {},
+        {"use_labels": True, "projection_dim": 8},
+        {"combine": "shared"},
+        {"recipe": "paper", "projection_dim": 8},
+        {"recipe": "paper", "combine": "sum", "projection_dim": None},
+    ],
 )
 @pytest.mark.parametrize("is_sparse", [False, True])
 def test_the_network_that_is_explained_is_the_model(settings, is_sparse):
     x = (np.random.RandomState(0).rand(NODES, 200) < 0.05) if is_sparse else X
-    estimator = Trainer(epochs=2, hidden_channels=10, **settings).fit((x, ADJACENCY), AROUND)
+    y = np.where(np.arange(NODES) < 600, AROUND, np.nan)  # a training row hides its own fold
+    estimator = Trainer(epochs=2, hidden_channels=10, **settings).fit((x, ADJACENCY), y)
     model, dataset = estimator.model_, estimator._read((x, ADJACENCY))
     model.model.smoothing.fill_(0.5)
     with torch.no_grad():
         trainer = model.node_trainer(model.preprocessor(dataset), *model.known[2:])
-    linear = _Pass(model.model, trainer.operators, x.shape[1])
-    torch.testing.assert_close(linear.outputs, trainer.outputs(), atol=1e-4, rtol=0)
+    linear = _Pass(model, trainer.operators, x.shape[1])
+    torch.testing.assert_close(linear.outputs[600:], trainer.outputs()[600:], atol=1e-4, rtol=0)
     assert linear.sensitivity(0, torch.ones(1)).slopes.shape == x.shape
 
 

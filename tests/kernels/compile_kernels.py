@@ -60,6 +60,12 @@ def launch_everything(dtype, rank, width):
     gpu.epilogue(h, affine, h, seed, 0.5, h, *aside)
     gpu.epilogue_backward(h, h, affine, seed, 0.5, h, *aside)
     if dtype == torch.float32:
+        gpu.drop(h, seed, 0.5, h)
+        gpu.drop_entries(hub, seed, 0.5, False)
+        for classes in 2, width // 8, 3 * width:
+            head = torch.empty(classes, width), torch.empty(classes), index
+            gpu.cross_entropy(h, *head, 0.5, errors := torch.empty(n, classes))
+            gpu.cross_entropy_backward(torch.ones(()), h, head[0], index, errors, h)
         add_product(h, h, torch.empty(width, width), h)
         gpu.project(f[:, :rank], torch.empty(rank, rank), f[:, :rank])
         gpu.propagate(hub, f[:, :rank], f[:, :rank], True)

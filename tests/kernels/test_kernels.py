@@ -127,7 +127,7 @@ def run_epilogue(target, y, affine, residual, seed, probability):
 
 
 def kept(shape, seed, probability):
-    return plain._dropped(torch.ones(shape).double(), torch.tensor(seed), probability)
+    return plain.dropped(torch.ones(shape).double(), torch.tensor(seed), probability)
 
 
 @pytest.mark.parametrize(("rows", "width"), [(0, 8), (1, 65), (37, 5), (300, 320), (3, 2500)])

@@ -18,6 +18,7 @@ KERNELS = {
     "epilogue_backward_kernel",
     "finish_kernel",
 }
+OF_TRAINING = {"drop_kernel", "drop_entries_kernel", "softmax_error_kernel"}
 
 
 def test_only_the_triton_backend_launches_them_and_it_launches_all(target, monkeypatch):
@@ -55,11 +56,11 @@ def test_kernels_compile_without_spills(architecture, oldest):
         pytest.skip("`make test` installs the oldest Triton that we allow")
     kernels = compiled(architecture, oldest)
     assert not oldest or kernels[0]["triton"] != triton.__version__
-    assert {kernel["name"] for kernel in kernels} == KERNELS
+    assert {kernel["name"] for kernel in kernels} == KERNELS | OF_TRAINING
     for kernel in kernels:
         assert kernel["spilled"] == 0 and not kernel["atomics"], kernel
         assert kernel["shared"] <= 99 * 1024, kernel  # a consumer GPU's limit
-        is_product = not kernel["name"].startswith(("propagate", "epilogue"))
+        is_product = not kernel["name"].startswith(("propagate", "epilogue", "drop", "softmax"))
         assert kernel["tensor_cores"] == is_product, kernel
 
 

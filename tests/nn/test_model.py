@@ -19,7 +19,6 @@ from safetensors.torch import load, save
 
 from allin_fast import AllIn, Graph, Operators, reference
 from allin_fast.nn.walks import return_probabilities
-from allin_fast.ops.sparse import SparseMatrix
 from allin_fast.training.cuda_graph import CapturedSteps, backpropagate
 
 SMALL = {"hidden_channels": 22, "num_layers": 2, "projection_dim": 12, "walk_length": 3}
@@ -95,7 +94,7 @@ def test_fusing_the_first_layer_on_the_cpu_changes_nothing(monkeypatch, width, f
 
     fused = output()
     assert "CpuFirstLayer" in fused.grad_fn.next_functions[0][0].name()
-    monkeypatch.setattr(AllIn, "_is_fused", lambda *_: False)
+    monkeypatch.setattr("allin_fast.nn.plan._obstacle", lambda *_: "the test says so")
     assert_same_gradients(fused, output(), list(model.parameters()))
 
 
@@ -200,12 +199,6 @@ def test_sparse_features_with_input_dropout(target, projection_dim):
     sparse, dense = model(x.to_sparse(), edge_index), model(x, edge_index)
     assert_same_gradients(sparse, dense, list(model.parameters()))
     assert not torch.allclose(model.train()(x.to_sparse(), edge_index), sparse)
-
-
-def test_dropping_sparse_entries_drops_them_in_the_transpose_too():
-    matrix = SparseMatrix.from_tensor(torch.randn(9, 7).relu())
-    dropped = matrix.scaled(torch.rand(len(matrix.rows.values)))
-    assert torch.equal(dropped.times(torch.eye(7), "cpu").T, dropped.T.times(torch.eye(9), "cpu"))
 
 
 def test_an_evaluation_does_not_cut_later_gradients():

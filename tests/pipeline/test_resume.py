@@ -44,6 +44,10 @@ def stop_at(monkeypatch, count, number=signal.SIGINT):
     return states
 
 
+def losses(state):
+    return [loss for _, loss, _ in (state.get("current") or {}).get("curve", [])]
+
+
 @pytest.mark.parametrize("run", RUNS)
 def test_a_resumed_run_equals_an_unbroken_one(command, tmp_path, monkeypatch, run):
     write_tu(tmp_path / "MUTAG/raw", "MUTAG")
@@ -66,13 +70,15 @@ def test_a_resumed_run_equals_an_unbroken_one(command, tmp_path, monkeypatch, ru
     rest = stop_at(monkeypatch, None)
     command(name, f"{flags} --resume")
     assert results() == expected and len(rest) == len(unbroken) - 8
+    if name == "train":  # also in the trials that lose
+        assert list(map(losses, rest)) == list(map(losses, unbroken[8:]))
     command(name, f"{flags} --resume")
     assert results() == expected and len(rest) == len(unbroken) - 8
 
 
 def test_changes_are_named(command):
     command("train", "--epochs 2")
-    with pytest.raises(SystemExit, match=r"--lr was 0\.01, and is 0\.5; the labels changed$"):
+    with pytest.raises(SystemExit, match=r"--lr was auto, and is 0\.5; the labels changed$"):
         command("train", "--epochs 2 --lr 0.5 --resume", y=GRAPH.y.flip(0))
 
 

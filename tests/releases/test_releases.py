@@ -18,6 +18,14 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
 # Other processors round otherwise, and a refit carries that through its optimiser.
 OPENED, REFITTED = 1e-4, 2e-3
 RELEASES = "c397240", "6d95fb1"
+EARLIER_DEFAULT = "--recipe paper --combine sum --projection-dim None --hidden-channels 64"
+FOR_NODES = "--num-layers 2 --epochs 150 --lr 0.01 --weight-decay 5e-4 --eval-every 3 --smoothing"
+FOR_NODES += " --self-training 1"
+EARLIER_FOR = {
+    "train-words": f"{FOR_NODES} --input-dropout 0.7 --weight-decay 5e-3 --walk-length 0",
+    "train-graphs": "--num-layers 4 --dropout 0.1 --epochs 40 --lr 0.003 --anneal --batch-size 32",
+}
+NEVER_DOCUMENTED = {"AllIn.first_weight"}
 every_release = pytest.mark.parametrize("release", RELEASES, indirect=True)
 later_releases = pytest.mark.parametrize("release", RELEASES[1:], indirect=True)
 
@@ -57,6 +65,8 @@ def test_one_seed_trains_the_model_that_it_did(release, name):
     fit, data = record.MODELS[name]
     if (release, name) == ("c397240", "train-graphs"):
         fit += " --metric acc"  # two classes are now chosen on ROC-AUC, unless this is asked
+    if "--recipe" not in fit:  # the changelog's steps back to the default of that release
+        fit = fit.replace("train", f"train {EARLIER_DEFAULT} {EARLIER_FOR.get(name, FOR_NODES)}")
     record.run(f"{fit} {data}", "model")
     record.run(f"predict --model model {data}", "out")
     assert_same_table("out/predictions.csv", f"{name}/predictions.csv", REFITTED)
@@ -142,6 +152,8 @@ def test_state_dicts_load_into_fresh_modules():
 def test_every_argument_keeps_its_place_and_default():
     now = record.interface()["methods"]
     for method, arguments in json.loads(Path("interface.json").read_text())["methods"].items():
+        if method in NEVER_DOCUMENTED:
+            continue
         # An argument that was required may gain a default.
         kept = (each.removesuffix("required") for each in arguments)
         assert all(

@@ -14,6 +14,10 @@ from sklearn.metrics import roc_auc_score
 from allin_fast.ops.backends import cpu_has_bfloat16
 from allin_fast.pipeline import output
 
+# These leave the search nothing to choose, so that validation labels choose only the epoch.
+ONE_CANDIDATE = "--num-layers 2 --dropout 0.3 --lr 0.001 --muon-lr 0.005 --weight-decay 0"
+ONE_CANDIDATE += " --self-training 0 --structure-weight 0.3 --no-use-labels"
+
 
 @pytest.fixture
 def run(command):
@@ -56,9 +60,10 @@ def test_without_validation_or_test_labels_their_scores_are_null(run):
 
 def test_the_best_epoch_is_kept(run):
     y = np.where(MASKS["val_mask"], (GRAPH.y + 1) % 3, GRAPH.y)  # learning hurts validation
-    metrics, table = run("--eval-every 1 --lr 0.001", y=y)
+    flags = f"{ONE_CANDIDATE} --eval-every 1 --no-anneal --warmup 0"
+    metrics, table = run(flags, y=y)
     best = metrics["runs"][0]["best_epoch"]
-    assert best < 15 and table.equals(run(f"--eval-every 1 --lr 0.001 --epochs {best}", y=y)[1])
+    assert best < 15 and table.equals(run(f"{flags} --epochs {best}", y=y)[1])
 
 
 def test_flags_override_either_recipe(run):
@@ -85,7 +90,7 @@ def test_a_node_never_sees_its_own_label(run):
 
 
 def test_validation_labels_are_no_features(run):
-    flags = "--no-features --use-labels --epochs 3 --no-smoothing"
+    flags = f"{ONE_CANDIDATE} --no-features --use-labels --epochs 3 --no-smoothing"
     scrambled = np.where(MASKS["val_mask"], (GRAPH.y + 1) % 3, GRAPH.y)
     assert run(flags)[1].equals(run(flags, y=scrambled)[1])
 

@@ -29,8 +29,10 @@ def _gathered(
 
 
 @kernel
-def _softmax_error(logits: np.ndarray, bias: np.ndarray, target: int, out: np.ndarray) -> float:
-    """out = the probabilities, less 1 at the target. Returns the loss."""
+def _softmax_error(
+    logits: np.ndarray, bias: np.ndarray, target: int, share: float, out: np.ndarray
+) -> float:
+    """Returns this share of the loss, and out = its gradient."""
     top, mass = float32(-np.inf), float32(0)
     for j in range(len(bias)):
         logits[j] += bias[j]
@@ -39,9 +41,9 @@ def _softmax_error(logits: np.ndarray, bias: np.ndarray, target: int, out: np.nd
         out[j] = np.exp(logits[j] - top)
         mass += out[j]
     for j in range(len(bias)):
-        out[j] *= float32(1) / mass
-    out[target] -= 1
-    return np.log(mass) + (top - logits[target])
+        out[j] *= share / mass
+    out[target] -= share
+    return share * (np.log(mass) + (top - logits[target]))
 
 
 @kernel
@@ -53,6 +55,7 @@ def _forward(
     bias: np.ndarray,
     targets: np.ndarray,
     errors: Matrix,
+    share: float,
     losses: np.ndarray,  # of each block, in float64
     bf16: bool | None,
 ) -> None:
@@ -66,7 +69,7 @@ def _forward(
         for row in range(start, stop):
             if targets[row] >= 0:
                 out = errors[0][row * errors[1] :]
-                losses[block] += _softmax_error(logits[at:], bias, targets[row], out)
+                losses[block] += _softmax_error(logits[at:], bias, targets[row], share, out)
                 at += classes
 
 
@@ -105,12 +108,18 @@ def _backward(
 
 
 def cross_entropy(
-    h: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, out: Tensor, bf16: bool | None = None
+    h: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    targets: Tensor,
+    share: float,
+    out: Tensor,
+    bf16: bool | None = None,
 ) -> Tensor:
     losses = np.zeros(ceil_div(len(h), ROWS))
     given = matrix(h), array(weight.T.contiguous()), array(bias), array(targets), matrix(out)
     flops = len(h) * (2 * weight.numel() + _EXP_COST * len(bias))
-    run(_forward, len(losses), flops, *given, losses, bf16)
+    run(_forward, len(losses), flops, *given, float32(share), losses, bf16)
     return torch.from_numpy(np.asarray(losses.sum(), float32))
 
 

@@ -31,6 +31,7 @@ def softmax_error_kernel(
     products: tl.tensor,  # [nodes, CLASSES], contiguous. The errors replace them
     bias: tl.tensor,
     targets: tl.tensor,
+    share: tl.tensor,
     losses: tl.tensor,  # [programs]
     nodes: tl.tensor,
     CLASSES: tl.constexpr,
@@ -53,19 +54,21 @@ def softmax_error_kernel(
         logits = _logits(products, bias, rows, nodes, columns, CLASSES)
         error = tl.exp(logits - top[:, None]) / mass[:, None]
         error -= (columns[None, :] == target[:, None]).to(tl.float32)
-        error = tl.where((target >= 0)[:, None], error, 0.0)
+        error = tl.where((target >= 0)[:, None], error * share, 0.0)
         store_tile(products, CLASSES, rows, rows < nodes, columns, CLASSES, error)
     loss = tl.where(target >= 0, tl.log(mass) + (top - chosen), 0.0)
-    tl.store(losses + tl.program_id(0), tl.sum(loss))
+    tl.store(losses + tl.program_id(0), tl.sum(loss) * share)
 
 
-def cross_entropy(h: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, out: Tensor) -> Tensor:
+def cross_entropy(
+    h: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, share: float, out: Tensor
+) -> Tensor:
     expand(h, weight.T[None], out)
     columns = min(_MOST_COLUMNS, power_of_2(len(bias)))
     losses = out.new_empty(ceil_div(len(h), rows := _FLOATS // columns), dtype=torch.float32)
     launch(
         softmax_error_kernel, len(losses),
-        out, bias, targets, losses, len(h), len(bias), rows, columns,
+        out, bias, targets, share, losses, len(h), len(bias), rows, columns,
     )  # fmt: skip
     return losses.sum()
 
@@ -73,5 +76,6 @@ def cross_entropy(h: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, out:
 def cross_entropy_backward(
     grad: Tensor, h: Tensor, weight: Tensor, targets: Tensor, errors: Tensor, out: Tensor
 ) -> tuple[Tensor, Tensor]:
-    expand(errors, (weight * grad)[None], out)
-    return gram(errors, h, 1)[0] * grad, errors.sum(0) * grad
+    errors = errors * grad
+    torch.mm(errors.to(h.dtype), weight.to(h.dtype), out=out)
+    return gram(errors, h, 1)[0], errors.sum(0)
