@@ -7,6 +7,7 @@ torchrun --nproc-per-node 2 bench/scale.py ROOT/ogbn_arxiv
 import os
 import statistics
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -26,7 +27,7 @@ from allin_fast.training.cuda_graph import backpropagate
 from allin_fast.training.memory import needs_chunks
 from allin_fast.training.nodes import NodeTrainer
 from allin_fast.training.predictor import Predictor
-from allin_fast.training.recipes import recipe
+from allin_fast.training.recipes import default, paper
 
 Recipe = Literal["default", "paper"]
 
@@ -46,8 +47,10 @@ def measure(folder: Path, name: Recipe, steps: int, blocks: bool, ranks: Ranks) 
         read.splits[0],
         torch.device(DEVICE),
     )
-    # Every size gets the model that the recipe gives to many labels, so that sizes compare.
-    settings, task = recipe(name, dataset, 10**6), Task.fit(dataset, split.train)
+    task = Task.fit(dataset, split.train)
+    # Every size gets the first candidate for a large graph with many labels, so that sizes compare.
+    first = replace(default(dataset, 10**6, task.width)[0].full, num_layers=2)
+    settings = paper(dataset) if name == "paper" else first
     is_chunked = blocks or needs_chunks(dataset, settings, task.width, device)
     torch.manual_seed(0)
     model = Predictor(settings, task.width, False, 0).to(device)

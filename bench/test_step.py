@@ -114,7 +114,7 @@ def test_training_step(checked, workload, who, benchmark, request, monkeypatch):
     if who == "allin_fast_unhalved":  # whether float16 storage earns its place
         if contest.bf16 or not request.config.getoption("--tf32"):
             pytest.skip("only TF32 stores halves")
-        monkeypatch.setattr("allin_fast.nn.model.stores_halves", lambda *_: False)
+        monkeypatch.setattr("allin_fast.nn.plan._stores_halves", lambda *_: False)
     if who == "allin_fast" and not contest.bf16:
         allow_tf32(request.config.getoption("--tf32"))
         benchmark.extra_info["floor"] = step_floor(workload.nodes)

@@ -2,8 +2,8 @@
 
 python bench/whole_command.py ROOT
 
-Each has a process of its own, timed from its start. The GCN has our size, schedule, inputs and
-labels, reads the graph with our reader, and writes nothing.
+Each has a process of its own, timed from its start. Ours gets no other setting. The GCN has two
+layers of 128 and four hops of the labels, reads the graph with our reader, and writes nothing.
 """
 
 import json
@@ -19,13 +19,16 @@ import tyro
 
 from allin_fast.cli.command import running
 
+THRESHOLD = 0.722  # validation accuracy
+GCN_EPOCHS, LABEL_FOLDS, LABEL_HOPS = 150, 6, 4
+
 
 def clock() -> float:
     return time.time() - psutil.Process().create_time()
 
 
 @running()  # as in the command, this comes before torch is imported
-def ours(root: Path, epochs: int) -> dict:
+def ours(root: Path) -> dict:
     from allin_fast import train
     from allin_fast.training import loop
 
@@ -42,13 +45,13 @@ def ours(root: Path, epochs: int) -> dict:
         return backpropagate(*arguments)
 
     loop._validated, loop.backpropagate = noting_score, noting_start
-    flags = f"--dataset ogbn-arxiv --no-features --use-labels --no-baselines --epochs {epochs}"
+    flags = "--dataset ogbn-arxiv --no-features --use-labels --no-baselines"
     with TemporaryDirectory() as out:
         train.main([*flags.split(), "--root", str(root), "--out", out])
     return {"curve": curve, "first step": marks[0], "end": clock()}
 
 
-def gcn(root: Path, epochs: int) -> dict:
+def gcn(root: Path) -> dict:
     import torch
     from machine import DEVICE
     from torch.nn import functional
@@ -56,7 +59,6 @@ def gcn(root: Path, epochs: int) -> dict:
     from workloads import Workload
 
     from allin_fast.data.readers.catalogue import read_dataset
-    from allin_fast.training.nodes import LABEL_FOLDS, LABEL_HOPS
 
     torch.manual_seed(0)
     dataset = read_dataset("ogbn-arxiv", root, False)
@@ -67,7 +69,7 @@ def gcn(root: Path, epochs: int) -> dict:
     norms, head = [torch.nn.LayerNorm(128) for _ in convs], torch.nn.Linear(128, 40)
     model = torch.nn.ModuleList([*convs, *norms, head]).to(DEVICE)
     optimiser = torch.optim.Adam(model.parameters(), 0.01, fused=True)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, epochs)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, GCN_EPOCHS)
 
     def forward(shown):
         hops = [torch.zeros(len(y), 40, device=DEVICE)]
@@ -83,14 +85,14 @@ def gcn(root: Path, epochs: int) -> dict:
         return head(h)
 
     curve, first = [], clock()
-    for epoch in range(1, epochs + 1):
+    for epoch in range(1, GCN_EPOCHS + 1):
         is_hidden = torch.randperm(len(train), device=DEVICE) % LABEL_FOLDS == 0
         model.train().zero_grad()
         hidden = train[is_hidden]
         functional.cross_entropy(forward(train[~is_hidden])[hidden], y[hidden]).backward()
         optimiser.step()
         schedule.step()
-        if epoch % 10 == 0 or epoch == epochs:
+        if epoch % 10 == 0:
             with torch.no_grad():
                 model.eval()
                 score = float((forward(train)[valid].argmax(1) == y[valid]).float().mean())
@@ -98,30 +100,27 @@ def gcn(root: Path, epochs: int) -> dict:
     return {"curve": curve, "first step": first, "end": clock()}
 
 
-def main(root: Path, /, epochs: int = 150, only: Literal["ours", "gcn"] | None = None) -> None:
-    """Print each contender's times, and when it first reached the score that both reach.
+def main(root: Path, /, only: Literal["ours", "gcn"] | None = None) -> None:
+    """Print each contender's times, and when it first reached the threshold.
 
     Args:
         root: The folder that holds ogbn_arxiv.
-        epochs: For both.
         only: Run one contender in this process, and print its curve as JSON.
     """
     if only is not None:
-        print(json.dumps({"ours": ours, "gcn": gcn}[only](root, epochs)))
+        print(json.dumps({"ours": ours, "gcn": gcn}[only](root)))
         return
     runs = {}
     for name in "ours", "gcn":
         command = [sys.executable, *sys.argv, "--only", name]
         done = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True)
         runs[name] = json.loads(done.stdout.splitlines()[-1])
-    best = {name: max(score for _, score in run["curve"]) for name, run in runs.items()}
-    shared = min(best.values())
     for name, run in runs.items():
-        reached = next(seconds for seconds, score in run["curve"] if score >= shared)
+        reached = [f"after {at:.0f} s" for at, score in run["curve"] if score >= THRESHOLD]
         print(
             f"{name}: {run['end']:.0f} s, of which {run['first step']:.1f} before the first step "
             f"and {run['end'] - run['curve'][-1][0]:.1f} after the last epoch. Best validation "
-            f"{best[name]:.4f}; {shared:.4f} after {reached:.0f} s."
+            f"{max(score for _, score in run['curve']):.4f}; {THRESHOLD} {[*reached, 'never'][0]}."
         )
 
 

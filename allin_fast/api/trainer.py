@@ -24,27 +24,31 @@ class Trainer(Estimator):
     """Train an ALL-IN model from scratch, for labels on nodes or graphs. It is `allin-fast train`.
 
     It has the methods of `Transfer`, but for `recommend`. A setting that is left at "auto" comes
-    from the recipe. With no validation labels the last epoch is kept, and smoothing and
-    self-training are off.
+    from the recipe, which finds some on validation. With no validation labels it finds them on a
+    fifth of the training labels. The last epoch is then kept, with no smoothing or self-training.
 
     Args:
-        recipe: "default", which depends on the kind and size of the data, or "paper".
+        recipe: "default" for the default network, or "paper" for the paper's model.
         task: "classes", "multilabel" or "regression". None guesses from y.
         metric: What to choose the epoch for: "acc", "f1", "rocauc", "ap", "rmse" or "mae".
         hidden_channels: The width of every layer.
-        num_layers: The number of layers.
-        hops: Covariances are built for this many hops, and for none.
+        num_layers: The number of layers, after the default network's learned input.
+        hops: The covariance is of this many hops. The paper's model has those of fewer too.
         projection_dim: The width of the random projection. None gives the expected operator.
         combine: How a layer joins its operators' outputs: "concat", "sum" or "shared".
         scale: How each covariance is normalised: "frobenius", "whitened" or "none".
         operators: Some of "I" (identity), "A" (adjacency) and "K" (covariances).
         edge_operators: Add covariances of the edge features.
         walk_length: The width of the structural encoding.
+        structure_weight: How much a node's degree weighs in the learned input.
+        residual_scale: How much a layer adds at first, where the learned input is 1.
         dropout: Dropout after each layer.
         input_dropout: Dropout on the features.
         epochs: The one that is best on validation is kept.
         lr: Adam's learning rate.
-        weight_decay: Adam's L2 penalty.
+        muon_lr: Muon's, for the residual layers' weights. With 0 they are left to Adam.
+        weight_decay: The L2 penalty.
+        warmup: The share of the epochs over which the learning rate rises from zero.
         anneal: Lower the learning rate to zero along a cosine.
         eval_every: Epochs between validations.
         batch_size: Graphs in a batch, for labels on graphs.
@@ -87,6 +91,7 @@ class Trainer(Estimator):
         edge_operators: bool | Auto = "auto",
         walk_length: int | Auto = "auto",
         structure_weight: float | Auto = "auto",
+        residual_scale: float | Auto = "auto",
         dropout: float | Auto = "auto",
         input_dropout: float | Auto = "auto",
         epochs: int | Auto = "auto",

@@ -74,6 +74,7 @@ class Dataset:
     history: History | None = None  # if labels belong to edges, the last of which are `pairs`
     # If given, it replaces the edges, and x and edge_attr have a row for each of its nodes.
     shard: Shard | None = None
+    is_featureless: bool = False  # there were no features, and x was made from the degrees
 
     def __post_init__(self) -> None:
         if self.shard is not None:  # made from a dataset that was checked

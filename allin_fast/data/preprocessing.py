@@ -63,6 +63,7 @@ class Preprocessor:
             self.relations = list(dataset.relations)
         self._require_alike(dataset)
         x, edge_attr = (self._checked(dataset, name) for name in ("x", "edge_attr"))
+        is_featureless = x is None and edge_attr is None
         dataset = as_read = self._with_capped_weights(dataset)
         if shard_for is None:
             dataset = self._cleaned(dataset, edge_attr)
@@ -86,7 +87,7 @@ class Preprocessor:
             x = self.words.apply(x)
         elif self.is_sparse:  # a document's length says little about its subject
             x = torch.nn.functional.normalize(x, out=x).to_sparse()
-        return replace(dataset, x=x)
+        return replace(dataset, x=x, is_featureless=is_featureless)
 
     def _require_alike(self, dataset: Dataset) -> None:
         if (self.schema is None) != (dataset.schema is None):

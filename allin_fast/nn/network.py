@@ -24,7 +24,6 @@ _EDGE_SIZE, _WALK_SHARE = 0.5, 0.5
 _LABEL_GAIN = 0.5
 # The norm undoes the size of the input's weights. What is learned soon outweighs small ones.
 _FIRST_WEIGHTS = 0.05
-_FIRST_SCALE = 0.25  # of a residual layer's norm
 _CONSTANT = 1e-10  # a variance
 
 
@@ -57,6 +56,7 @@ class ResidualNetwork(LayerStack):
         operators: str,
         input_dropout: float,
         structure_weight: float,
+        residual_scale: float,
     ) -> None:
         super().__init__(hops, projection_dim, scale, backend, operators, edge_operators)
         self.out_channels = width = checks.whole_number("hidden_channels", hidden_channels, 1)
@@ -69,7 +69,7 @@ class ResidualNetwork(LayerStack):
             counts = [count * share for count, share in zip(counts, _SHARES, strict=True)]
         forms = [form(width, width, counts) for _ in range(num_layers)]
         self._stack([Concatenated(-1, width, [1, 0, 0, 0]), *forms], dropout, input_dropout)
-        self.affine.data[1:, 1] = _FIRST_SCALE
+        self.affine.data[1:, 1] = residual_scale
         self.register_buffer("mean", torch.empty(0))
         self.register_buffer("gain", torch.empty(0))
         self.redraw(seed)

@@ -7,7 +7,8 @@ from ..ops.backends import kernels
 from .settings import Settings
 
 LABEL_HOPS = 4
-# One step in so many hides all the labels, as a graph that is new to the model will.
+# One step in so many hides all the labels, as a graph that is new to the model will. Without
+# features such a step has nothing to learn from, and only throws the optimiser off.
 UNLABELLED_EVERY = 10
 
 

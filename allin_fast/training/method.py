@@ -158,8 +158,11 @@ class Training:
     ) -> Execution:
         """Raises if the flags conflict."""
         capture = self.options.cuda_graph
-        if settings.structure_weight and not settings.learned_input:
-            raise InputError("--structure-weight is for the default recipe's input")
+        if not settings.learned_input and (settings.structure_weight, settings.residual_scale) != (
+            0,
+            1,
+        ):
+            raise InputError("--structure-weight and --residual-scale are for the default recipe")
         if settings.use_labels and dataset.ptr is not None:
             raise InputError(
                 f"--use-labels needs labels on nodes, and {dataset.name} has them on graphs"

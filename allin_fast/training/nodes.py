@@ -24,6 +24,7 @@ from .smoothing import smoothed
 from .trend import Trend
 
 SMOOTHING_STRENGTHS = 0.0, 0.5, 0.8, 0.9
+_LIGHT_SMOOTHING = 0.3  # the default network tries this too
 CONFIDENT, SELF_TRAINING_RAMP = 0.8, 50  # a probability; epochs
 _FEW_SCORED = 0.25  # of the nodes. For more, a pruned copy of the graph is not worth its memory
 _IGNORED = -100  # by torch's cross-entropy
@@ -87,6 +88,7 @@ class NodeTrainer:
         self.ramp.fill_(min(1, epoch / SELF_TRAINING_RAMP))
         if self.settings.use_labels and self.settings.learned_input:
             hides_all = epoch % UNLABELLED_EVERY == UNLABELLED_EVERY // 2
+            hides_all = hides_all and not self.dataset.is_featureless
             return [partial(self._loss, self.pseudo_labels, hides_all)]
         return [self.step]
 
@@ -135,7 +137,9 @@ class NodeTrainer:
     def validate(self) -> float | None:
         """Also chooses the smoothing, and renews the pseudo-labels for self-training."""
         rows = self.split.valid
+        strengths: tuple[float, ...]
         strengths = SMOOTHING_STRENGTHS if self.settings.smoothing else (0.0,)
+        strengths += (_LIGHT_SMOOTHING,) * (self.settings.smoothing and self.settings.learned_input)
         candidates = self._smoothed(self._outputs(self.operators), strengths)
         picked = [self.partition.picked(each, rows) for each in candidates]
         scores = [self.task.score(each, self.dataset, rows) for each in picked]

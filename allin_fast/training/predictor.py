@@ -26,13 +26,10 @@ class Predictor(nn.Module):
         super().__init__()
         names = ["hidden_channels", "num_layers", "hops", "projection_dim", "combine", "scale"]
         names += ["dropout", "walk_length", "edge_operators", "input_dropout"]
+        names += ["structure_weight", "residual_scale"] * settings.learned_input
         given = {name: getattr(settings, name) for name in names}
         given |= {"seed": seed, "backend": backend, "operators": settings.letters}
-        self.encoder = (
-            ResidualNetwork(**given, structure_weight=settings.structure_weight)
-            if settings.learned_input
-            else AllIn(**given)
-        )
+        self.encoder = ResidualNetwork(**given) if settings.learned_input else AllIn(**given)
         width = settings.hidden_channels
         self.readout = nn.Sequential(nn.Linear(2 * width, width), nn.ReLU()) if pools else None
         self.head = nn.Linear(width, outputs)

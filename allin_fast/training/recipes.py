@@ -13,9 +13,8 @@ from .settings import Settings
 _SOME_LABELS, _ENOUGH_LABELS, _MANY_LABELS = 200, 2000, 20_000
 _MANY_COLUMNS = 200
 _SMALL_GRAPH, _LARGE_GRAPH = 5000, 100_000  # nodes
-# Deep layers are slow in chunks of rows, and labels as input take memory. These limits are fixed,
-# so that a result does not depend on the machine's memory.
-_MOST_DEEP_NODES, _MOST_LABEL_COLUMNS, _MOST_LABEL_FLOATS = 500_000, 512, 2**28
+# Labels as input take memory. The limit is fixed, so that no result depends on the machine's.
+_MOST_LABEL_COLUMNS, _MOST_LABEL_FLOATS = 512, 2**28
 
 _NETWORK = Settings(
     learned_input=True,
@@ -25,6 +24,7 @@ _NETWORK = Settings(
     scale="whitened",
     walk_length=0,
     structure_weight=0.3,
+    residual_scale=0.25,
     dropout=0.3,
     input_dropout=0.3,
     epochs=100,
@@ -54,28 +54,35 @@ def default(dataset: Dataset, labels: int, outputs: int) -> list[Candidate]:
     if not dataset.has_edges:
         return [Candidate(each, each) for each in _for_rows(base, labels)]
     nodes = dataset.num_nodes
-    epochs = 100 if nodes <= _SMALL_GRAPH else 40 if nodes <= _LARGE_GRAPH else 20
-    return [
-        Candidate(replace(each, epochs=epochs, hidden_channels=min(each.hidden_channels, 64)), each)
-        for each in _for_nodes(base, dataset, labels, outputs)
-    ]
+    epochs = 100 if nodes <= _SMALL_GRAPH else 50 if nodes <= _LARGE_GRAPH else 20
+    found = []
+    for full in _for_nodes(base, dataset, labels, outputs):
+        trial = replace(full, epochs=epochs)
+        if full.hidden_channels > base.hidden_channels:  # a short, narrow fit needs less dropout
+            trial = replace(trial, hidden_channels=base.hidden_channels, dropout=0.2)
+        found.append(Candidate(trial, full))
+    return found
 
 
 def _for_nodes(base: Settings, dataset: Dataset, labels: int, outputs: int) -> list[Settings]:
     assert dataset.x is not None
     # Dropping one of a few columns loses too much of a row.
-    is_wide = dataset.x.shape[1] >= _MANY_COLUMNS
+    is_wide, is_large = dataset.x.shape[1] >= _MANY_COLUMNS, dataset.num_nodes > _LARGE_GRAPH
     plain = replace(base, smoothing=True, input_dropout=base.input_dropout * is_wide)
+    if dataset.is_featureless:  # all that there is to learn comes from the other nodes
+        plain = replace(plain, residual_scale=3.0)
     if labels >= _ENOUGH_LABELS:
-        plain = replace(plain, hidden_channels=128, epochs=150, dropout=0.5 if is_wide else 0.3)
+        plain = replace(plain, hidden_channels=128, dropout=0.5 if is_wide else 0.3, eval_every=10)
+        plain = replace(plain, num_layers=2 if is_large else 3, epochs=120 if is_large else 200)
     cautious = replace(
         base,
         smoothing=True,
-        self_training=1.5 * (dataset.task == "classes"),
-        structure_weight=0.05,
+        num_layers=3,
+        self_training=2.0 * (dataset.task == "classes"),
+        structure_weight=0.0,
         dropout=0.7,
         input_dropout=0.5 * is_wide,
-        weight_decay=5e-3,
+        weight_decay=8e-3,
         lr=0.008,
     )
     of_structure = replace(
@@ -109,11 +116,14 @@ def _for_nodes(base: Settings, dataset: Dataset, labels: int, outputs: int) -> l
         muon_lr=0.06,
         weight_decay=0.0,
     )
-    return found + [deep] * (labels >= _ENOUGH_LABELS and dataset.num_nodes <= _MOST_DEEP_NODES)
+    # On a large graph, a trial is too short for depth to show its worth.
+    return found + [deep] * (labels >= _ENOUGH_LABELS and not is_large)
 
 
 def _for_rows(base: Settings, labels: int) -> list[Settings]:
-    return [base]
+    plain = replace(base, num_layers=1, dropout=0.2, input_dropout=0.0, epochs=60, eval_every=10)
+    cautious = replace(plain, dropout=0.6, weight_decay=5e-3)
+    return [cautious, plain] if labels < _MANY_LABELS else [plain]
 
 
 def _for_graphs(base: Settings, labels: int) -> list[Settings]:

@@ -35,6 +35,8 @@ class Settings:
     """The width of the structural encoding."""
     structure_weight: Annotated[float, _RECIPE] = 0.0
     """How much a node's degree weighs in the default recipe's input, where its features weigh 1."""
+    residual_scale: Annotated[float, _RECIPE] = 1.0
+    """How much a layer of the default recipe adds at first, where its learned input is 1."""
     dropout: Annotated[float, _RECIPE] = 0.5
     """Dropout after each layer."""
     input_dropout: Annotated[float, _RECIPE] = 0.0
@@ -66,7 +68,8 @@ class Settings:
 
     def __post_init__(self) -> None:
         least = {"epochs": 1, "eval_every": 1, "batch_size": 1}
-        for name in *least, "lr", "muon_lr", "weight_decay", "self_training", "structure_weight":
+        rates = "lr", "muon_lr", "weight_decay", "self_training"
+        for name in *least, *rates, "structure_weight", "residual_scale":
             if not least.get(name, 0) <= getattr(self, name) < float("inf"):
                 raise InputError(
                     f"--{name.replace('_', '-')} must be at least {least.get(name, 0)}"

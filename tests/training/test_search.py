@@ -78,9 +78,11 @@ def test_the_fit_without_the_graph_steps_on_the_training_rows_alone(command, mon
         return loss(self)
 
     monkeypatch.setattr(RowTrainer, "_loss", recorded)
-    baseline = command("train", "--epochs 20 --baselines")[0]["baselines"]["no_graph"]
+    baseline = command("train", "--num-layers 2 --epochs 60 --baselines")[0]["baselines"][
+        "no_graph"
+    ]
     assert shapes == {(180, 0)}
-    assert baseline == command("train", "--epochs 20 --no-graph")[0]["test"] > 0.6
+    assert baseline == command("train", "--num-layers 2 --epochs 60 --no-graph")[0]["test"] > 0.6
 
 
 def test_values_follow_a_trend_beyond_the_fitted_range(tmp_path):

@@ -16,7 +16,7 @@ from allin_fast.pipeline import output
 
 # These leave the search nothing to choose, so that validation labels choose only the epoch.
 ONE_CANDIDATE = "--num-layers 2 --dropout 0.3 --lr 0.001 --muon-lr 0.005 --weight-decay 0"
-ONE_CANDIDATE += " --self-training 0 --structure-weight 0.3 --no-use-labels"
+ONE_CANDIDATE += " --self-training 0 --structure-weight 0.3 --residual-scale 1 --no-use-labels"
 
 
 @pytest.fixture
