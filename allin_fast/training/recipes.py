@@ -69,7 +69,7 @@ def _for_nodes(base: Settings, dataset: Dataset, labels: int, outputs: int) -> l
     # Dropping one of a few columns loses too much of a row.
     is_wide, is_large = dataset.x.shape[1] >= _MANY_COLUMNS, dataset.num_nodes > _LARGE_GRAPH
     plain = replace(base, smoothing=True, input_dropout=base.input_dropout * is_wide)
-    if dataset.is_featureless:  # all that there is to learn comes from the other nodes
+    if dataset.is_featureless and labels >= _MANY_LABELS:  # the other nodes tell all that is known
         plain = replace(plain, residual_scale=3.0)
     if labels >= _ENOUGH_LABELS:
         plain = replace(plain, hidden_channels=128, dropout=0.5 if is_wide else 0.3, eval_every=10)
