@@ -121,8 +121,9 @@ def _for_nodes(base: Settings, dataset: Dataset, labels: int, outputs: int) -> l
 
 
 def _for_rows(base: Settings, labels: int) -> list[Settings]:
-    plain = replace(base, num_layers=1, dropout=0.2, input_dropout=0.0, epochs=60, eval_every=10)
-    cautious = replace(plain, dropout=0.6, weight_decay=5e-3)
+    base = replace(base, num_layers=1, input_dropout=0.0, eval_every=10)
+    plain = replace(base, dropout=0.1, lr=0.02)
+    cautious = replace(base, dropout=0.6, weight_decay=5e-3, epochs=60)
     return [cautious, plain] if labels < _MANY_LABELS else [plain]
 
 
