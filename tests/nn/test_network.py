@@ -88,3 +88,17 @@ def test_a_plan_names_the_path_and_what_keeps_it_from_the_fused_one(build, first
         model.calibrate(operators, ALONE)
     plans = model.plans(operators)
     assert [str(plan) for plan in plans[:3]] == [f"{each}, cpu" for each in (first, later, later)]
+
+
+@pytest.mark.parametrize("rank", [4, 16])
+def test_rings_whose_hops_make_all_nodes_alike_have_next_to_no_covariance(target, rank):
+    """One hop turns a pattern of period three into a constant, as on a crown ether."""
+    sizes = torch.arange(18, 78, 3).repeat(1 if target == ("triton", "cpu") else 10)
+    starts, batch = sizes.cumsum(0) - sizes, torch.repeat_interleave(sizes)
+    edge_index = torch.cat([ring(int(n)) + at for n, at in zip(sizes, starts, strict=True)], 1)
+    kinds = (torch.rand(len(sizes), 2, 93) < 0.1).float()
+    x = kinds[batch, (torch.arange(len(batch)) % 3 == 0).long()]
+    x, edge_index, batch = on(target.device, x, edge_index, batch)
+    model = network(target.backend, projection_dim=rank).to(target.device)
+    (factors,) = model.prepare(x, edge_index, batch=batch).factors
+    assert factors.abs().max() < 0.01

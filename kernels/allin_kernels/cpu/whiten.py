@@ -37,11 +37,15 @@ def _solve(
     multiply((y[0], y[1], 1, y[2]), t, (work, 0, stride), (rank, size, rank), False, panel, None)
     for i in range(rank):
         trace += item(work, i * stride + i)
+    ridge = (shift[0] * trace + shift[1]) / rank + LEAST_SHIFT
     for i in range(rank):
         work[np.uint64(i * stride + half + i)] = 1
-        work[np.uint64(i * stride + i)] += (shift[0] * trace + shift[1]) / rank + LEAST_SHIFT
+        work[np.uint64(i * stride + i)] += ridge
     for j in range(rank):
-        inverse, first = np.float32(1) / item(work, j * stride + j), j // SHORT * SHORT
+        # No true pivot is below the ridge. One that is comes from rounding alone, as where the
+        # hops make a symmetric graph's nodes all alike, and its direction is left out.
+        diagonal, first = item(work, j * stride + j), j // SHORT * SHORT
+        inverse = np.float32(1) / diagonal if diagonal > ridge / 2 > 0 else np.float32(0)
         # Of the pivot's row, only the `half` columns after the pivot matter.
         for at in range(first, first + half + 1, SHORT):
             pivot = load(work, j * stride + at, SHORT, zero)
