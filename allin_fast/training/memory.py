@@ -1,6 +1,7 @@
 """What a run of `train` will need beyond its dataset, and which flags would make it fit."""
 
 from dataclasses import replace
+from typing import Any
 
 import torch
 
@@ -82,7 +83,7 @@ def require_room(
 ) -> None:
     """For all of these settings. Narrows the model until it fits, to say how narrow it must be."""
 
-    def most(**changes: int) -> float:
+    def most(**changes: Any) -> float:
         changed = ((replace(each, **changes), chunks) for each, chunks in is_chunked.items())
         return max((estimate(dataset, s, outputs, chunks) for s, chunks in changed), default=0)
 

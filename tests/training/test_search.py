@@ -78,11 +78,10 @@ def test_the_fit_without_the_graph_steps_on_the_training_rows_alone(command, mon
         return loss(self)
 
     monkeypatch.setattr(RowTrainer, "_loss", recorded)
-    baseline = command("train", "--num-layers 2 --epochs 60 --baselines")[0]["baselines"][
-        "no_graph"
-    ]
+    baselines = command("train", "--epochs 60 --baselines")[0]["baselines"]
     assert shapes == {(180, 0)}
-    assert baseline == command("train", "--num-layers 2 --epochs 60 --no-graph")[0]["test"] > 0.6
+    assert baselines["no_graph"] == command("train", "--epochs 60 --no-graph")[0]["test"]
+    assert baselines["no_graph"] > baselines["majority"] + 0.15
 
 
 def test_values_follow_a_trend_beyond_the_fitted_range(tmp_path):
@@ -92,7 +91,7 @@ def test_values_follow_a_trend_beyond_the_fitted_range(tmp_path):
     edges = pd.DataFrame(random.randint(400, size=(1200, 2)), columns=["source", "target"])
     new = pd.DataFrame({"id": [400, 401], "x": [200.0, -1000.0], "z": 0.0})
     later = pd.concat([old, new]), pd.concat([edges, pd.DataFrame({"source": new.id, "target": 0})])
-    model = Trainer(epochs=20).fit((old, edges), "y")
+    model = Trainer().fit((old, edges), "y")
     np.testing.assert_allclose(model.predict(later)[-2:], [600, -3000], rtol=0.03)
     np.testing.assert_allclose(model.predict(later)[:400], old.y, atol=10)
     model.save(tmp_path / "model")
