@@ -16,7 +16,7 @@ from allin_fast.training.predictor import Predictor
 from allin_fast.training.settings import Settings
 
 NODES = 600
-NETWORK = {"learned_input": True, "scale": "whitened", "structure_weight": 0.3}
+NETWORK = {"learned_input": True, "scale": "whitened", "structure_weight": 0.3, "residual_scale": 1}
 # What each changes in the settings, and in the data.
 VARIANTS = {
     "concat": ({}, ""),

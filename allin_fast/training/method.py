@@ -158,11 +158,10 @@ class Training:
     ) -> Execution:
         """Raises if the flags conflict."""
         capture = self.options.cuda_graph
-        if not settings.learned_input and (settings.structure_weight, settings.residual_scale) != (
-            0,
-            1,
-        ):
+        if not settings.learned_input and (settings.structure_weight or settings.residual_scale):
             raise InputError("--structure-weight and --residual-scale are for the default recipe")
+        if settings.learned_input and not settings.residual_scale:
+            raise InputError("--residual-scale must be above 0, or the layers would never learn")
         if settings.use_labels and dataset.ptr is not None:
             raise InputError(
                 f"--use-labels needs labels on nodes, and {dataset.name} has them on graphs"

@@ -35,7 +35,7 @@ class Settings:
     """The width of the structural encoding."""
     structure_weight: Annotated[float, _RECIPE] = 0.0
     """How much a node's degree weighs in the default recipe's input, where its features weigh 1."""
-    residual_scale: Annotated[float, _RECIPE] = 1.0
+    residual_scale: Annotated[float, _RECIPE] = 0.0
     """How much a layer of the default recipe adds at first, where its learned input is 1."""
     dropout: Annotated[float, _RECIPE] = 0.5
     """Dropout after each layer."""

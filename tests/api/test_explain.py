@@ -32,6 +32,8 @@ def firsts(table, name):
 
 @pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
 def test_a_column_of_the_neighbours_is_found_and_matters(estimator):
+    if isinstance(estimator, Trainer):  # a search may take the labels too, which then earn a share
+        estimator = Trainer(use_labels=False)
     model = fitted(estimator, AROUND > 0)
     found = model.explain(DATA, TESTED)
     assert found.shares.prediction.tolist() == model.predict(DATA)[TESTED].tolist()

@@ -18,7 +18,9 @@ SMALL = Settings(
 
 
 def network(backend="auto", **changes):
-    settings = replace(SMALL, **{"structure_weight": 0.3, "dropout": 0.0} | changes)
+    settings = replace(
+        SMALL, **{"structure_weight": 0.3, "residual_scale": 1, "dropout": 0.0} | changes
+    )
     return Predictor(settings, 2, False, 0, backend).encoder
 
 
