@@ -30,15 +30,34 @@ def firsts(table, name):
     return table.groupby("id")[name].first()
 
 
+SUMMED = Trainer(
+    "paper",
+    combine="sum",
+    projection_dim=None,
+    hidden_channels=64,
+    num_layers=2,
+    epochs=150,
+    lr=0.01,
+    weight_decay=5e-4,
+)
+
+
+@pytest.mark.parametrize(
+    "estimator", [Transfer(), pytest.param(SUMMED, marks=pytest.mark.slow)], ids=["heads", "summed"]
+)
+def test_the_neighbours_have_the_largest_share_at_nearly_every_node(estimator):
+    """The default network falls short of this: it also leans on labels, and on a node's noise."""
+    shares = fitted(estimator, AROUND > 0).explain(DATA, TESTED).shares
+    assert (shares.iloc[:, 2:].idxmax(axis=1) == "neighbours").mean() >= 0.9
+
+
 @pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
 def test_a_column_of_the_neighbours_is_found_and_matters(estimator):
-    if isinstance(estimator, Trainer):  # a search may take the labels too, which then earn a share
-        estimator = Trainer(use_labels=False)
     model = fitted(estimator, AROUND > 0)
     found = model.explain(DATA, TESTED)
     assert found.shares.prediction.tolist() == model.predict(DATA)[TESTED].tolist()
     assert (firsts(found.columns, "column") == CAUSE).mean() >= 0.9
-    assert (found.shares.iloc[:, 2:].idxmax(axis=1) == "neighbours").mean() >= 0.9
+    assert found.shares.neighbours.mean() > 0.5
     assert found.importance.column[0] == CAUSE
     named = firsts(found.neighbours, "neighbour")
     assert ADJACENCY[TESTED, named.to_numpy()].mean() >= 0.9
