@@ -54,7 +54,7 @@ class Estimator(Predicting):
         Raises:
             ValueError: The data, the labels or a setting cannot be used. The message says which.
 
-        Example:
+        Examples:
             >>> Transfer().fit(data, y=x[:, 0]).predict(data).dtype
             dtype('float64')
         """
@@ -103,7 +103,7 @@ class Estimator(Predicting):
         Returns:
             This estimator, with the first run's model. Under torchrun, only the first rank has it.
 
-        Example:
+        Examples:
             >>> round(Transfer().run(data, out=folder).metrics_["test"], 2)
             1.0
         """
@@ -125,7 +125,7 @@ class Estimator(Predicting):
         The first read fits once more without the graph. If `fit` held out no labels, it also fits
         on a seeded 60/20/20 split. A pickle keeps the result only if it was read before.
 
-        Example:
+        Examples:
             >>> sorted(Transfer().fit(data).metrics_["baselines"])
             ['majority', 'no_graph']
         """
@@ -137,7 +137,7 @@ class Estimator(Predicting):
         Returns:
             A page that Jupyter shows. Elsewhere, call its `save(path)`.
 
-        Example:
+        Examples:
             >>> "Confusion matrix" in Transfer().fit(data).report().html
             True
         """
@@ -153,7 +153,7 @@ class Estimator(Predicting):
         Returns:
             As for `transform`.
 
-        Example:
+        Examples:
             >>> Transfer().fit_transform(data).shape
             (30, 256)
         """
@@ -169,7 +169,7 @@ class Estimator(Predicting):
         Raises:
             ValueError: The estimator is not fitted, or the folder holds an earlier run.
 
-        Example:
+        Examples:
             >>> Transfer().fit(data).save(folder)
         """
         check_is_fitted(self)
@@ -191,7 +191,7 @@ class Estimator(Predicting):
         Raises:
             ValueError: The file is missing or damaged, or needs a newer release.
 
-        Example:
+        Examples:
             >>> Transfer(metric="f1").fit(data).save(folder)
             >>> Transfer.load(folder).metric
             'f1'

@@ -35,7 +35,7 @@ class PublicDataset:
         name: Such as "cora", "ogbn-arxiv" or "ogbg-molhiv", in any letter case.
         root: Where datasets are kept. A missing one is downloaded when it is first used.
 
-    Example:
+    Examples:
         >>> PublicDataset("cora", root="dataset").name
         'cora'
     """

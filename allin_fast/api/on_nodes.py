@@ -49,7 +49,7 @@ class NodeClassifier(ClassifierMixin, _OnNodes):
         data: As for its `fit`. Its own labels and split are not used. If a column or an attribute
             holds the labels, name it in `Tables(label=...)`, so that it is no feature.
 
-    Example:
+    Examples:
         >>> from sklearn.model_selection import cross_val_score
         >>> cross_val_score(NodeClassifier(Transfer(), data), range(30), data.y, cv=2).tolist()
         [1.0, 1.0]
@@ -78,7 +78,7 @@ class NodeRegressor(RegressorMixin, _OnNodes):
         estimator: A `Transfer` or a `Trainer`.
         data: As for `NodeClassifier`.
 
-    Example:
+    Examples:
         >>> NodeRegressor(Transfer(), data).fit(range(20), x[:20, 0]).predict([20, 21]).shape
         (2,)
     """

@@ -64,7 +64,7 @@ class Predicting(BaseEstimator, ABC):
         Raises:
             ValueError: The columns or the graph are not those of the fit.
 
-        Example:
+        Examples:
             >>> Transfer().fit(data).predict(data)[:4].tolist()
             [0, 1, 0, 1]
         """
@@ -83,7 +83,7 @@ class Predicting(BaseEstimator, ABC):
         Returns:
             A row for each node, graph, edge or pair, with its id, prediction and probabilities.
 
-        Example:
+        Examples:
             >>> list(Transfer().fit(data).predict_table(data))
             ['id', 'prediction', 'probability_0', 'probability_1']
         """
@@ -103,7 +103,7 @@ class Predicting(BaseEstimator, ABC):
         Raises:
             ValueError: The task is a regression; or as for `predict`.
 
-        Example:
+        Examples:
             >>> Transfer().fit(data).predict_proba(data).shape
             (30, 2)
         """
@@ -129,7 +129,7 @@ class Predicting(BaseEstimator, ABC):
             Accuracy for classes, R² for values, and otherwise ROC-AUC; or the estimator's `metric`,
             if it has one. Higher is better, so an error is negated.
 
-        Example:
+        Examples:
             >>> Transfer().fit(data, {0: "a", 1: "b", 2: "a", 3: "b"}).score(data, {4: "a", 5: "b"})
             1.0
         """
@@ -176,7 +176,7 @@ class Predicting(BaseEstimator, ABC):
         Raises:
             ValueError: An id is unknown, or the labels are not on nodes; or as for `predict`.
 
-        Example:
+        Examples:
             >>> list(Transfer().fit(data).explain(data, [0, 1]).shares)
             ['id', 'prediction', 'own', 'neighbours', 'labels', 'structure']
         """

@@ -68,7 +68,7 @@ class Trainer(Estimator):
         no_baselines: In `metrics_`, skip the fit without the edges.
         verbose: Show the command's messages and progress.
 
-    Example:
+    Examples:
         >>> Trainer(epochs=20).fit(data).predict(data)[:4].tolist()
         [0, 1, 0, 1]
     """
@@ -129,7 +129,7 @@ class Trainer(Estimator):
         Returns:
             The last layer: [num_nodes, hidden_channels], or [num_graphs, 2 · hidden_channels].
 
-        Example:
+        Examples:
             >>> Trainer(epochs=2, hidden_channels=16).fit(data).transform(data).shape
             (30, 16)
         """

@@ -49,7 +49,7 @@ class Transfer(Estimator):
         no_baselines: In `metrics_`, skip the fit without the edges.
         verbose: Show the command's messages and progress.
 
-    Example:
+    Examples:
         >>> Transfer().fit(data).predict(data).shape
         (30,)
     """
@@ -93,7 +93,7 @@ class Transfer(Estimator):
         Raises:
             ValueError: The encoder is "none", or the columns are not those of the fit.
 
-        Example:
+        Examples:
             >>> Transfer().transform(data).shape
             (30, 256)
         """
@@ -121,7 +121,7 @@ class Transfer(Estimator):
         Raises:
             ValueError: The model is not one of links, or an id is unknown.
 
-        Example:
+        Examples:
             >>> Transfer(task="link").fit(data).recommend(data, 3, sources=[0, 1]).shape
             (6, 5)
         """

@@ -49,7 +49,7 @@ class Graph(GraphLike):
             two graphs of the batch.
         TypeError: The ids are not integers.
 
-    Example:
+    Examples:
         >>> Graph(torch.tensor([[0, 2], [1, 3]]), 4, batch=torch.tensor([0, 0, 1, 1]))
         Graph(nodes=4, edges=2, graphs=2)
     """
@@ -100,7 +100,7 @@ class Graph(GraphLike):
         Returns:
             A new `Graph`. This one is unchanged.
 
-        Example:
+        Examples:
             >>> graph.to("cpu").device
             device(type='cpu')
         """

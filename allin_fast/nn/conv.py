@@ -52,7 +52,7 @@ class FusedCovarianceConv(MessagePassing):
         ValueError: A setting is out of range.
         TypeError: `in_channels` is a pair, as for bipartite edges.
 
-    Example:
+    Examples:
         >>> FusedCovarianceConv(8, 16, combine="shared")(x, edge_index).shape
         torch.Size([30, 16])
     """
@@ -131,7 +131,7 @@ class FusedCovarianceConv(MessagePassing):
             TypeError: `conv` is no `GCNConv`.
             ValueError: It has no weights yet, or does not sum its messages.
 
-        Example:
+        Examples:
             >>> from torch_geometric.nn import GCNConv
             >>> gcn = GCNConv(8, 16)
             >>> conv = FusedCovarianceConv.from_gcn(gcn)
@@ -169,7 +169,7 @@ class FusedCovarianceConv(MessagePassing):
         Args:
             seed: Determines C, [in_channels, projection_dim]. None takes one from torch.
 
-        Example:
+        Examples:
             >>> conv = FusedCovarianceConv(8, 16)
             >>> conv.redraw(7)
             >>> torch.equal(conv.projection, Operators(x, graph, seed=7).projection)
@@ -214,7 +214,7 @@ class FusedCovarianceConv(MessagePassing):
             ValueError: A shape or an id is wrong, or an argument conflicts with a prepared object.
             TypeError: `x` is not floating point, or `batch` was passed as `edge_weight`.
 
-        Example:
+        Examples:
             >>> FusedCovarianceConv(8, 16)(torch.stack([x, -x]), graph).shape
             torch.Size([2, 30, 16])
         """

@@ -50,7 +50,7 @@ class Encoder(nn.Module):
             seed: Determines C. None takes one from torch. Operators that were prepared earlier
                 need `redraw` with that seed.
 
-        Example:
+        Examples:
             >>> model = AllIn(hidden_channels=20)
             >>> operators = model.prepare(x, graph)
             >>> model.redraw(7)
@@ -90,7 +90,7 @@ class Encoder(nn.Module):
             ValueError: A shape or an id is wrong, or `x` has NaN; or the given `Operators` are of
                 other features or settings.
 
-        Example:
+        Examples:
             >>> model = AllIn(hidden_channels=20)
             >>> model(x, model.prepare(x, edge_index)).shape
             torch.Size([30, 20])

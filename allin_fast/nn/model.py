@@ -41,7 +41,7 @@ class AllIn(LayerStack):
     Raises:
         ValueError: A setting is out of range.
 
-    Example:
+    Examples:
         >>> model = AllIn(hidden_channels=20)
         >>> model(x, edge_index).shape == model(x[:, :3], edge_index).shape
         True
@@ -95,7 +95,7 @@ class AllIn(LayerStack):
         Raises:
             ValueError: There is no such encoder, or its file is damaged.
 
-        Example:
+        Examples:
             >>> AllIn.from_pretrained()(x, edge_index).shape
             torch.Size([30, 256])
         """

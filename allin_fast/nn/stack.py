@@ -60,7 +60,7 @@ class LayerStack(Encoder):
         Raises:
             ValueError: As for `prepare`.
 
-        Example:
+        Examples:
             >>> AllIn(hidden_channels=20)(x, graph).shape
             torch.Size([30, 20])
         """

@@ -54,7 +54,7 @@ class Operators:
         ValueError: A setting is out of range, or `x` has the wrong shape, or NaN.
         TypeError: `x` is not floating point, or `graph` is no `Graph`.
 
-    Example:
+    Examples:
         >>> Operators(x, graph, projection_dim=16).projection.shape
         torch.Size([8, 16])
     """
@@ -182,7 +182,7 @@ class Operators:
             ValueError: `h` has the wrong shape or device.
             TypeError: `h` is not floating point, or only one of `h` and `x` is float64.
 
-        Example:
+        Examples:
             >>> Operators(x, graph).adjacency(h).shape
             torch.Size([30, 4])
         """
@@ -202,7 +202,7 @@ class Operators:
             ValueError: `hop` is out of range, or `h` has the wrong shape or device.
             TypeError: `h` is not floating point, or only one of `h` and `x` is float64.
 
-        Example:
+        Examples:
             >>> Operators(x, graph).covariance(h, hop=1).shape
             torch.Size([30, 4])
         """
@@ -221,7 +221,7 @@ class Operators:
         Raises:
             ValueError: There is no `edge_attr`; or as for `covariance`.
 
-        Example:
+        Examples:
             >>> edge_attr = torch.randn(graph.num_edges, 3)
             >>> Operators(x, graph, edge_attr=edge_attr).edge_covariance(h).shape
             torch.Size([30, 4])
@@ -242,7 +242,7 @@ class Operators:
         Raises:
             ValueError: `x` or `edge_attr` was modified since these were built.
 
-        Example:
+        Examples:
             >>> Operators(x, graph).redraw(7).seed
             7
         """
@@ -270,7 +270,7 @@ class Operators:
         Raises:
             ValueError: The backend that was asked for cannot serve that device.
 
-        Example:
+        Examples:
             >>> Operators(x, graph).to("cpu").backend
             'cpu'
         """

@@ -93,7 +93,7 @@ class Tables(TableOptions):
             nodes are those that the edges name.
         pairs: For a model of links or of edge labels to score, with the edges' columns.
 
-    Example:
+    Examples:
         >>> nodes = pd.DataFrame({"id": range(30), "size": x[:, 0], "plan": ["a", "b"] * 15})
         >>> edges = pd.DataFrame(edge_index.T, columns=["source", "target"])
         >>> Transfer().fit(Tables(nodes=nodes, edges=edges, label="plan")).classes_.tolist()
