@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from . import _compat
+from .migrations import names as _names
 
 if TYPE_CHECKING:
     from .api.inputs import PublicDataset
@@ -43,7 +43,7 @@ _MODULES = {
     "Transfer": ".api.transfer",
 }
 
-_compat.install()
+_names.install()
 
 
 def __getattr__(name: str) -> Any:

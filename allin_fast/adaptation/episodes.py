@@ -45,19 +45,15 @@ class Episodes(nn.Module):
             self.seed = encoder.seed
             self.dataset, self.rows = self.draw((self.seed + self.number) % 2**32)
             self.task = Task.fit(self.dataset, self.rows)
-            self.graphs = None if self.dataset.ptr is None else GraphCollection(self.dataset)
-            self.operators = None if self.graphs else prepare(encoder, self.dataset)
+            graph = self.dataset.graph
+            self.graphs = None if graph.ptr is None else GraphCollection(graph)
+            self.operators = None if self.graphs else prepare(encoder, graph)
         rows = self.rows[torch.randperm(len(self.rows))[:_SAMPLE]]
         operators = prepare(encoder, self.graphs.take(rows)) if self.graphs else self.operators
         assert operators is not None
         h = encoder(operators.x, operators)
-        if self.graphs:
-            h = pooled(h, operators)
-        elif self.dataset.pairs is None:
-            h = nn.functional.normalize(h[rows] - h.mean(0))
-        else:
-            h = nn.functional.normalize(h[self.dataset.pairs[:, rows]] - h.mean(0), dim=2).prod(0)
-        return self._loss(h, self.dataset.y[rows])
+        h = pooled(h, operators) if self.graphs else nn.functional.normalize(h[rows] - h.mean(0))
+        return self._loss(h, self.dataset.labels.y[rows])
 
     def _loss(self, h: Tensor, y: Tensor) -> Tensor:
         task, values = self.task, self.task.as_values(y).to(h.device)

@@ -7,8 +7,9 @@ from pathlib import Path
 from tempfile import gettempdir
 from typing import Any
 
-from ..data.dataset import Dataset, Split
-from ..data.links import split_links
+from ..data.dataset import Dataset
+from ..data.labels import Split
+from ..data.leaks import notice_copies_of_the_label
 from ..errors import InputError
 from ..nn import pretrained
 from ..pipeline.hardware import Hardware
@@ -36,26 +37,17 @@ class Adaptation:
         return [Path(self.settings.encoder, pretrained.FILE)]
 
     def can_share(self, dataset: Dataset) -> bool:
-        return (
-            dataset.level == "node" and self.settings.task != "link" and not self.settings.finetune
-        )
+        return dataset.level == "node" and not self.settings.finetune
 
     def start(self, dataset: Dataset, context: RunContext) -> tuple[Dataset, dict[str, Any]]:
-        if self.settings.task == "link" or dataset.level == "link":
-            log.warning(
-                "With --encoder or --finetune, links get heads on the encoder. Their predictions "
-                "are scores, not probabilities, and they cannot serve --top-k."
-            )
+        if not self.options.no_graph:
+            notice_copies_of_the_label(dataset)
         if self.settings.no_trees and dataset.level != "node":
             raise InputError("--no-trees is for labels on nodes")
         return dataset, self.settings.stored()
 
     def for_seed(self, dataset: Dataset, seed: int) -> Dataset:
         self.fitter = None  # its feature groups need not live beside the next run's
-        if self.settings.task == "link" and dataset.level != "link":
-            if dataset.edge_time is not None:
-                raise InputError("--time on links cannot be used with --encoder or --finetune")
-            dataset = split_links(dataset, seed, self.options.directed)
         return with_metric_to_choose_on(dataset, self.options.metric, self.is_own)
 
     def fit(self, dataset: Dataset, split: Split, seed: int, context: RunContext) -> FitResult:
@@ -64,14 +56,16 @@ class Adaptation:
             encoder = open_encoder(self.settings.encoder, seed, hardware)
             how = self.settings.finetune, ranks, hardware
             self.fitter = fitter = Fitter(dataset, self.preprocessor, encoder, seed, *how)
-            if fitter.scaled.shard is not None:
+            if fitter.scaled.graph.shard is not None:
                 log.info("processes: %d; streaming through %s", ranks.world_size, gettempdir())
         model, predictions = fitter.fit(
             split, not self.settings.no_trees, context.needs_predictions
         )
         arguments = {"metric": self.options.metric, "split": self.options.split or 0}
         model = replace(model, arguments=self.settings.stored() | arguments)
-        embeddings = partial(fitter.scaled.partition.picked, next(iter(fitter.groups.values())))
+        embeddings = partial(
+            fitter.scaled.graph.partition.picked, next(iter(fitter.groups.values()))
+        )
         return FitResult(model, predictions, fitter.scaled, embeddings)
 
     def without_graph(self) -> "Adaptation":

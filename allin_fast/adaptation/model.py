@@ -1,30 +1,32 @@
 """A model from `transfer`: its file, and its predictions on later data."""
 
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
-from ..core.storage import Tensors, pack, section
+from ..core.storage import Stored, Tensors, section, stored
 from ..data.dataset import Dataset
+from ..data.graph_data import GraphData
 from ..data.known import KnownNodes
 from ..data.preprocessing import Preprocessor
 from ..distributed.ranks import ALONE, Ranks
-from ..nn import pretrained
+from ..nn.model import build_encoder
+from ..nn.pretrained import config_of
 from ..pipeline.hardware import Hardware
 from ..tasks.predictions import Predictions
 from ..tasks.task import Task
-from .features.extractor import FeatureExtractor
+from .features.extractor import FeatureExtractor, GroupSettings
 from .features.graph import graph_groups
-from .features.link import link_groups
 from .features.node import label_group, node_groups
-from .heads.heads import LABELS, Heads
-from .heads.ridge import Head
+from .heads.head import LABELS, Head
+from .heads.heads import Heads
+from .heads.linear import Linear
 from .heads.trend import trend_at
 from .memory import streaming
 
-GROUPS = {"node": node_groups, "graph": graph_groups, "link": link_groups}
+GROUPS = {"node": node_groups, "graph": graph_groups}
 
 
 @dataclass(frozen=True)
@@ -38,12 +40,6 @@ class TransferModel:
     arguments: dict[str, Any] | None = None  # those of `Transfer` that would fit it again
     trend: Head | None = None  # for values on nodes
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "viewer" in state:  # a released pickle
-            state["preprocessor"], state["extractor"] = state.pop("inputs"), state.pop("viewer")
-            state["task"] = Task.restored(vars(state.pop("targets")))
-        vars(self).update(state)
-
     def to(self, hardware: Hardware) -> "TransferModel":
         self.extractor.backend, self.extractor.hardware = hardware.host_backend, hardware
         if self.extractor.encoder is not None:
@@ -52,9 +48,10 @@ class TransferModel:
 
     @torch.no_grad()
     def predict(self, dataset: Dataset, allow_new_graph: bool, ranks: Ranks = ALONE) -> Predictions:
-        shard_for = streaming(dataset, self.extractor, self.task.width, ranks)
-        scaled = self.extractor.placed(self.preprocessor(dataset, shard_for))
-        known = None if self.known is None else self.known.labels_in(dataset, allow_new_graph)
+        graph = dataset.graph
+        shard_for = streaming(graph, self.extractor, self.task.width, ranks)
+        scaled = self.extractor.placed(self.preprocessor(graph, shard_for))
+        known = None if self.known is None else self.known.labels_in(graph, allow_new_graph)
         groups = GROUPS[self.level](self.extractor, scaled)
         if known is not None:
             rows, values = known[0], self.task.as_values(known[1])
@@ -67,7 +64,7 @@ class TransferModel:
         )
         return self.task.predictions(ranks.gather(outputs), offsets)
 
-    def serialise(self) -> bytes:
+    def stored(self) -> Stored:
         (inputs, scalings), encoder = self.preprocessor.stored(), self.extractor.encoder
         plan, heads = self.heads.stored()
         header = {
@@ -77,7 +74,7 @@ class TransferModel:
             "design": None if encoder is None else asdict(encoder.config),
             "seed": self.extractor.seed,
             "arguments": self.arguments,
-            "groups": {"version": self.extractor.version, "rank": self.extractor.rank},
+            "groups": self.extractor.settings._asdict(),
             **plan,
         }
         sections = {
@@ -85,35 +82,35 @@ class TransferModel:
             "scaling": scalings,
             "views": self.extractor.statistics,
             "heads": heads,
-            "trend": {} if self.trend is None else self.trend.stored(),
+            "trend": {} if self.trend is None else vars(self.trend),
             "known": {} if self.known is None else self.known._asdict(),
         }
-        return pack("transfer", header, sections)
+        return stored("transfer", header, sections)
 
-    @staticmethod
-    def restore(header: dict[str, Any], tensors: Tensors) -> "TransferModel":
+    @classmethod
+    def restore(cls, header: dict[str, Any], tensors: Tensors) -> Self:
         preprocessor = Preprocessor.restored(header["inputs"], section(tensors, "scaling"))
-        encoder = pretrained.restore(header, tensors) if header["design"] else None
-        return TransferModel(
+        encoder = header["design"] and build_encoder(config_of(header), section(tensors, "encoder"))
+        return cls(
             level=header["level"],
             preprocessor=preprocessor,
             extractor=FeatureExtractor(
                 encoder,
                 header["seed"],
                 preprocessor.directed,
+                GroupSettings(**header["groups"]),
                 section(tensors, "views"),
-                **header.get("groups", {}),
             ),
             task=Task.restored(header["targets"]),
             heads=Heads.restored(header, section(tensors, "heads")),
             known=KnownNodes(**section(tensors, "known")) if header["level"] == "node" else None,
-            arguments=header.get("arguments"),  # format 1 has none
-            trend=Head(**trend) if (trend := section(tensors, "trend")) else None,
+            arguments=header["arguments"],
+            trend=Linear(**trend) if (trend := section(tensors, "trend")) else None,
         )
 
 
 def labels_as_group(
-    dataset: Dataset,
+    graph: GraphData,
     extractor: FeatureExtractor,
     rows: Tensor,
     values: Tensor,
@@ -125,7 +122,7 @@ def labels_as_group(
         return {}
     centred = values - values.nanmean(0)
     if trend is not None:
-        backend = extractor.backend_for(dataset.edge_index)
-        expected = trend_at(trend, groups, rows, dataset.partition, backend)
+        backend = extractor.backend_for(graph.edges.index)
+        expected = trend_at(trend, groups, rows, graph.partition, backend)
         centred = torch.cat([centred, centred - expected], 1)
-    return {LABELS: label_group(dataset, rows, centred.nan_to_num(0), extractor)}
+    return {LABELS: label_group(graph, rows, centred.nan_to_num(0), extractor)}

@@ -16,13 +16,14 @@ from ..data.synthetic import varied_graph
 from ..errors import InputError, as_input_error
 from ..nn import pretrained
 from ..nn.config import EncoderConfig
+from ..nn.model import build_encoder
 from ..pipeline import output
 from ..pipeline.checkpoint import Checkpoint, digests
 from ..pipeline.hardware import Hardware
 from ..pipeline.options import ResumableOptions
 from ..pipeline.start import started
 from .episodes import Labelled, train_encoder
-from .features.extractor import FeatureExtractor
+from .features.extractor import FOR_EMBEDDINGS, FeatureExtractor
 
 log = logging.getLogger(__name__)
 Reader = Callable[[], Dataset] | None  # None stands for synthetic graphs, new for each seed
@@ -39,7 +40,7 @@ def run_pretrain(
     with started(options) as ranks:
         hardware = Hardware.of(options.device, options.backend)
         with as_input_error():
-            encoder = pretrained.build(config, options.seed).to(hardware.device)
+            encoder = build_encoder(config, seed=options.seed).to(hardware.device)
         encoder.backend = hardware.backend
         preprocessor = options.preprocessor()
         folder = ranks.broadcast_result(lambda: output.make_folder(options.out, "encoder"))
@@ -69,9 +70,10 @@ def open_source(
         if dataset.pairs is not None:
             raise InputError(f"{dataset.name} has no labels on nodes or graphs to pre-train on")
         rows = splits_of_run(dataset, 0, 0, 0)[0].train
-        extractor = FeatureExtractor(None, 0, False, backend=backend)
+        extractor = FeatureExtractor(None, 0, False, FOR_EMBEDDINGS, backend=backend)
         with torch.no_grad():
-            return extractor.for_encoder(copy.deepcopy(preprocessor)(dataset)), rows
+            scaled = extractor.for_encoder(copy.deepcopy(preprocessor)(dataset.graph))
+        return Dataset(scaled, dataset.labels), rows
 
     if read is None:
         return lambda seed: labelled(varied_graph(seed))

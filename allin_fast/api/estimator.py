@@ -1,6 +1,5 @@
 """What `Transfer` and `Trainer` share: fitting by a `Method`, and judging the fit."""
 
-import copy
 import inspect
 from abc import abstractmethod
 from dataclasses import fields, replace
@@ -17,15 +16,18 @@ from sklearn.utils.validation import check_is_fitted
 
 from ..core import checks
 from ..core.seeding import seeded
-from ..data.dataset import Dataset, Split
+from ..core.storage import pack
+from ..data.dataset import Dataset
+from ..data.labels import Split
 from ..data.splits import splits_of_run
+from ..migrations.pickles import stored_model
 from ..pipeline import output
 from ..pipeline.hardware import Hardware
 from ..pipeline.method import FitResult, Method, RunContext
 from ..pipeline.options import Options, RunOptions
 from ..pipeline.report import mapped_rows
 from .evaluation import Evaluation, Report, evaluate, for_files
-from .inference import open_model
+from .inference import open_model, restored
 from .inputs import PublicDataset, read_data
 from .predicting import Predicting
 from .runs import in_precision, logged, run_method
@@ -36,6 +38,8 @@ class Estimator(Predicting):
     _TASKS: ClassVar[tuple[str, ...]] = "classes", "multilabel", "regression"
     task: str | None
     no_features: bool
+    device: str | None
+    backend: str
 
     @torch.inference_mode(False)
     def fit(self, data: Any, y: Any = None) -> Self:
@@ -64,7 +68,7 @@ class Estimator(Predicting):
             dataset = read_data(data, y, self.task, None, not self.no_features)
             # A copy, so that later changes to this estimator do not reach `metrics_`.
             method_for = partial(type(self)(**self.get_params())._method, is_own, dataset.level)  # noqa: SLF001
-            has_split = bool(dataset.splits) or dataset.edge_part is not None
+            has_split = bool(dataset.labels.splits) or dataset.graph.edges.part is not None
             method, context = method_for(options, has_split), RunContext(hardware)
             method.check(hardware)
             whole = dataset if has_split else _with_all_for_training(dataset)
@@ -76,7 +80,9 @@ class Estimator(Predicting):
             result = method.fit(scored, split, options.seed, context)
             first = _kept(result) if len(split.test) else None
         if first is None:  # a seeded split takes the place of one that tests nothing
-            dataset = replace(dataset, splits=[], edge_part=None)
+            dataset = Dataset(
+                dataset.graph.with_edges(part=None), replace(dataset.labels, splits=[])
+            )
         self._adopt(result.model, partial(evaluate, method_for, dataset, options, first))
         return self
 
@@ -175,7 +181,7 @@ class Estimator(Predicting):
         check_is_fitted(self)
         folder = Path(folder).expanduser()
         with output.claimed(Options(out=folder, overwrite=overwrite)):
-            output.write(folder, {output.MODEL: self.model_.serialise()}, self._inputs())
+            output.write(folder, {output.MODEL: pack(*self.model_.stored())}, self._inputs())
 
     @classmethod
     def load(cls, folder: str | PathLike[str], *, device: str | None = None) -> Self:
@@ -212,14 +218,19 @@ class Estimator(Predicting):
         return replace(tags, estimator_type="classifier", classifier_tags=ClassifierTags())
 
     def __getstate__(self) -> dict[str, Any]:
-        """A pickle holds the model, and not the data that `metrics_` would need."""
-        state = copy.copy(super().__getstate__())
+        """A pickle holds the model as its file does, and not the data that `metrics_` needs."""
+        state = dict(super().__getstate__())
+        if "model_" in state:
+            state["model_"] = self.model_.stored()
         return state | {"_evaluation": None} if callable(state.get("_evaluation")) else state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """An earlier release's pickle lacks the later arguments."""
+        """An argument that the pickle lacks gets its default."""
         defaults = {n: p.default for n, p in inspect.signature(type(self)).parameters.items()}
         super().__setstate__(defaults | state)
+        if "model_" in state:
+            model = restored(*stored_model(state["model_"]))
+            self.model_ = model.to(Hardware.of(self.device, self.backend))
 
     def _options(self, **others: Any) -> RunOptions:
         if self.task is not None:
@@ -261,7 +272,7 @@ class Estimator(Predicting):
 
 def _with_all_for_training(dataset: Dataset) -> Dataset:
     rows = torch.arange(dataset.rows)
-    return replace(dataset, splits=[Split(rows, rows[:0], rows[:0])], folds=0)
+    return dataset.with_labels(splits=[Split(rows, rows[:0], rows[:0])], folds=0)
 
 
 @torch.no_grad()

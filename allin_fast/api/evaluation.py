@@ -67,6 +67,6 @@ def evaluate(
 
 def for_files(dataset: Dataset) -> Dataset:
     """A networkx graph's nodes may be objects that no file can hold."""
-    if dataset.ids is None or dataset.ids.dtype != object:
+    if (ids := dataset.graph.nodes.ids) is None or ids.dtype != object:
         return dataset
-    return replace(dataset, ids=as_text(dataset.ids).to_numpy(object))
+    return replace(dataset, graph=dataset.graph.with_nodes(ids=as_text(ids).to_numpy(object)))

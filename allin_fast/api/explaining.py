@@ -31,22 +31,20 @@ def explain_nodes(
     if model.level != "node":
         raise InputError(f"explain is for labels on nodes, and this model is for {model.level}s")
     dataset = for_level(dataset, "node")
-    is_predicted = dataset.is_of(model.preprocessor.labelled_kinds)
+    graph, is_predicted = dataset.graph, dataset.is_of(model.task.kinds)
     if ids is None:
         rows = sampled(torch.from_numpy(np.flatnonzero(is_predicted)), _SAMPLED_NODES)
     else:
         ids = ids.tolist() if hasattr(ids, "tolist") else ids
-        named = pd.unique(
-            rows_named(dataset, list(ids) if pd.api.types.is_list_like(ids) else [ids])
-        )
+        named = pd.unique(rows_named(graph, list(ids) if pd.api.types.is_list_like(ids) else [ids]))
         if not len(named):
             raise InputError("ids is empty. Leave it out to explain a sample of the nodes.")
         if len(others := named[~is_predicted[named]]):
-            raise InputError(f"{dataset.row_ids[others[0]]!r} is of a kind that has no predictions")
+            raise InputError(f"{graph.row_ids[others[0]]!r} is of a kind that has no predictions")
         rows = torch.from_numpy(named)
-    require_room(dataset)
-    scaled, known = model.preprocessor(dataset), model.known.labels_in(dataset, allow_new_graph)
-    return explain(model, dataset, scaled, known, rows, top_k, label)
+    require_room(graph)
+    scaled, known = model.preprocessor(graph), model.known.labels_in(graph, allow_new_graph)
+    return explain(model, graph, scaled, known, rows, top_k, label)
 
 
 def run_explain(saved: Path, source: Source, options: Options, *how: Any) -> Explanation | None:

@@ -1,20 +1,23 @@
 """Using an encoder or a saved model on data without labels."""
 
 import logging
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..adaptation.features.extractor import FeatureExtractor
+from ..adaptation.features.extractor import FOR_EMBEDDINGS, FeatureExtractor
 from ..adaptation.fitting import open_encoder
 from ..adaptation.memory import streaming
 from ..adaptation.model import TransferModel
-from ..core.storage import unpack
+from ..core.storage import Tensors, unpack
 from ..data.dataset import Dataset
+from ..data.graph_data import GraphData
 from ..data.preprocessing import Preprocessor
 from ..data.source import Source
 from ..data.tables.table import as_text
@@ -22,13 +25,16 @@ from ..distributed.ranks import ALONE, Ranks
 from ..edges.labels import LabelModel
 from ..edges.links import LinkModel
 from ..errors import InputError
+from ..migrations.files import FORMATS
+from ..migrations.link_heads import LinkHeadsModel
 from ..nn.encoder import Encoder
 from ..pipeline import output
 from ..pipeline.hardware import Hardware
 from ..pipeline.method import Model
 from ..pipeline.options import InputOptions, Options
-from ..pipeline.prediction_files import prediction_files, table_files
+from ..pipeline.prediction_files import table_files
 from ..pipeline.start import read_together, started
+from ..tasks.predictions import with_names
 from ..training.model import TrainedModel
 from .recommendation import check_recommender, recommend
 
@@ -58,13 +64,13 @@ def run_predict(
         folder = ranks.broadcast_result(lambda: output.make_folder(options.out, dataset.name))
         log.info("Predicting")
         if top_k is not None:
-            files = table_files(recommend(model, dataset, top_k, sources))
+            files = table_files(recommend(model, dataset.graph, top_k, sources))
         else:
-            predictions = model.predict(dataset, allow_new_graph, ranks).checked(dataset)
+            predictions = model.predict(dataset, allow_new_graph, ranks).checked(dataset.name)
             if not ranks.is_main:
                 return
-            kinds = model.preprocessor.labelled_kinds
-            files = prediction_files(predictions.table(), dataset, kinds)
+            task = model.task
+            files = table_files(with_names(predictions.table(), dataset, task.names, task.kinds))
         output.write(folder, files, [*_inputs(source, saved), sources])
 
 
@@ -78,16 +84,15 @@ def run_embed(encoder: str, saved: Path | None, source: Source, options: InputOp
             model = open_model(saved, "transfer", "edges").to(hardware)
             preprocessor, level = model.preprocessor, model.level
             extractor = extractor_of(model, hardware)
-        dataset = _read(source, preprocessor, options, launch)
-        dataset = for_embedding(dataset, level)
-        if ranks := launch.for_work(dataset.level == "node"):
-            folder = ranks.broadcast_result(lambda: output.make_folder(options.out, dataset.name))
+        graph = for_embedding(_read(source, preprocessor, options, launch), level)
+        if ranks := launch.for_work(graph.ptr is None):
+            folder = ranks.broadcast_result(lambda: output.make_folder(options.out, graph.name))
             log.info("Encoding")
-            vectors = embeddings(dataset, preprocessor, extractor, ranks).numpy()
+            vectors = embeddings(graph, preprocessor, extractor, ranks).numpy()
             if ranks.is_main:
-                ids = dataset.row_ids  # as objects they would need a pickle
+                ids = graph.row_ids  # as objects they would need a pickle
                 ids = np.array(as_text(ids).tolist()) if ids.dtype == object else ids
-                write = partial(np.savez, format=output.FORMAT, id=ids, embedding=vectors)
+                write = partial(np.savez, format=FORMATS["embeddings"], id=ids, embedding=vectors)
                 output.write(
                     folder, {output.EMBEDDINGS: write}, _inputs(source, saved or Path(encoder))
                 )
@@ -106,13 +111,17 @@ def _read(source: Source, preprocessor: Preprocessor, options: Options, ranks: R
 
 def open_model(folder: Path, *kinds: str) -> Model:
     """Of any kind, or of one of these."""
-    path = folder.expanduser() / output.MODEL
-    header, tensors = unpack(path, *kinds or ("transfer", "train", "edges"))
+    return restored(
+        *unpack(folder.expanduser() / output.MODEL, *kinds or ("transfer", "train", "edges"))
+    )
+
+
+def restored(header: dict[str, Any], tensors: Tensors) -> Model:
+    if header["kind"] == "train":
+        return TrainedModel.restore(header, tensors)
     if header["kind"] == "edges":
         return (LinkModel if header["level"] == "link" else LabelModel).restore(header, tensors)
-    return (TransferModel if header["kind"] == "transfer" else TrainedModel).restore(
-        header, tensors
-    )
+    return (LinkHeadsModel if header["level"] == "link" else TransferModel).restore(header, tensors)
 
 
 def extractor_of(model: Model, hardware: Hardware) -> FeatureExtractor:
@@ -130,39 +139,38 @@ def extractor_of(model: Model, hardware: Hardware) -> FeatureExtractor:
 
 def for_level(dataset: Dataset, level: str) -> Dataset:
     """The dataset, with the rows that a model of this level predicts."""
+    graph = dataset.graph
     if level == "graph":
-        ptr = torch.tensor([0, dataset.num_nodes]) if dataset.ptr is None else dataset.ptr
-        return dataset.unlabelled(ptr=ptr, pairs=None)
-    if dataset.ptr is not None:
-        raise InputError(f"{dataset.name} has many graphs, but the model is for {level}s of one")
+        ptr = torch.tensor([0, graph.num_nodes]) if graph.ptr is None else graph.ptr
+        return Dataset.unlabelled(replace(graph, ptr=ptr))
+    if graph.ptr is not None:
+        raise InputError(f"{graph.name} has many graphs, but the model is for {level}s of one")
     if level == "link" and dataset.pairs is None:
         raise InputError(
-            f"{dataset.name} needs the pairs to score, in edge_label_index or --pairs; or --top-k"
+            f"{graph.name} needs the pairs to score, in edge_label_index or --pairs; or --top-k"
         )
-    return dataset.unlabelled(pairs=None if level == "node" else dataset.pairs)
+    return Dataset.unlabelled(graph) if level == "node" else dataset
 
 
-def for_embedding(dataset: Dataset, level: str | None) -> Dataset:
+def for_embedding(dataset: Dataset, level: str | None) -> GraphData:
     """Embeddings are of nodes or of graphs, never of pairs."""
-    if level == "graph":
-        return for_level(dataset, level)
-    return dataset if dataset.pairs is None else dataset.unlabelled(pairs=None)
+    return (for_level(dataset, level) if level == "graph" else dataset).graph
 
 
 def untrained_extractor(
     encoder: str | PathLike[str] | Encoder, seed: int, directed: bool, hardware: Hardware
 ) -> FeatureExtractor:
     opened = open_encoder(encoder, seed, hardware)
-    return FeatureExtractor(opened, seed, directed, backend=hardware.host_backend)
+    return FeatureExtractor(opened, seed, directed, FOR_EMBEDDINGS, backend=hardware.host_backend)
 
 
 @torch.no_grad()
 def embeddings(
-    dataset: Dataset, preprocessor: Preprocessor, extractor: FeatureExtractor, ranks: Ranks = ALONE
+    graph: GraphData, preprocessor: Preprocessor, extractor: FeatureExtractor, ranks: Ranks = ALONE
 ) -> Tensor:
     """On the main rank, and perhaps in a read-only file. Ranks share only one graph's nodes."""
     if extractor.encoder is None:
         raise InputError("embeddings need an encoder, and this is the encoder 'none'")
     return ranks.gather(
-        extractor.encoded(preprocessor(dataset, streaming(dataset, extractor, 0, ranks)))
+        extractor.encoded(preprocessor(graph, streaming(graph, extractor, 0, ranks)))
     )

@@ -13,18 +13,18 @@ from scipy.sparse import issparse
 from torch import Tensor
 
 from ..data.dataset import Dataset
-from ..data.readers.arrays import KNOWN, as_array, from_arrays, with_labels
+from ..data.readers.arrays import KNOWN, as_array, from_arrays, relabelled
 from ..data.readers.matrices import edge_arrays
 from ..data.readers.pyg_data import from_pyg
 from ..data.source import Source
 from ..data.tables.files import as_pandas, is_frame
 from ..data.tables.graph_files import networkx_frames
-from ..data.tables.labels import with_classes_of
 from ..data.tables.options import Tables
-from ..data.tables.reading import Schema, read_tables
+from ..data.tables.reading import read_tables
+from ..data.tables.schema import Schema
 from ..data.tables.table import key
 from ..errors import InputError
-from .labels import encoded, with_classes, with_labels_by_id
+from .labels import encoded, with_labels_by_id
 
 
 @dataclass(frozen=True)
@@ -70,11 +70,11 @@ def read_data(
     if isinstance(data, PublicDataset | str | PathLike):
         raise InputError("a file or a public dataset has its own labels. For others, pass a dict.")
     if not isinstance(data, Tables):
-        return with_classes(_read(data, labels, task, schema, with_features), classes)
+        return _read(data, labels, task, schema, with_features).with_labels(names=classes)
     if data.split_column or data.time or data.edge_label:
         raise InputError("with split_column, time or edge_label, y must be a column's name")
-    return with_classes(
-        with_labels(_unlabelled(data, schema, with_features), labels, task), classes
+    return relabelled(_unlabelled(data, schema, with_features), labels, task).with_labels(
+        names=classes
     )
 
 
@@ -100,7 +100,7 @@ def _read(
     if isinstance(data, Tables):
         return _read_tables(data, task, schema, with_features)
     if (arrays := _as_arrays(data)) is None:
-        return with_classes_of(from_pyg(data, y, task), schema)
+        return from_pyg(data, y, task)
     arrays |= {} if y is None else {"y": y}
     if "y" not in arrays and task not in ("link", "none"):
         raise InputError("pass the labels as y")
@@ -108,7 +108,7 @@ def _read(
         count = data.shape[0]
         if len(labels := arrays.setdefault("y", np.zeros(count))) != count:
             raise InputError(f"data: there are {len(labels)} labels for {count} nodes")
-    return with_classes_of(from_arrays("data", arrays, with_features, task), schema)
+    return from_arrays("data", arrays, with_features, task)
 
 
 def _read_tables(
@@ -126,7 +126,7 @@ def _read_tables(
     dataset = read_tables(replace(tables, nodes=nodes, edges=edges), with_features, task, schema)
     if tables.graph_id or tables.id:
         return dataset
-    return replace(dataset, ids=pd.Series(list(graph)).to_numpy())
+    return replace(dataset, graph=dataset.graph.with_nodes(ids=pd.Series(list(graph)).to_numpy()))
 
 
 def _as_tables(data: Any) -> Tables | None:

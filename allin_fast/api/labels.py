@@ -1,18 +1,18 @@
 """The labels that are passed as `y`, of any type, with any gaps."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ..data.dataset import Dataset
-from ..data.readers.arrays import as_array, with_labels
+from ..data.readers.arrays import as_array, relabelled
 from ..data.tables.node_ids import rows_named
 from ..data.tables.table import as_text
 from ..errors import InputError
 from ..tasks.predictions import class_names
+from ..tasks.task import Task
 
 
 def encoded(y: Any, task: str | None) -> tuple[np.ndarray, list[Any]]:
@@ -41,37 +41,31 @@ def encoded(y: Any, task: str | None) -> tuple[np.ndarray, list[Any]]:
     return codes, classes.tolist()
 
 
-def with_classes(dataset: Dataset, classes: list[Any]) -> Dataset:
-    if dataset.schema is None and not classes:
-        return dataset
-    return replace(dataset, schema=(dataset.schema or {}) | {"classes": classes})
-
-
 def with_labels_by_id(
     dataset: Dataset, y: Mapping[Any, Any] | pd.Series, task: str | None
 ) -> Dataset:
     """Only these rows have labels, and there is no split."""
-    dataset = dataset.unlabelled(pairs=None)
+    dataset = Dataset.unlabelled(dataset.graph)
     cells = np.full(dataset.rows, None, object)
-    rows = rows_named(dataset, [node for node, _ in y.items()])
+    rows = rows_named(dataset.graph, [node for node, _ in y.items()])
     if len(np.unique(rows)) < len(rows):
         raise InputError(f"one {dataset.level} is given two labels")
     cells[rows] = [each.item() if hasattr(each, "item") else each for _, each in y.items()]
     labels, classes = encoded(cells, task)
-    return with_classes(with_labels(dataset, labels, task), classes)
+    return relabelled(dataset, labels, task).with_labels(names=classes)
 
 
-def in_classes_of(dataset: Dataset, schema: dict[str, Any] | None, fitted: list[int]) -> Dataset:
-    """With its classes numbered as a model's `fitted` ones are. Those that it lacks come last."""
-    if dataset.task != "classes" or not fitted:
+def in_classes_of(dataset: Dataset, task: Task) -> Dataset:
+    """With its classes numbered as a model's are. Those that it lacks come last."""
+    if dataset.labels.task != "classes" or not (fitted := task.classes):
         return dataset
-    y = dataset.y.clone()
+    y = dataset.labels.y.clone()
     own, places = y[y >= 0].unique(return_inverse=True)
-    numbers = dict(zip(as_text(class_names(schema, fitted)), fitted, strict=True))
-    names = as_text(class_names(dataset.schema, own))
+    numbers = dict(zip(as_text(class_names(task.names, fitted)), fitted, strict=True))
+    names = as_text(class_names(dataset.labels.names, own))
     found = [numbers.get(name, max(fitted) + 1 + i) for i, name in enumerate(names)]
     y[y >= 0] = y.new_tensor(found)[places]
-    return replace(dataset, y=y)
+    return dataset.with_labels(y=y)
 
 
 def _has_text(y: Any) -> bool:

@@ -15,17 +15,15 @@ def transfer_method(
     level: str,
     holds_out: bool = True,
 ) -> Method:
-    """Trees for edges and links, and heads for the rest: also for links, given an encoder to use.
+    """Trees for edges and links, and heads for the rest.
 
     `level` is that of the dataset as read. Unless it `holds_out` some, trees learn from every link.
     """
-    asks_for_encoder = settings.finetune or settings.encoder not in ("v1", "none")
-    if level == "edge" and asks_for_encoder:
-        raise InputError(
-            "--encoder and --finetune cannot be used with --edge-label: trees learn it"
-        )
-    if settings.no_trees and (level in ("edge", "link") or settings.task == "link"):
+    if level not in ("edge", "link") and settings.task != "link":
+        return Adaptation(settings, options, is_own)
+    if settings.finetune or settings.encoder not in ("v1", "none"):
+        asked = "--edge-label" if level == "edge" else "links"
+        raise InputError(f"--encoder and --finetune cannot be used with {asked}: trees learn it")
+    if settings.no_trees:
         raise InputError("--no-trees is for labels on nodes")
-    if not asks_for_encoder and (level in ("edge", "link") or settings.task == "link"):
-        return Boosting(settings.stored(), options, holds_out)
-    return Adaptation(settings, options, is_own)
+    return Boosting(settings.stored(), options, holds_out)

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from ..attribution.explanation import Explanation
 from ..data.dataset import Dataset
-from ..data.readers.arrays import as_array, with_labels
+from ..data.readers.arrays import as_array, relabelled
 from ..errors import InputError
 from ..tasks.predictions import Predictions, class_names, with_names
 from .explaining import explain_nodes
@@ -37,11 +37,10 @@ class Predicting(BaseEstimator, ABC):
     def feature_names_in_(self) -> np.ndarray:
         """The nodes' columns that became features. Arrays have no names, and so lack this."""
         check_is_fitted(self)
-        if "node_columns" not in (schema := self.model_.preprocessor.schema or {}):
+        if (schema := self.model_.preprocessor.schema) is None:
             raise AttributeError("feature_names_in_ needs a model that was fitted on tables")
-        used = [column["name"] for column in schema["node_columns"]]
-        headers = schema.get("headers") or {name: name for name in used}
-        return np.array([header for name, header in headers.items() if name in used], object)
+        used = [column.name for column in schema.node_columns]
+        return np.array([header for name, header in schema.headers.items() if name in used], object)
 
     @property
     def n_features_in_(self) -> int:
@@ -69,9 +68,9 @@ class Predicting(BaseEstimator, ABC):
             [0, 1, 0, 1]
         """
         dataset, (values, _, _) = self._predicted(data, allow_new_graph)
-        task, schema = self.model_.task, self.model_.preprocessor.schema
+        task = self.model_.task
         values = (values > task.threshold).long() if task.name == "binary" else values
-        return self._of_kinds(class_names(schema, values.squeeze(1)), dataset)
+        return self._of_kinds(class_names(task.names, values.squeeze(1)), dataset)
 
     def predict_table(self, data: Any, *, allow_new_graph: bool = False) -> pd.DataFrame:
         """Predict, as a table like predictions.parquet.
@@ -88,7 +87,8 @@ class Predicting(BaseEstimator, ABC):
             ['id', 'prediction', 'probability_0', 'probability_1']
         """
         dataset, predictions = self._predicted(data, allow_new_graph)
-        return with_names(predictions.table(), dataset, self.model_.preprocessor.labelled_kinds)
+        task = self.model_.task
+        return with_names(predictions.table(), dataset, task.names, task.kinds)
 
     def predict_proba(self, data: Any, *, allow_new_graph: bool = False) -> np.ndarray:
         """Predict probabilities.
@@ -140,15 +140,13 @@ class Predicting(BaseEstimator, ABC):
                 task = model.task.as_argument
                 task = None if isinstance(data, PublicDataset) and y is None else task
                 dataset = read_data(data, y, task, inputs.schema, inputs.with_features)
-                dataset = in_classes_of(dataset, inputs.schema, model.task.classes)
+                dataset = in_classes_of(dataset, model.task)
             elif y is None:
                 raise InputError("to score links, pass pairs and their y; or read metrics_")
             else:
-                dataset = with_labels(
-                    for_level(self._read(data), "link"), as_array(y), "multilabel"
-                )
+                dataset = relabelled(for_level(self._read(data), "link"), as_array(y), "multilabel")
             rows = scored_rows(model, dataset, self.split, allow_new_graph)
-            predictions = model.predict(dataset, allow_new_graph).checked(dataset)
+            predictions = model.predict(dataset, allow_new_graph).checked(dataset.name)
         return score_of(predictions, dataset, rows, self.metric)
 
     def explain(
@@ -194,7 +192,7 @@ class Predicting(BaseEstimator, ABC):
         check_is_fitted(self)
         if self.model_.task.name == "regression":
             raise AttributeError("a regression has no classes_")
-        return class_names(self.model_.preprocessor.schema, self.model_.task.classes or [0, 1])
+        return class_names(self.model_.task.names, self.model_.task.classes or [0, 1])
 
     def _class_order(self) -> np.ndarray:
         """A table's classes are numbered in the order of their text, where 10 comes before 2."""
@@ -209,8 +207,8 @@ class Predicting(BaseEstimator, ABC):
     def _predicted(self, data: Any, allow_new_graph: bool) -> tuple[Dataset, Predictions]:
         with logged(self.verbose):
             dataset = for_level(self._read(data), self.model_.level)
-            return dataset, self.model_.predict(dataset, allow_new_graph).checked(dataset)
+            return dataset, self.model_.predict(dataset, allow_new_graph).checked(dataset.name)
 
     def _of_kinds(self, values: np.ndarray, dataset: Dataset) -> np.ndarray:
-        is_predicted = dataset.is_of(self.model_.preprocessor.labelled_kinds)
+        is_predicted = dataset.is_of(self.model_.task.kinds)
         return values if is_predicted.all() else values[is_predicted]

@@ -10,7 +10,7 @@ import torch
 
 from ..core import checks
 from ..core.memory import require_memory
-from ..data.dataset import Dataset
+from ..data.graph_data import GraphData
 from ..data.tables.files import is_frame
 from ..data.tables.node_lists import read_sources
 from ..edges.candidates import Candidates, ranks_within
@@ -21,22 +21,22 @@ from ..pipeline.method import Model
 log = logging.getLogger(__name__)
 
 
-def recommend(model: Model, dataset: Dataset, k: int, sources: Any = None) -> pd.DataFrame:
+def recommend(model: Model, graph: GraphData, k: int, sources: Any = None) -> pd.DataFrame:
     """The columns id, source, target, rank and score. `sources` are ids, a table, or its file."""
     check_recommender(model, k)
     assert isinstance(model, LinkModel)
-    if dataset.ptr is not None:
-        raise InputError(f"{dataset.name} has many graphs, but the model is for links of one")
-    nodes = torch.arange(dataset.num_nodes)
-    if dataset.schema is not None and dataset.schema["options"].get("bipartite"):
-        nodes = dataset.edge_index[0].unique()  # an id alone would not tell the side
+    if graph.ptr is not None:
+        raise InputError(f"{graph.name} has many graphs, but the model is for links of one")
+    nodes = torch.arange(graph.num_nodes)
+    if graph.schema is not None and graph.schema.options.bipartite:
+        nodes = graph.edges.index[0].unique()  # an id alone would not tell the side
     if sources is not None:
         is_table = isinstance(sources, str | PathLike) or is_frame(sources)
         table = sources if is_table else pd.DataFrame({"source": pd.Series(sources).to_numpy()})
-        nodes = read_sources(table, dataset, nodes)
-    k = min(k, dataset.num_nodes)
+        nodes = read_sources(table, graph, nodes)
+    k = min(k, graph.num_nodes)
     require_memory(200 * k * len(nodes), f"--top-k {k}", "Pass a lower one, or --sources.")
-    candidates = Candidates(model.snapshot(dataset.unlabelled(pairs=None)), k)
+    candidates = Candidates(model.snapshot(graph), k)
     pairs, logits = model.ranked(candidates, nodes.numpy(), k)
     order = pd.Index(nodes.numpy()).get_indexer(pairs[0]).argsort(kind="stable")
     pairs, scores = pairs[:, order], logits[order, 0].sigmoid().numpy()
@@ -45,7 +45,7 @@ def recommend(model: Model, dataset: Dataset, k: int, sources: Any = None) -> pd
         log.warning(
             "%d nodes get fewer than %d targets, as they have no more to link to.", short, k
         )
-    source, target = (np.arange(dataset.num_nodes) if dataset.ids is None else dataset.ids)[pairs]
+    source, target = graph.nodes.names[pairs]
     columns = {"source": source, "target": target, "rank": ranks, "score": scores}
     return pd.DataFrame({"id": np.arange(len(ranks)), **columns})
 
@@ -55,8 +55,7 @@ def check_recommender(model: Model, k: int) -> None:
         raise InputError(f"--top-k needs a model of links, and this is for {model.level}s")
     if not isinstance(model, LinkModel):
         raise InputError(
-            "--top-k needs a model that was trained to rank. Fit it again with --task link, and "
-            "without --encoder or --finetune."
+            "--top-k needs a model that was trained to rank. Fit it again with --task link."
         )
     with as_input_error():
         checks.whole_number("--top-k", k, 1)

@@ -12,7 +12,8 @@ import torch
 
 from ..attribution.explain import bytes_needed, explain, sampled
 from ..core.memory import free_bytes
-from ..data.dataset import Dataset, Split
+from ..data.dataset import Dataset
+from ..data.labels import Split
 from ..pipeline.method import FitResult, Method, RunContext
 from ..pipeline.options import RunOptions
 from ..pipeline.run import run
@@ -71,7 +72,9 @@ class _Explained:
         return getattr(self.method, name)
 
     def start(self, dataset: Dataset, context: RunContext) -> tuple[Dataset, dict[str, Any]]:
-        self.edges = dataset if dataset.relations else None  # else it need not live on
+        self.edges = (
+            dataset.graph if dataset.graph.edges.relations else None
+        )  # else it need not live on
         return self.method.start(dataset, context)
 
     def fit(self, dataset: Dataset, split: Split, seed: int, context: RunContext) -> FitResult:
@@ -82,10 +85,12 @@ class _Explained:
         model: Any = result.model
         if model.level != "node":
             return ""
-        scaled, room = result.dataset, min(_MOST_BYTES, free_bytes(None))
+        scaled, room = result.dataset.graph, min(_MOST_BYTES, free_bytes(None))
         if scaled.shard is not None or bytes_needed(scaled) > room:
-            return "<p>For a large or shared graph, <code>allin-fast explain</code> says why.</p>"
+            return (
+                "<p>For a large or partitioned graph, <code>allin-fast explain</code> says why.</p>"
+            )
         rows = sampled(next(each for each in reversed(split) if len(each)), _EXPLAINED_NODES)
         return explain(
-            model, self.edges, scaled, (split.train, scaled.y[split.train]), rows
+            model, self.edges, scaled, (split.train, result.dataset.labels.y[split.train]), rows
         ).to_html()

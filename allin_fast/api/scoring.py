@@ -1,7 +1,6 @@
 """`score`: one number for a fitted model on labelled data, where higher is better."""
 
 import warnings
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,14 +18,14 @@ from ..tasks.task import with_metric
 
 def scored_rows(model: Any, dataset: Dataset, split: int | None, allow_new_graph: bool) -> Tensor:
     """The split's test rows; or else the labelled rows that the model did not learn from."""
-    if dataset.splits and len(test := splits_of_run(dataset, 0, 0, split or 0)[0].test):
+    if dataset.labels.splits and len(test := splits_of_run(dataset, 0, 0, split or 0)[0].test):
         return test
-    labelled = dataset.is_labelled.nonzero()[:, 0]
+    labelled = dataset.labels.is_labelled.nonzero()[:, 0]
     if not len(labelled):
         raise InputError(f"{dataset.name} has no labels to score")
     if model.level != "node":
         return labelled
-    is_new = ~torch.isin(labelled, model.known.labels_in(dataset, allow_new_graph)[0])
+    is_new = ~torch.isin(labelled, model.known.labels_in(dataset.graph, allow_new_graph)[0])
     if is_new.any():
         return labelled[is_new]
     warnings.warn(
@@ -39,11 +38,15 @@ def scored_rows(model: Any, dataset: Dataset, split: int | None, allow_new_graph
 
 def score_of(predictions: Predictions, dataset: Dataset, rows: Tensor, metric: str | None) -> float:
     """Without a `metric`, scikit-learn's own: accuracy or R²; and ROC-AUC for labels of 0 or 1."""
-    if metric is None and dataset.task == "regression":
-        columns = zip(dataset.y[rows].T.numpy(), predictions.values[rows].T.numpy(), strict=True)
+    if metric is None and dataset.labels.task == "regression":
+        columns = zip(
+            dataset.labels.y[rows].T.numpy(), predictions.values[rows].T.numpy(), strict=True
+        )
         return float(np.mean([r2_score(y[~np.isnan(y)], v[~np.isnan(y)]) for y, v in columns]))
-    default = "acc" if dataset.task == "classes" else "rocauc"
-    dataset = with_metric(replace(dataset, is_ogb=False), metric or default)
-    if (found := predictions.score(dataset, rows)) is None:
-        raise InputError(f"{dataset.metric} is undefined here: the labels are all of one class")
-    return signed_score(dataset.metric, found)
+    default = "acc" if dataset.labels.task == "classes" else "rocauc"
+    dataset = with_metric(dataset.with_labels(evaluator=None), metric or default)
+    if (found := predictions.score(dataset.labels, rows)) is None:
+        raise InputError(
+            f"{dataset.labels.metric} is undefined here: the labels are all of one class"
+        )
+    return signed_score(dataset.labels.metric, found)

@@ -133,13 +133,13 @@ class Trainer(Estimator):
             >>> Trainer(epochs=2, hidden_channels=16).fit(data).transform(data).shape
             (30, 16)
         """
-        dataset = for_level(self._read(data), self.model_.level)
+        graph = for_level(self._read(data), self.model_.level).graph
         model, encoder = self.model_, self.model_.model.encoder
         with torch.no_grad():
-            scaled = model.preprocessor(dataset)
+            scaled = model.preprocessor(graph)
             if model.level == "node":
-                trainer = model.node_trainer(scaled, *model.known.labels_in(dataset, True))
-                return trainer.embeddings(torch.arange(dataset.rows)).cpu().numpy()
+                trainer = model.node_trainer(scaled, *model.known.labels_in(graph, True))
+                return trainer.embeddings(torch.arange(graph.rows)).cpu().numpy()
             chunks = (prepare(encoder, each) for each in GraphCollection(scaled).chunks())
             return torch.cat([pooled(encoder(each.x, each), each) for each in chunks]).cpu().numpy()
 

@@ -100,12 +100,12 @@ class Transfer(Estimator):
         hardware = Hardware.of(self.device, self.backend)
         if hasattr(self, "model_"):
             inputs, extractor = self.model_.preprocessor, extractor_of(self.model_, hardware)
-            dataset = for_embedding(self._read(data), self.model_.level)
+            graph = for_embedding(self._read(data), self.model_.level)
         else:
             inputs = self._options().preprocessor()
             extractor = untrained_extractor(self.encoder, self.seed, self.directed, hardware)
-            dataset = for_embedding(read_data(data, None, "none", None, not self.no_features), None)
-        return embeddings(dataset, inputs, extractor).numpy().copy()
+            graph = for_embedding(read_data(data, None, "none", None, not self.no_features), None)
+        return embeddings(graph, inputs, extractor).numpy().copy()
 
     def recommend(self, data: Any, k: int = 10, *, sources: Any = None) -> pd.DataFrame:
         """List each node's most likely new links. It needs task="link".
@@ -126,8 +126,8 @@ class Transfer(Estimator):
             (6, 5)
         """
         with logged(self.verbose):
-            dataset = self._read(data)
-            return recommend(self.model_, dataset, k, sources)
+            graph = self._read(data).graph
+            return recommend(self.model_, graph, k, sources)
 
     def _method(
         self, is_own: bool, level: str, options: RunOptions, holds_out: bool = True
@@ -147,7 +147,7 @@ class Transfer(Estimator):
         stored = model.arguments or {}
         if not hasattr(model, "extractor"):
             return stored
-        # The rest is what a model itself shows, which is all that format 1 tells.
+        # Where the arguments were not stored, the model itself shows most of them.
         task = model.task.as_argument
         shown = {"task": "link" if model.level == "link" else task, "metric": model.task.metric}
         shown["encoder"] = stored.get("encoder") or _named(

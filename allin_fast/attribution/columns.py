@@ -7,20 +7,22 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from ..core.storage import section
-from ..data.dataset import Dataset
+from ..data.graph_data import GraphData
 from ..data.preprocessing import Preprocessor
-from ..data.tables.text import word_vectors
+from ..data.tables.columns.text import Text
+from ..data.tables.terms import word_vectors
 
 _READ_NODES = 20  # words are sought in the texts of so many nodes, which weigh most
 
 
 class Columns:
-    def __init__(self, preprocessor: Preprocessor, scaled: Dataset) -> None:
-        self.width, self.texts = preprocessor.columns["x"], scaled.texts
-        self.schema = preprocessor.schema or {}
-        self.keys = [each.name for each in scaled.features.get("x", [])][: self.width]
-        headers = self.schema.get("headers", {})
+    def __init__(self, preprocessor: Preprocessor, scaled: GraphData) -> None:
+        self.width, self.texts = preprocessor.columns["x"], scaled.nodes.texts
+        self.columns = (
+            preprocessor.schema.node_columns if preprocessor.schema and self.width else []
+        )
+        self.keys = [each.name for each in scaled.nodes.features][: self.width]
+        headers = preprocessor.schema.headers if preprocessor.schema else {}
         names = [headers.get(key, key) for key in self.keys] or range(self.width)
         places, self.names = pd.factorize(pd.Index(names))
         self.places = torch.from_numpy(places)  # the column that each feature came from
@@ -35,17 +37,15 @@ class Columns:
     def words(self, slopes: Tensor) -> dict[tuple[str, str], float]:
         """The effect of each column's each word. A sentence-transformers model has none."""
         found: Counter = Counter()
-        for column in self.schema.get("node_columns", []) if self.width else []:
-            key, form = column["name"], column["form"]
-            if key not in self.texts or form.startswith("model:"):
+        for column in self.columns:
+            if not isinstance(column, Text) or column.form.startswith("model:"):
                 continue
-            start, cells = self.keys.index(key), self.texts[key]
-            own = slopes[torch.tensor(cells.index), start : start + column["size"]]
-            name, state = self.names[int(self.places[start])], column["state"]
+            start, cells = self.keys.index(key := column.name), self.texts[column.name]
+            own = slopes[torch.tensor(cells.index), start : start + column.width]
+            name = self.names[int(self.places[start])]
             for at in own.norm(dim=1).topk(min(_READ_NODES, len(own))).indices.tolist():
                 if (key, at) not in self._words:
-                    fitted = section(self.schema["text"], state)
-                    self._words[key, at] = word_vectors(cells.iloc[at], form, fitted)
+                    self._words[key, at] = word_vectors(cells.iloc[at], column.form, column.tensors)
                 words, vectors = self._words[key, at]
                 effects = (vectors @ own[at].numpy()).tolist()
                 found.update({(name, word): e for word, e in zip(words, effects, strict=True)})

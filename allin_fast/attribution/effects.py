@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from ..core.tensors import dense
-from ..data.dataset import Dataset
+from ..data.graph_data import GraphData
 from ..data.preprocessing import Preprocessor
 from ..data.relations import with_relation_means
 from .columns import Columns
@@ -22,17 +22,17 @@ class Sums(NamedTuple):
 
 
 class Effects:
-    def __init__(self, inputs: Preprocessor, as_read: Dataset | None, scaled: Dataset) -> None:
-        assert scaled.x is not None
+    def __init__(self, inputs: Preprocessor, as_read: GraphData | None, scaled: GraphData) -> None:
+        assert scaled.nodes.x is not None
         self.columns = Columns(inputs, scaled)
-        self.x, self.with_means = dense(scaled.x), None
+        self.x, self.with_means = dense(scaled.nodes.x), None
         if as_read is not None and inputs.relations:
             width = self.x.shape[1] // (1 + len(inputs.relations) * (1 + inputs.directed))
             self.x = self.x[:, :width].clone().requires_grad_()
             self.with_means = with_relation_means(self.x, as_read, inputs.directed)
         # A word is measured from its absence, so that those named are ones that a reader can see.
         x = self.x.detach()
-        self.distances = x if scaled.x.is_sparse else x - x.mean(0)
+        self.distances = x if scaled.nodes.x.is_sparse else x - x.mean(0)
         self.mean = self.distances.mean(0)
 
     def on(self, row: int, sensitivity: Sensitivity) -> Sums:

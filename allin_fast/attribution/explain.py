@@ -11,7 +11,7 @@ from ..adaptation.model import TransferModel
 from ..core import checks
 from ..core.memory import require_memory
 from ..core.progress import progress
-from ..data.dataset import Dataset
+from ..data.graph_data import GraphData
 from ..errors import InputError, as_input_error
 from ..tasks.predictions import Predictions, class_names
 from ..tasks.task import Task
@@ -31,22 +31,22 @@ def sampled(rows: Tensor, count: int) -> Tensor:
     return rows[order[:count]].sort().values
 
 
-def bytes_needed(dataset: Dataset) -> float:
+def bytes_needed(graph: GraphData) -> float:
     """The feature groups twice over, and a few matrices as large as the dense features."""
-    width = 0 if dataset.x is None else dataset.x.shape[1]
-    return 4.0 * dataset.num_nodes * (3500 + 25 * min(width, 1024) + 3 * width)
+    width = 0 if graph.nodes.x is None else graph.nodes.x.shape[1]
+    return 4.0 * graph.num_nodes * (3500 + 25 * min(width, 1024) + 3 * width)
 
 
-def require_room(dataset: Dataset) -> None:
+def require_room(graph: GraphData) -> None:
     advice = "It holds the whole graph, so pass the part around the nodes, with --allow-new-graph."
-    require_memory(bytes_needed(dataset), f"explaining {dataset.name}", advice)
+    require_memory(bytes_needed(graph), f"explaining {graph.name}", advice)
 
 
 @torch.enable_grad()
 def explain(
     model: NodeModel,
-    as_read: Dataset | None,
-    scaled: Dataset,
+    as_read: GraphData | None,
+    scaled: GraphData,
     known: tuple[Tensor, Tensor],
     rows: Tensor,
     top_k: int = 5,
@@ -67,7 +67,7 @@ def explain(
         if isinstance(model, TransferModel)
         else LinearisedNetwork(model, scaled, *known)
     )
-    predictions, ids = linear.predictions.checked(scaled).at(rows), scaled.row_ids
+    predictions, ids = linear.predictions.checked(scaled.name).at(rows), scaled.row_ids
     effects = Effects(model.preprocessor, as_read, scaled)
     names, shares, by_column = effects.columns.names, [], []
     causes: dict[str, list[tuple[Any, ...]]] = {"columns": [], "words": [], "neighbours": []}
@@ -89,7 +89,7 @@ def explain(
         return frame.astype({"effect": float})
 
     predicted = predictions.values[:, output].numpy()
-    predicted = class_names(model.preprocessor.schema, predicted) if task.classes else predicted
+    predicted = class_names(task.names, predicted) if task.classes else predicted
     nodes = pd.DataFrame({"id": ids[rows.numpy()], "prediction": predicted})
     ranked = pd.DataFrame({"column": names, "importance": np.abs(by_column).mean(0, float)})
     return Explanation(

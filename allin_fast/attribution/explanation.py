@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from ..migrations.files import FORMATS
+
 SHARES = "own", "neighbours", "labels", "structure"
-_FORMAT, _SHOWN_NODES, _SHOWN_COLUMNS = 1, 20, 10
+_SHOWN_NODES, _SHOWN_COLUMNS = 20, 10
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -51,7 +53,7 @@ class Explanation:
     def to_json(self) -> str:
         """Every table, as a list of rows."""
         tables = {name: table.to_dict("records") for name, table in vars(self).items()}
-        return json.dumps({"format": _FORMAT, **tables}, indent=1, default=str)
+        return json.dumps({"format": FORMATS["explanation"], **tables}, indent=1, default=str)
 
     def _shown(self) -> list[tuple[str, pd.DataFrame]]:
         nodes = self.shares[:_SHOWN_NODES]

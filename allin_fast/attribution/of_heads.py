@@ -11,7 +11,7 @@ from ..adaptation.features.extractor import FeatureExtractor
 from ..adaptation.features.node import Neighbourhood
 from ..adaptation.model import GROUPS, TransferModel, labels_as_group
 from ..core.storage import Tensors
-from ..data.dataset import Dataset
+from ..data.graph_data import GraphData
 from .sensitivity import Sensitivity
 
 _BLOCK_ROWS = 128
@@ -27,14 +27,14 @@ class _Recorder(FeatureExtractor):
         self.leaves: dict[int, Tensor] = {}
         self.raw: Tensors = {}
 
-    def features(self, dataset: Dataset, rank: int) -> Tensor:
+    def features(self, graph: GraphData, rank: int) -> Tensor:
         if rank not in self.leaves:
-            self.leaves[rank] = self.plain.features(dataset, rank).detach().requires_grad_()
+            self.leaves[rank] = self.plain.features(graph, rank).detach().requires_grad_()
         return self.leaves[rank]
 
     @torch.no_grad()
-    def encoded(self, dataset: Dataset) -> Tensor:
-        return self.plain.encoded(dataset)
+    def encoded(self, graph: GraphData) -> Tensor:
+        return self.plain.encoded(graph)
 
     def normalised(self, name: str, group: Tensor, *how: Any, **named: Any) -> Tensor:
         self.raw[name] = group
@@ -42,10 +42,10 @@ class _Recorder(FeatureExtractor):
 
 
 class LinearisedHeads:
-    def __init__(self, model: TransferModel, scaled: Dataset, known: Tensor, y: Tensor) -> None:
+    def __init__(self, model: TransferModel, scaled: GraphData, known: Tensor, y: Tensor) -> None:
         """`y` holds the labels of the `known` rows."""
-        assert scaled.x is not None
-        self.model, self.known, self.shape = model, known, scaled.x.shape
+        assert scaled.nodes.x is not None
+        self.model, self.known, self.shape = model, known, scaled.nodes.x.shape
         self.recorder = _Recorder(model.extractor)
         self.around = Neighbourhood(scaled, model.extractor.backend)
         self.groups = GROUPS["node"](self.recorder, scaled)

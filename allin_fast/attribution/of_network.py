@@ -11,7 +11,7 @@ from torch import Tensor
 from allin_kernels.dropout import NORM_EPSILON
 
 from ..core.tensors import dense
-from ..data.dataset import Dataset
+from ..data.graph_data import GraphData
 from ..nn.layers import Layer, through
 from ..nn.model import AllIn
 from ..operators.operators import Operators
@@ -27,7 +27,7 @@ _RIDGE = 1e-6  # of the trace, which bounds float32's error in it
 
 
 class LinearisedNetwork:
-    def __init__(self, model: TrainedModel, scaled: Dataset, known: Tensor, y: Tensor) -> None:
+    def __init__(self, model: TrainedModel, scaled: GraphData, known: Tensor, y: Tensor) -> None:
         """`y` holds the labels of the `known` rows."""
         if needs_chunks(scaled, model.settings, model.task.width, model.model.smoothing.device):
             model = copy.deepcopy(model).to(Hardware.of("cpu"))  # gradients need the whole graph

@@ -11,29 +11,34 @@ from safetensors.torch import save
 from torch import Tensor
 
 from ..errors import InputError
+from ..migrations import files
 
-FORMATS = {"train": 4, "transfer": 5, "edges": 1, "pretrain": 2, "checkpoint": 3}
 Tensors = dict[str, Tensor]
+Stored = tuple[dict[str, Any], Tensors]  # a header of JSON's types, and tensors named by group
 
 
-def pack(kind: str, header: dict[str, Any], groups: dict[str, Tensors]) -> bytes:
+def stored(kind: str, header: dict[str, Any], groups: dict[str, Tensors]) -> Stored:
     tensors = {
         f"{group}.{name}": value.detach().cpu().clone(memory_format=torch.contiguous_format)
         for group, members in groups.items()
         for name, value in members.items()
     }
-    header = {"format": FORMATS[kind], "kind": kind, **header}
+    return {"format": files.FORMATS[kind], "kind": kind, **header}, tensors
+
+
+def pack(header: dict[str, Any], tensors: Tensors) -> bytes:
     return save(tensors, {"allin_fast": json.dumps(header | {"sha256": _digest(header, tensors)})})
 
 
-def unpack(path: Path, *kinds: str) -> tuple[dict[str, Any], Tensors]:
+def unpack(path: Path, *kinds: str) -> Stored:
+    """In today's format, whichever release wrote it."""
     if not path.is_file():
         raise InputError(f"{path} is missing")
     try:
         with safe_open(path, "pt") as file:
             header = json.loads((file.metadata() or {})["allin_fast"])
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-        is_newer = header["format"] > FORMATS.get(header["kind"], 0)
+        is_newer = files.is_newer(header)
     except (OSError, SafetensorError, KeyError, ValueError, TypeError) as error:
         raise InputError(f"{path} is damaged, or is not a model of allin_fast: {error}") from error
     if is_newer:
@@ -42,7 +47,12 @@ def unpack(path: Path, *kinds: str) -> tuple[dict[str, Any], Tensors]:
         raise InputError(f"{path} is damaged: its contents do not match their checksum")
     if header["kind"] not in kinds:
         raise InputError(f"{path} is from `{header['kind']}`, and this needs one from `{kinds[0]}`")
+    files.upgrade(header, tensors)
     return header, tensors
+
+
+def prefixed(name: str, tensors: Tensors) -> Tensors:
+    return {f"{name}.{key}": value for key, value in tensors.items()}
 
 
 def section(tensors: Tensors, name: str) -> Tensors:
@@ -54,7 +64,7 @@ def _digest(header: dict[str, Any], tensors: Tensors) -> str:
     digest = hashlib.sha256(json.dumps(header, sort_keys=True).encode())
     for name in sorted(tensors):
         digest.update(f"{name}{list(tensors[name].shape)}".encode())
-        if header["format"] > 1:
+        if files.checksum_has_types(header):
             digest.update(str(tensors[name].dtype).encode())
         digest.update(tensors[name].reshape(-1).view(torch.uint8).numpy().data)
     return digest.hexdigest()

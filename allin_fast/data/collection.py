@@ -1,4 +1,4 @@
-"""Taking batches from a dataset of many graphs."""
+"""Taking batches from many graphs."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,42 +7,31 @@ import torch
 from torch import Tensor
 
 from ..core.tensors import offsets_of
-from .dataset import Dataset
+from .graph_data import GraphData, Nodes
 
 _CHUNK_NODES = 16_384
 
 
 class GraphCollection:
-    def __init__(self, dataset: Dataset) -> None:
-        assert dataset.ptr is not None
-        self.dataset, self.ptr = dataset, dataset.ptr
-        graph_of_edge = torch.repeat_interleave(self.ptr.diff())[dataset.edge_index[0]]
+    def __init__(self, whole: GraphData) -> None:
+        assert whole.ptr is not None
+        self.whole, self.ptr = whole, whole.ptr
+        graph_of_edge = torch.repeat_interleave(self.ptr.diff())[whole.edges.index[0]]
         self.edge_order = graph_of_edge.argsort(stable=True)
-        self.edge_ptr = offsets_of(graph_of_edge, dataset.rows)
+        self.edge_ptr = offsets_of(graph_of_edge, whole.rows)
 
-    def take(self, graphs: Tensor) -> Dataset:
-        dataset = self.dataset
-        nodes, ptr = _ranges(self.ptr, graphs)
-        edges, edge_ptr = _ranges(self.edge_ptr, graphs)
-        edges = self.edge_order[edges]
+    def take(self, graphs: Tensor) -> GraphData:
+        rows, ptr = _ranges(self.ptr, graphs)
+        places, edge_ptr = _ranges(self.edge_ptr, graphs)
+        x, edges = self.whole.nodes.x, self.whole.edges.at(self.edge_order[places])
         shift = (ptr[:-1] - self.ptr[graphs]).repeat_interleave(edge_ptr.diff())
-        return replace(
-            dataset,
-            num_nodes=len(nodes),
-            edge_index=dataset.edge_index[:, edges] + shift,
-            y=dataset.y[graphs],
-            x=None if dataset.x is None else dataset.x.index_select(0, nodes),
-            edge_attr=None if dataset.edge_attr is None else dataset.edge_attr[edges],
-            edge_weight=None if dataset.edge_weight is None else dataset.edge_weight[edges],
-            ptr=ptr,
-            splits=[],
-            kinds=None,
-        )
+        nodes = Nodes(len(rows), None if x is None else x.index_select(0, rows))
+        return GraphData(self.whole.name, nodes, replace(edges, index=edges.index + shift), ptr)
 
-    def chunks(self) -> Iterator[Dataset]:
+    def chunks(self) -> Iterator[GraphData]:
         """All the graphs in order, some thousands of nodes at a time."""
         counts = (self.ptr[:-1] // _CHUNK_NODES).unique_consecutive(return_counts=True)[1]
-        return map(self.take, torch.arange(self.dataset.rows).split(counts.tolist()))
+        return map(self.take, torch.arange(self.whole.rows).split(counts.tolist()))
 
 
 def _ranges(ptr: Tensor, chosen: Tensor) -> tuple[Tensor, Tensor]:

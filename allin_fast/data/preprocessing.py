@@ -7,16 +7,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..core.storage import Tensors, section
+from ..core.storage import Stored, Tensors, section
 from ..core.tensors import sum_by
 from ..distributed.ranks import ALONE, Ranks
 from ..errors import InputError
 from ..graph.csr_builder import EdgeList
+from ..graph.edges import undirected
 from ..graph.shard import Shard
-from .dataset import Dataset
-from .leaks import notice_copies_of_the_label
+from .graph_data import Edges, Feature, GraphData
 from .relations import with_relation_means
 from .scaling import Scaling, usual_range, widened
+from .tables.schema import Schema
 from .words import WordWeights
 
 _SPARSE_DENSITY, _SPARSE_WIDTH = 0.1, 200
@@ -33,7 +34,7 @@ def is_bag_of_words(x: Tensor, ranks: Ranks = ALONE) -> bool:
 
 @dataclass
 class Preprocessor:
-    """Cleans edges and scales features. The first dataset sets the statistics for later ones.
+    """Cleans edges and scales features. The first graph sets the statistics for later ones.
 
     Nodes without features get their log-degree, a constant, and the mean of their edges' features.
     """
@@ -44,41 +45,34 @@ class Preprocessor:
     columns: dict[str, int] = field(default_factory=dict)  # as read; 0 if there were none
     is_sparse: bool | None = None
     scalings: dict[str, Scaling] = field(default_factory=dict)
-    schema: dict[str, Any] | None = None  # if the first dataset came from tables
+    schema: Schema | None = None  # if the first graph came from tables
     most_weight: float | None = None
-    relations: list[str] | None = None
-    labelled_kinds: list[str] | None = None  # of node, if there are kinds
-    weighs_words: bool = False  # by TF-IDF, if the first dataset is a bag of them
+    relations: list[str] = field(default_factory=list)
+    weighs_words: bool = False  # by TF-IDF, if the first graph's features are a bag of them
     words: WordWeights | None = None
 
-    def __call__(self, dataset: Dataset, shard_for: Ranks | None = None) -> Dataset:
+    def __call__(self, graph: GraphData, shard_for: Ranks | None = None) -> GraphData:
         """With `shard_for`, the result holds this rank's rows of one graph, as a `Shard`."""
         if not self.with_edges:
-            no_edges = torch.empty(2, 0, dtype=torch.int64)
-            dataset = replace(
-                dataset, edge_index=no_edges, edge_attr=None, edge_weight=None, relations={}
-            )
+            graph = replace(graph, edges=Edges.none())
         if not self.columns:
-            self.schema, self.labelled_kinds = dataset.schema, dataset.labelled_kinds
-            self.relations = list(dataset.relations)
-        self._require_alike(dataset)
-        x, edge_attr = (self._checked(dataset, name) for name in ("x", "edge_attr"))
+            self.schema, self.relations = graph.schema, list(graph.edges.relations)
+        self._require_alike(graph)
+        x = self._checked(graph, "x", graph.nodes.x)
+        edge_attr = self._checked(graph, "edge_attr", graph.edges.attr)
         is_featureless = x is None and edge_attr is None
-        dataset = as_read = self._with_capped_weights(dataset)
+        as_read = self._with_capped_weights(graph)
         if shard_for is None:
-            dataset = self._cleaned(dataset, edge_attr)
+            graph, ranks, rows = self._cleaned(as_read, edge_attr), ALONE, slice(None)
         else:
-            dataset = self._sharded(dataset, edge_attr, shard_for)
-        ranks, own = (
-            shard_for or ALONE,
-            slice(None) if shard_for is None else dataset.partition.span,
-        )
-        x = ranks.all_gather(_from_edges(dataset)) if x is None else x
-        scaling = self._scaling("x", x, as_read)
-        if as_read.relations:
-            x = with_relation_means(scaling.apply(x), as_read, self.directed)[own]
+            graph = self._sharded(as_read, edge_attr, shard_for)
+            ranks, rows = shard_for, graph.partition.span
+        x = ranks.all_gather(_from_edges(graph)) if x is None else x
+        scaling = self._scaling("x", x, as_read.nodes.features)
+        if as_read.edges.relations:
+            x = with_relation_means(scaling.apply(x), as_read, self.directed)[rows]
         else:
-            x = scaling.apply(x[own])
+            x = scaling.apply(x[rows])
         if self.is_sparse is None:
             self.is_sparse = is_bag_of_words(x, ranks)
         if self.is_sparse and self.weighs_words:
@@ -87,111 +81,107 @@ class Preprocessor:
             x = self.words.apply(x)
         elif self.is_sparse:  # a document's length says little about its subject
             x = torch.nn.functional.normalize(x, out=x).to_sparse()
-        return replace(dataset, x=x, is_featureless=is_featureless)
+        return graph.with_nodes(x=x, is_featureless=is_featureless)
 
-    def _require_alike(self, dataset: Dataset) -> None:
-        if (self.schema is None) != (dataset.schema is None):
+    def _require_alike(self, graph: GraphData) -> None:
+        if (self.schema is None) != (graph.schema is None):
             kind = "tables" if self.schema else "arrays"
+            raise InputError(f"the model was fitted on {kind}, so {graph.name} must be {kind} too")
+        if (found := list(graph.edges.relations)) != self.relations:
             raise InputError(
-                f"the model was fitted on {kind}, so {dataset.name} must be {kind} too"
-            )
-        if (found := list(dataset.relations)) != (self.relations or []):
-            raise InputError(
-                f"{dataset.name} has the kinds of edge {found}, but the model was fitted on "
+                f"{graph.name} has the kinds of edge {found}, but the model was fitted on "
                 f"{self.relations}"
             )
 
-    def _with_capped_weights(self, dataset: Dataset) -> Dataset:
-        if dataset.edge_weight is None or not dataset.edge_weight.numel():
-            return dataset
-        sizes = dataset.edge_weight.abs().reshape(-1, 1)
-        if "x" not in self.scalings:  # the first dataset
+    def _with_capped_weights(self, graph: GraphData) -> GraphData:
+        if graph.edges.weight is None or not graph.edges.weight.numel():
+            return graph
+        sizes = graph.edges.weight.abs().reshape(-1, 1)
+        if "x" not in self.scalings:  # the first graph
             high = usual_range(sizes)[1]
             if not float(high) < _MOST_WEIGHT:
-                raise InputError(f"{dataset.name}: the edge weight {float(high):g} is too large")
+                raise InputError(f"{graph.name}: the edge weight {float(high):g} is too large")
             self.most_weight = float(widened(high * 0, high)[1])
         if (most := self.most_weight) is None or not (count := int((sizes > most).sum())):
-            return dataset
+            return graph
         log.warning("Edge weights far above the usual ones are capped: %d.", count)
-        return replace(dataset, edge_weight=dataset.edge_weight.clamp(-most, most))
+        return graph.with_edges(weight=graph.edges.weight.clamp(-most, most))
 
-    def _cleaned(self, dataset: Dataset, edge_attr: Tensor | None) -> Dataset:
-        if edge_attr is not None:
-            edge_attr = self._scaling("edge_attr", edge_attr, dataset).apply(edge_attr)
-        dataset = replace(
-            dataset, x=None, edge_attr=edge_attr, edge_index=dataset.edge_index.long()
-        )
-        return dataset if self.directed else dataset.undirected()
+    def _cleaned(self, graph: GraphData, attr: Tensor | None) -> GraphData:
+        index, weight = graph.edges.index.long(), graph.edges.weight
+        if attr is not None:
+            attr = self._scaling("edge_attr", attr, graph.edges.features).apply(attr)
+        if not self.directed:
+            index, weight, attr = undirected(index, graph.num_nodes, weight, attr)
+        return replace(graph, nodes=replace(graph.nodes, x=None), edges=Edges(index, weight, attr))
 
-    def _sharded(self, dataset: Dataset, edge_attr: Tensor | None, ranks: Ranks) -> Dataset:
-        edges = EdgeList(dataset.edge_index, dataset.num_nodes, dataset.edge_weight)
-        if (values := edge_attr) is not None:
-            scaling = self._scaling("edge_attr", values, dataset)
-            edges = edges._replace(features=lambda numbers: scaling.apply(values[numbers]))
-        return dataset.as_shard(Shard(edges, self.directed, ranks))
+    def _sharded(self, graph: GraphData, attr: Tensor | None, ranks: Ranks) -> GraphData:
+        listed = EdgeList(graph.edges.index, graph.num_nodes, graph.edges.weight)
+        if (values := attr) is not None:
+            scaling = self._scaling("edge_attr", values, graph.edges.features)
+            listed = listed._replace(features=lambda numbers: scaling.apply(values[numbers]))
+        shard = Shard(listed, self.directed, ranks)
+        weight = None if graph.edges.weight is None else torch.empty(0)  # says that it has them
+        edges = replace(Edges.none(), weight=weight, attr=shard.feature_means)
+        return replace(graph, nodes=replace(graph.nodes, x=None), edges=edges, shard=shard)
 
-    def _checked(self, dataset: Dataset, name: str) -> Tensor | None:
-        if not dataset.num_nodes:
-            raise InputError(f"{dataset.name} has no nodes")
-        values = getattr(dataset, name) if self.with_features else None
-        width = 0 if values is None else values.shape[1]
-        if name == "edge_attr" and not dataset.edge_index.numel():
+    def _checked(self, graph: GraphData, name: str, values: Tensor | None) -> Tensor | None:
+        if not graph.num_nodes:
+            raise InputError(f"{graph.name} has no nodes")
+        width = values.shape[1] if values is not None and self.with_features else 0
+        if name == "edge_attr" and not graph.num_edges:
             width = self.columns.get(name, 0)
             values = torch.zeros(0, width)
         if self.columns.setdefault(name, width) != width:
             raise InputError(
-                f"{dataset.name} has {width} columns in {name}, but the model was fitted on "
+                f"{graph.name} has {width} columns in {name}, but the model was fitted on "
                 f"{self.columns[name]}"
             )
         return values if width else None
 
-    def _scaling(self, name: str, values: Tensor, dataset: Dataset) -> Scaling:
+    def _scaling(self, name: str, values: Tensor, features: list[Feature]) -> Scaling:
         is_given = bool(self.columns[name])  # else we made them from the edges
-        features = dataset.features.get(name, []) if is_given else []
-        names = [repr(each.name) for each in features]
-        names = names or [f"{name}[:, {i}]" for i in range(values.shape[1])]
         if name not in self.scalings:
-            self.scalings[name] = Scaling.fit(values, features)
-            if name == "x" and is_given and self.with_edges:
-                notice_copies_of_the_label(dataset, names)
+            self.scalings[name] = Scaling.fit(values, features if is_given else [])
         if is_given:
+            names = [repr(each.name) for each in features]
+            names = names or [f"{name}[:, {i}]" for i in range(values.shape[1])]
             self.scalings[name].notice(values, names)
         return self.scalings[name]
 
-    def stored(self) -> tuple[dict[str, Any], Tensors]:
+    def stored(self) -> Stored:
         apart = "scalings", "weighs_words", "words"
         header = {name: value for name, value in vars(self).items() if name not in apart}
-        tensors = {
-            f"{name}.{part}": value
-            for name, scaling in self.scalings.items()
-            for part, value in scaling._asdict().items()
+        parts = {name: scaling._asdict() for name, scaling in self.scalings.items()}
+        if self.words is not None:
+            parts["words"] = self.words._asdict()
+        if self.schema is not None:
+            header["schema"], parts["schema"] = self.schema.stored()
+        return header, {
+            f"{group}.{name}": value
+            for group, members in parts.items()
+            for name, value in members.items()
             if value is not None
         }
-        if self.words is not None:
-            tensors |= {f"words.{name}": value for name, value in self.words._asdict().items()}
-        if self.schema is not None:
-            header["schema"] = schema = dict(self.schema)
-            tensors |= {f"text.{name}": value for name, value in schema.pop("text", {}).items()}
-        return header, tensors
 
     @staticmethod
     def restored(header: dict[str, Any], tensors: Tensors) -> "Preprocessor":
-        names = {key.split(".")[0] for key in tensors} - {"text", "words"}
+        names = {key.split(".")[0] for key in tensors} & {"x", "edge_attr"}
         found = Preprocessor(**header, scalings={n: Scaling(**section(tensors, n)) for n in names})
         if words := section(tensors, "words"):
             found.weighs_words, found.words = True, WordWeights(**words)
-        if found.schema is not None:
-            found.schema["text"] = section(tensors, "text")
+        if header["schema"] is not None:
+            found.schema = Schema.restored(header["schema"], section(tensors, "schema"))
         return found
 
 
-def _from_edges(dataset: Dataset) -> Tensor:
+def _from_edges(graph: GraphData) -> Tensor:
     """The features of nodes that have none."""
-    means, target = dataset.edge_attr, dataset.edge_index[1]
-    if dataset.shard is not None:
-        degree = dataset.shard.degrees[:, None]
+    means, target = graph.edges.attr, graph.edges.index[1]
+    if graph.shard is not None:
+        degree = graph.shard.degrees[:, None]
     else:
-        degree = target.bincount(minlength=dataset.num_nodes)[:, None]
+        degree = target.bincount(minlength=graph.num_nodes)[:, None]
         means = None if means is None else sum_by(target, means, len(degree)) / degree.clamp(min=1)
     columns = [degree.log1p(), torch.ones(len(degree), 1)]
     return torch.cat(columns if means is None else [*columns, means], 1)

@@ -5,17 +5,17 @@ from torch import Tensor
 
 from ..graph.edges import undirected
 from ..graph.graph import Graph
-from .dataset import Dataset
+from .graph_data import GraphData
 
 
-def with_relation_means(x: Tensor, dataset: Dataset, directed: bool) -> Tensor:
+def with_relation_means(x: Tensor, graph: GraphData, directed: bool) -> Tensor:
     """x, and its mean over each node's neighbours by each kind of edge: both ways, if directed."""
-    assert dataset.edge_attr is not None or not dataset.num_edges
+    assert graph.edges.attr is not None or not graph.num_edges
     parts = [x]
-    for column in dataset.relations.values():
-        edges, weights = dataset.edge_index.long(), dataset.edge_weight
-        if dataset.edge_attr is not None:
-            is_kind = dataset.edge_attr[:, column] > 0
+    for column in graph.edges.relations.values():
+        edges, weights = graph.edges.index.long(), graph.edges.weight
+        if graph.edges.attr is not None:
+            is_kind = graph.edges.attr[:, column] > 0
             edges, weights = edges[:, is_kind], None if weights is None else weights[is_kind]
         if not directed:
             edges, weights, _ = undirected(edges, len(x), weights)

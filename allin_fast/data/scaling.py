@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..core.memmap import blocks, spans
 from ..core.messages import abridged
-from .dataset import Feature
+from .graph_data import Feature
 
 # A few extreme values are outliers if the gap to the rest is so many times the rest's range.
 _GAP, _MOST_OUTLIERS, _LEAST_ROWS = 3, 32, 20
@@ -24,7 +24,7 @@ class Scaling(NamedTuple):
     categories: Tensor  # [2, columns]: each one-hot column's source column and code; or [2, 0]
     shift: Tensor
     gain: Tensor
-    bounds: Tensor | None = None  # [2, columns]. Models of format 1 have none
+    bounds: Tensor | None = None  # [2, columns]. Category codes need none
 
     @staticmethod
     def fit(x: Tensor, features: Sequence[Feature] = ()) -> "Scaling":

@@ -6,19 +6,19 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
-from .dataset import Dataset
+from .graph_data import GraphData
 
 _LEAST_CYCLES = 10  # a tree is bipartite whatever its nodes are, and a few cycles are by chance
 
 
-def find_sides(dataset: Dataset) -> Tensor | None:
+def find_sides(graph: GraphData) -> Tensor | None:
     """The nodes' kinds; or 1 and 2 for the two sides of a bipartite graph, and 0 for no edges."""
-    if dataset.kinds is not None:
+    if graph.nodes.kinds is not None:
         # Nodes of no kind are 0 whether there are any or not, so that the others' numbers stay.
         return torch.from_numpy(
-            np.unique(np.append(dataset.kinds, ""), return_inverse=True)[1][:-1]
+            np.unique(np.append(graph.nodes.kinds, ""), return_inverse=True)[1][:-1]
         )
-    count, (source, target) = dataset.num_nodes, dataset.edge_index.long()
+    count, (source, target) = graph.num_nodes, graph.edges.index.long()
     sides = torch.zeros(count, dtype=torch.int64)
     sides[source], sides[target] = 1, 2
     if (sides[source] == 1).all():
@@ -40,10 +40,14 @@ def find_sides(dataset: Dataset) -> Tensor | None:
 class Sides:
     """Which nodes each node may link to: those on a side that its own side has links to."""
 
-    def __init__(self, graph: Dataset, directed: bool, only_linked: bool = False) -> None:
+    def __init__(self, graph: GraphData, directed: bool, only_linked: bool = False) -> None:
         """With `only_linked`, nodes that have no edge are yet to come, and are on no side."""
-        edges = graph.edge_index.numpy()
-        self.of = np.ones(graph.num_nodes, int) if graph.sides is None else graph.sides.numpy() + 1
+        edges = graph.edges.index.numpy()
+        self.of = (
+            np.ones(graph.num_nodes, int)
+            if graph.nodes.sides is None
+            else graph.nodes.sides.numpy() + 1
+        )
         if only_linked:
             self.of *= np.bincount(edges.ravel(), minlength=graph.num_nodes) > 0
         self.allowed = np.zeros((self.of.max() + 1,) * 2, bool)

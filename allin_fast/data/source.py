@@ -3,7 +3,7 @@
 import logging
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import tyro
 
@@ -12,6 +12,7 @@ from .tables.options import GRAPH_FILES, TableOptions
 
 if TYPE_CHECKING:
     from .dataset import Dataset
+    from .tables.schema import Schema
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Source:
             logging.getLogger(__name__).warning("No effect without --dataset: --root.")
 
     def read(
-        self, with_features: bool, task: str | None = None, schema: dict[str, Any] | None = None
+        self, with_features: bool, task: str | None = None, schema: "Schema | None" = None
     ) -> "Dataset":
         """`task` says how to read the user's labels, and a model's `schema` the tables."""
         is_array = self.graph is not None and self.graph.suffix.lower() not in GRAPH_FILES
@@ -70,28 +71,23 @@ class Source:
             }
             return read_tables(tables_of(self.tables, **files), with_features, task, schema)
         if self.pairs is None:
-            return self._read_arrays(with_features, task, schema, self.tables)
+            return self._read_arrays(with_features, task, self.tables)
         from .tables.node_lists import read_pairs
 
         of_pairs = {name: getattr(TableOptions, name) for name in ("source", "target", "encoding")}
-        dataset = self._read_arrays(with_features, task, schema, replace(self.tables, **of_pairs))
-        return dataset.unlabelled(pairs=read_pairs(self.pairs, dataset, self.tables))
+        dataset = self._read_arrays(with_features, task, replace(self.tables, **of_pairs))
+        return dataset.unlabelled(dataset.graph, read_pairs(self.pairs, dataset.graph, self.tables))
 
     def _read_arrays(
-        self,
-        with_features: bool,
-        task: str | None,
-        schema: dict[str, Any] | None,
-        unused: TableOptions,
+        self, with_features: bool, task: str | None, unused: TableOptions
     ) -> "Dataset":
         if flags := unused.given():
             raise InputError(f"{', '.join(flags)}: the flags for tables need --nodes or --edges")
         from .readers.catalogue import read_dataset
         from .readers.npz import read_npz
-        from .tables.labels import with_classes_of
 
         if self.graph is not None:
-            return with_classes_of(read_npz(self.graph.expanduser(), with_features, task), schema)
+            return read_npz(self.graph.expanduser(), with_features, task)
         if task not in (None, "link", "none"):
             raise InputError(
                 f"--task {task} is for your own data: a public dataset has its own task"

@@ -5,24 +5,25 @@ import torch
 from torch import Tensor
 
 from ..errors import InputError
-from .dataset import Dataset, Split
+from .dataset import Dataset
+from .labels import Labels, Split
 from .links import keys_of
 
 
 def splits_of_run(dataset: Dataset, run: int, seed: int, chosen: int | None) -> list[Split]:
     """One split, or every fold. They hold labelled rows only."""
     if dataset.level == "link" and chosen in (None, 0):
-        return dataset.splits  # links are learned from the graph's own edges
-    if dataset.folds:
-        folds = _deal(dataset, dataset.folds, seed)
+        return dataset.labels.splits  # links are learned from the graph's own edges
+    if dataset.labels.folds:
+        folds = _deal(dataset, dataset.labels.folds, seed)
         available = [_from_folds(folds, i, (i + 1) % len(folds)) for i in range(len(folds))]
     else:
-        available = dataset.splits or [_from_folds(_deal(dataset, 5, seed), 4, 2)]
+        available = dataset.labels.splits or [_from_folds(_deal(dataset, 5, seed), 4, 2)]
     if chosen is not None and not 0 <= chosen < len(available):
         raise InputError(f"--split {chosen}: {dataset.name} has splits 0 to {len(available) - 1}")
-    if chosen is not None or not dataset.folds:
+    if chosen is not None or not dataset.labels.folds:
         available = [available[run % len(available) if chosen is None else chosen]]
-    is_labelled = dataset.is_labelled
+    is_labelled = dataset.labels.is_labelled
     splits = [Split._make(rows[is_labelled[rows]] for rows in split) for split in available]
     if not all(len(split.train) for split in splits):
         raise InputError(f"{dataset.name}: there are no training labels")
@@ -47,34 +48,34 @@ def parts_by_time(
 
 def carved(dataset: Dataset, train: Tensor, seed: int) -> Tensor:
     """A fifth of these edges, to validate on: the latest, if they have times."""
-    if dataset.edge_time is None:
+    if dataset.graph.edges.time is None:
         return train[torch.isin(train, _deal(dataset, 5, seed)[0])]
-    times = dataset.edge_time[train]
+    times = dataset.graph.edges.time[train]
     return train[times > times.kthvalue(1 + 4 * len(times) // 5).values]
 
 
-def held_out(dataset: Dataset, train: Tensor, seed: int) -> Split:
+def held_out(labels: Labels, train: Tensor, seed: int) -> Split:
     """These nodes or graphs, with a fifth of them set apart to validate on."""
-    valid, *rest = _stratified(dataset, train, 5, seed)
+    valid, *rest = _stratified(labels, train, 5, seed)
     return Split(torch.cat(rest), valid, train[:0])
 
 
 def _deal(dataset: Dataset, count: int, seed: int) -> list[Tensor]:
     """The labelled rows in `count` folds. Edges between the same two nodes stay together."""
-    rows = dataset.is_labelled.nonzero()[:, 0]
+    rows = dataset.labels.is_labelled.nonzero()[:, 0]
     if dataset.pairs is None:
-        return _stratified(dataset, rows, count, seed)
-    keys = keys_of(dataset.pairs, dataset.num_nodes)
+        return _stratified(dataset.labels, rows, count, seed)
+    keys = keys_of(dataset.pairs, dataset.graph.num_nodes)
     firsts = rows[np.unique(keys[rows], return_index=True)[1]]
-    folds = _stratified(dataset, firsts, count, seed)
+    folds = _stratified(dataset.labels, firsts, count, seed)
     return [rows[torch.isin(keys[rows], keys[fold])] for fold in folds]
 
 
-def _stratified(dataset: Dataset, rows: Tensor, count: int, seed: int) -> list[Tensor]:
+def _stratified(labels: Labels, rows: Tensor, count: int, seed: int) -> list[Tensor]:
     """Each fold gets its share of every class."""
     rows = rows[torch.from_numpy(np.random.RandomState(seed).permutation(len(rows)))]
-    if dataset.task == "classes":
-        rows = rows[dataset.y[rows].argsort(stable=True)]
+    if labels.task == "classes":
+        rows = rows[labels.y[rows].argsort(stable=True)]
     return [rows[first::count] for first in range(count)]
 
 

@@ -4,6 +4,8 @@ import numpy as np
 import torch
 
 from .dataset import Dataset
+from .graph_data import Edges, GraphData, Nodes
+from .labels import Labels
 
 
 def planted_graph(
@@ -18,15 +20,7 @@ def planted_graph(
     target = np.where((random.rand(edges) < 0.6) & (mate < nodes), mate, target)
     x = random.randn(classes, features)[y] * features**-0.5 + random.randn(nodes, features)
     order = random.permutation(nodes)
-    return Dataset(
-        name="demo",
-        num_nodes=nodes,
-        edge_index=torch.from_numpy(order.argsort()[np.stack([source, target])]),
-        y=torch.from_numpy(y[order].astype(np.int64)),
-        task="classes",
-        metric="acc",
-        x=torch.from_numpy(x[order]).float(),
-    )
+    return _dataset("demo", x[order], order.argsort()[np.stack([source, target])], y[order])
 
 
 def varied_graph(seed: int, nodes: int = 2000) -> Dataset:
@@ -42,12 +36,10 @@ def varied_graph(seed: int, nodes: int = 2000) -> Dataset:
     is_kept = random.rand(len(source)) * affinity.max() < affinity[y[source], y[target]]
     signal = 2 ** random.uniform(-1.5, 1) * features**-0.5
     x = random.randn(classes, features)[y] * signal + random.randn(nodes, features)
-    return Dataset(
-        name="synthetic",
-        num_nodes=nodes,
-        edge_index=torch.from_numpy(np.stack([source, target])[:, is_kept][:, :edges]).long(),
-        y=torch.from_numpy(y).long(),
-        task="classes",
-        metric="acc",
-        x=torch.from_numpy(x).float(),
-    )
+    return _dataset("synthetic", x, np.stack([source, target])[:, is_kept][:, :edges], y)
+
+
+def _dataset(name: str, x: np.ndarray, edges: np.ndarray, y: np.ndarray) -> Dataset:
+    nodes = Nodes(len(y), torch.from_numpy(x).float())
+    graph = GraphData(name, nodes, Edges(torch.from_numpy(edges).long()))
+    return Dataset(graph, Labels(torch.from_numpy(y).long()))

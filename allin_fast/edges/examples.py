@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..core.progress import progress
-from ..data.dataset import Dataset
+from ..data.graph_data import GraphData
 from ..data.links import keys_of
 from ..errors import InputError
 from .candidates import Candidates, is_open
@@ -27,12 +27,12 @@ class Examples(NamedTuple):
     rates: np.ndarray  # the chance that the pair was drawn, were it no link
 
 
-def examples(graph: Dataset, x: Tensor | None, view: View) -> tuple[Examples, float]:
+def examples(graph: GraphData, x: Tensor | None, view: View) -> tuple[Examples, float]:
     """With the share of open pairs that are hidden links."""
     random, found, links, open_pairs = np.random.RandomState(view.seed), [], 0, 0
     for is_shown, is_hidden in progress(list(_folds(graph, view, random)), "hiding links", "fold"):
-        snapshot = Snapshot(graph.with_edges(is_shown), x, view)
-        hidden = Links(graph.edge_index[:, is_hidden].numpy(), graph.num_nodes, not view.directed)
+        snapshot = Snapshot(graph.only_edges(is_shown), x, view)
+        hidden = Links(graph.edges.index[:, is_hidden].numpy(), graph.num_nodes, not view.directed)
         pairs = hidden.pairs[:, is_open(snapshot, hidden.pairs)]
         if not pairs.size:
             continue
@@ -53,11 +53,11 @@ def examples(graph: Dataset, x: Tensor | None, view: View) -> tuple[Examples, fl
 
 
 def _folds(
-    graph: Dataset, view: View, random: np.random.RandomState
+    graph: GraphData, view: View, random: np.random.RandomState
 ) -> Iterator[tuple[Tensor, Tensor]]:
     """The edges that are shown, and those that are hidden. In time, the latest folds come first."""
-    if (times := graph.edge_time) is None:
-        keys, pair = keys_of(graph.edge_index, graph.num_nodes, view.directed).unique(
+    if (times := graph.edges.time) is None:
+        keys, pair = keys_of(graph.edges.index, graph.num_nodes, view.directed).unique(
             return_inverse=True
         )
         fold = torch.from_numpy(random.permutation(len(keys)) % _FOLDS)[pair]

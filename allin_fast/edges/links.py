@@ -1,6 +1,5 @@
 """A model of links: the probability of any pair, and each node's best new targets."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from ..core.boosters import outputs
 from ..core.memory import require_memory
 from ..core.progress import progress
 from ..data.dataset import Dataset
+from ..data.graph_data import GraphData
 from ..data.links import keys_of
 from ..data.preprocessing import Preprocessor
 from ..data.sides import find_sides
@@ -33,7 +33,9 @@ class LinkModel(EdgeModel):
     level = "link"
 
     @staticmethod
-    def fit(graph: Dataset, preprocessor: Preprocessor, seed: int, backend: str) -> "LinkModel":
+    def fit(
+        graph: GraphData, metric: str, preprocessor: Preprocessor, seed: int, backend: str
+    ) -> "LinkModel":
         """From all the graph's edges."""
         _require_room(graph)
         nodes = NodeFeatures.fit(graph, preprocessor, OWN_COLUMNS, seed)
@@ -48,25 +50,26 @@ class LinkModel(EdgeModel):
         offsets = np.log(density / rates)
         how = {"objective": "binary", "learning_rate": _RATE}
         trees = boosted(features, is_link, _ROUNDS, seed, is_valid, offsets, **how)
-        task = Binary(graph.metric, [], [0.0], [1.0], density)
+        task = Binary(metric, [], [0.0], [1.0], density)
         facts: dict[str, Any] = {
-            "has_weights": graph.edge_weight is not None,
-            "has_sides": graph.sides is not None,
+            "has_weights": graph.edges.weight is not None,
+            "has_sides": graph.nodes.sides is not None,
         }
         facts |= {"budget": budget, "kinds": _kinds(graph)}
         return LinkModel(nodes, task, trees, seed, facts, backend=backend)
 
-    def snapshot(self, graph: Dataset) -> Snapshot:
-        if (graph.edge_weight is not None) != self.facts["has_weights"]:
+    def snapshot(self, graph: GraphData, pairs: int = 0) -> Snapshot:
+        """For scoring so many pairs."""
+        if (graph.edges.weight is not None) != self.facts["has_weights"]:
             had = "had" if self.facts["has_weights"] else "had no"
             raise InputError(f"the model's graph {had} edge weights, unlike {graph.name}")
         if (kinds := self.facts["kinds"]) and (found := _kinds(graph)) != kinds:
             raise InputError(f"the model's kinds of node are {kinds}, and {graph.name} has {found}")
-        if self.facts["has_sides"] and graph.sides is None:
+        if self.facts["has_sides"] and graph.nodes.sides is None:
             if (sides := find_sides(graph)) is None:
                 raise InputError(f"the model's graph had two sides, and {graph.name} has not")
-            graph = replace(graph, sides=sides)
-        _require_room(graph)
+            graph = graph.with_nodes(sides=sides)
+        _require_room(graph, pairs)
         preprocessor, x, budget = self.preprocessor, self.nodes(graph), self.facts["budget"]
         view = View(preprocessor.directed, preprocessor.with_edges, budget, self.seed, self.backend)
         return Snapshot(_edges_of(graph, preprocessor), x, view)
@@ -75,7 +78,7 @@ class LinkModel(EdgeModel):
         self, dataset: Dataset, allow_new_graph: bool = False, ranks: Ranks = ALONE
     ) -> Predictions:
         assert dataset.pairs is not None
-        snapshot, pairs = self.snapshot(dataset), dataset.pairs.long().numpy()
+        snapshot, pairs = self.snapshot(dataset.graph, dataset.rows), dataset.pairs.long().numpy()
         snapshot.notice_present(pairs)
         return self.task.predictions(self.logits(snapshot, pairs))
 
@@ -101,27 +104,28 @@ class LinkModel(EdgeModel):
         return np.concatenate([each[0] for each in found], 1), torch.cat([e[1] for e in found])
 
 
-def _kinds(graph: Dataset) -> list[str]:
-    return [] if graph.kinds is None else sorted(set(graph.kinds) - {""})
+def _kinds(graph: GraphData) -> list[str]:
+    return [] if graph.nodes.kinds is None else sorted(set(graph.nodes.kinds) - {""})
 
 
-def _require_room(graph: Dataset) -> None:
+def _require_room(graph: GraphData, pairs: int = 0) -> None:
     """Lists of edges and their sorting; the nodes' eigenvectors and features; a block of pairs."""
-    width, pairs = 0 if graph.x is None else graph.x.shape[1], min(graph.rows, _BLOCK_PAIRS)
+    width, pairs = (
+        0 if graph.nodes.x is None else graph.nodes.x.shape[1],
+        min(pairs or graph.rows, _BLOCK_PAIRS),
+    )
     of_node = 1500 + 4 * width + 20 * min(width, RANK)
     needed = 300 * graph.num_edges + of_node * graph.num_nodes + 200 * pairs
     require_memory(needed, f"finding links in {graph.name}", "Use a part of the graph.")
 
 
-def _edges_of(graph: Dataset, preprocessor: Preprocessor) -> Dataset:
+def _edges_of(graph: GraphData, preprocessor: Preprocessor) -> GraphData:
     """With capped weights and scaled edge features, and nothing else that takes time to check."""
-    weights, features, most = graph.edge_weight, graph.edge_attr, preprocessor.most_weight
+    weights, features, most = graph.edges.weight, graph.edges.attr, preprocessor.most_weight
     scaling = preprocessor.scalings.get("edge_attr")
     if scaling is not None and features is None:  # there are no edges
         features = torch.zeros(0, len(scaling.gain))
-    return graph.unlabelled(
-        x=None,
-        pairs=None,
-        edge_weight=weights if weights is None or most is None else weights.clamp(-most, most),
-        edge_attr=None if scaling is None or features is None else scaling.apply(features),
+    return graph.with_nodes(x=None).with_edges(
+        weight=weights if weights is None or most is None else weights.clamp(-most, most),
+        attr=None if scaling is None or features is None else scaling.apply(features),
     )

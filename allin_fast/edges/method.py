@@ -9,8 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..data.dataset import Dataset, Split
-from ..data.links import split_links, with_pairs, with_sides
+from ..data.dataset import Dataset
+from ..data.labels import LinkLabels, Split
+from ..data.links import link_labels, split_links, with_sides
 from ..pipeline.hardware import Hardware
 from ..pipeline.method import FitResult, RunContext
 from ..pipeline.options import RunOptions
@@ -41,10 +42,11 @@ class Boosting:
 
     def for_seed(self, dataset: Dataset, seed: int) -> Dataset:
         if dataset.pairs is None and self.holds_out:
-            dataset = split_links(dataset, seed, self.options.directed, keeps_valid=True)
+            dataset = split_links(dataset.graph, seed, self.options.directed)
         elif dataset.pairs is None:
-            graph, nothing = with_sides(dataset), (dataset.edge_index[:, :0],) * 2
-            dataset = with_pairs(replace(graph, metric="rocauc", edge_part=None), nothing, nothing)
+            graph = with_sides(dataset.graph).with_edges(part=None)
+            nothing = (graph.edges.index[:, :0],) * 2
+            dataset = Dataset(graph, link_labels(nothing, nothing))
         return with_metric_to_choose_on(dataset, self.options.metric, is_own=True)
 
     def fit(self, dataset: Dataset, split: Split, seed: int, context: RunContext) -> FitResult:
@@ -62,9 +64,9 @@ class Boosting:
 
     def _fit_labels(self, dataset: Dataset, split: Split, seed: int) -> FitResult:
         model, predictions, x = LabelModel.fit(dataset, split, self.options.preprocessor(), seed)
-        others = {"rocauc", "ap"} - {dataset.metric} if model.task.width == 2 else set()
+        others = {"rocauc", "ap"} - {dataset.labels.metric} if model.task.width == 2 else set()
         details = {
-            name: predictions.scores(replace(dataset, metric=name), split) for name in others
+            name: predictions.scores(replace(dataset.labels, metric=name), split) for name in others
         }
         return FitResult(
             model, predictions, dataset, lambda rows: _spread(x[rows]), details=details
@@ -72,20 +74,21 @@ class Boosting:
 
     def _fit_links(self, dataset: Dataset, split: Split, seed: int, backend: str) -> FitResult:
         """Nothing is learned from a held-out link. Those for validation are in the test's graph."""
-        assert dataset.pairs is not None
-        graph = dataset if dataset.edge_part is None else dataset.with_edges(dataset.edge_part == 0)
-        model = LinkModel.fit(graph, self.options.preprocessor(), seed, backend)
-        pairs, logits = dataset.pairs.long().numpy(), torch.zeros(dataset.rows, 1).double()
+        whole, labels = dataset.graph, dataset.labels
+        assert isinstance(labels, LinkLabels)
+        graph = whole if whole.edges.part is None else whole.only_edges(whole.edges.part == 0)
+        model = LinkModel.fit(graph, labels.metric, self.options.preprocessor(), seed, backend)
+        pairs, logits = labels.pairs.long().numpy(), torch.zeros(dataset.rows, 1).double()
         if not dataset.rows:
             return FitResult(model, model.task.predictions(logits), dataset, torch.zeros_like)
-        snapshot = model.snapshot(graph)
+        snapshot = model.snapshot(graph, dataset.rows)
         logits[split.valid] = model.logits(snapshot, pairs[:, split.valid.numpy()])
-        if graph is not dataset:
+        if graph is not whole:
             del snapshot
-            snapshot = model.snapshot(dataset)
+            snapshot = model.snapshot(whole, dataset.rows)
         logits[split.test] = model.logits(snapshot, pairs[:, split.test.numpy()])
         log.info("Ranking each node's candidates, to measure recall")
-        details = {"ranking": ranking_measures(model, snapshot, dataset, split.test)}
+        details = {"ranking": ranking_measures(model, snapshot, labels, split.test)}
 
         def embeddings(rows: Tensor) -> Tensor:
             return _spread(snapshot.features(pairs[:, rows.numpy()]))

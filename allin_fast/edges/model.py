@@ -9,9 +9,10 @@ from torch import Tensor
 
 from ..core import boosters
 from ..core.seeding import seeded
-from ..core.storage import Tensors, pack, section
+from ..core.storage import Stored, Tensors, section, stored
 from ..core.tensors import dense
 from ..data.dataset import Dataset
+from ..data.graph_data import GraphData
 from ..data.preprocessing import Preprocessor
 from ..distributed.ranks import ALONE, Ranks
 from ..pipeline.hardware import Hardware
@@ -30,22 +31,22 @@ class NodeFeatures:
     components: Tensor | None  # [d, rank]
 
     @staticmethod
-    def fit(graph: Dataset, preprocessor: Preprocessor, most: int, seed: int) -> "NodeFeatures":
+    def fit(graph: GraphData, preprocessor: Preprocessor, most: int, seed: int) -> "NodeFeatures":
         """More than `most` columns are turned to their leading components."""
-        x = preprocessor(graph).x
+        x = preprocessor(graph).nodes.x
         assert x is not None
         if x.shape[1] <= most:
             return NodeFeatures(preprocessor, None)
         with seeded(seed):
             return NodeFeatures(preprocessor, torch.svd_lowrank(x, min(RANK, *x.shape))[2])
 
-    def __call__(self, graph: Dataset) -> Tensor | None:
+    def __call__(self, graph: GraphData) -> Tensor | None:
         """Only the nodes' own, since what comes from the edges would give hidden ones away."""
-        x, width = self.preprocessor(graph).x, len(self.preprocessor.scalings["x"].gain)
+        x, width = self.preprocessor(graph).nodes.x, len(self.preprocessor.scalings["x"].gain)
         if x is None or not self.preprocessor.columns["x"]:
             return None
-        if graph.relations:
-            x = self.preprocessor.scalings["x"].apply(graph.x)  # type: ignore[arg-type]
+        if graph.edges.relations:
+            x = self.preprocessor.scalings["x"].apply(graph.nodes.x)  # type: ignore[arg-type]
         return dense(x) if self.components is None else x @ self.components[:width]
 
 
@@ -74,7 +75,7 @@ class EdgeModel(ABC):
     ) -> Predictions:
         """For the dataset's pairs. Any graph will do: the model holds nothing of its own."""
 
-    def serialise(self) -> bytes:
+    def stored(self) -> Stored:
         inputs, scalings = self.preprocessor.stored()
         header: dict[str, Any] = {
             "level": self.level,
@@ -88,7 +89,7 @@ class EdgeModel(ABC):
             "views": {} if components is None else {"components": components},
             "trees": {"text": boosters.as_tensor(self.trees)},
         }
-        return pack("edges", header, sections)
+        return stored("edges", header, sections)
 
     @classmethod
     def restore(cls, header: dict[str, Any], tensors: Tensors) -> Self:

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from scipy.sparse import csr_array
 
-from ..data.dataset import Dataset
+from ..data.labels import LinkLabels
 from ..tasks.metrics import score
 from .candidates import Candidates, best, is_open, popular, popularity, ranks_within
 from .links import LinkModel
@@ -16,13 +16,14 @@ Measures = dict[str, dict[str, float | None]]  # by the measure's name, then the
 
 
 def ranking_measures(
-    model: LinkModel, snapshot: Snapshot, dataset: Dataset, rows: torch.Tensor
+    model: LinkModel, snapshot: Snapshot, labels: LinkLabels, rows: torch.Tensor
 ) -> Measures:
-    """On these rows of the dataset's pairs. The model ranks only what `--top-k 10` would."""
-    assert dataset.pairs is not None
-    pairs, y = dataset.pairs[:, rows].long().numpy(), dataset.y[rows]
+    """On these rows of the labels' pairs. The model ranks only what `--top-k 10` would."""
+    pairs, y = labels.pairs[:, rows].long().numpy(), labels.y[rows]
     links = pairs[:, y[:, 0].numpy() == 1]
-    held = Links(links[:, is_open(snapshot, links)], dataset.num_nodes, not snapshot.view.directed)
+    held = Links(
+        links[:, is_open(snapshot, links)], snapshot.links.count, not snapshot.view.directed
+    )
     if not len(sources := np.flatnonzero(held.degrees)):
         return {}
     sources = np.sort(np.random.RandomState(model.seed).permutation(sources)[:_MOST_SOURCES])
@@ -38,7 +39,7 @@ def ranking_measures(
     degrees = (snapshot.present.degrees[pairs[0]] * popularity(snapshot)[pairs[1]]).astype(float)
     rules = {"popularity": degrees, "resource_allocation": _resources(snapshot, pairs)}
     found["pairs"] = {
-        name: score(dataset, rows, torch.from_numpy(scores)[:, None])
+        name: score(labels, rows, torch.from_numpy(scores)[:, None])
         for name, scores in rules.items()
     }
     return found

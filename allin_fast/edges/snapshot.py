@@ -14,7 +14,7 @@ from torch.nn.functional import normalize, pad
 from allin_kernels.cpu.runtime import run
 from allin_kernels.layout import Csr
 
-from ..data.dataset import Dataset
+from ..data.graph_data import GraphData
 from ..data.sides import Sides
 from ..operators.projection import PROBE_STREAM, frozen_stream
 from ..ops.sparse import SparseMatrix
@@ -40,15 +40,15 @@ class View(NamedTuple):
 
 
 class Snapshot:
-    def __init__(self, graph: Dataset, x: Tensor | None, view: View) -> None:
+    def __init__(self, graph: GraphData, x: Tensor | None, view: View) -> None:
         """`x` is from `NodeFeatures`."""
         self.view, self.x, count = view, x, graph.num_nodes
-        self.sides = Sides(graph, view.directed, only_linked=graph.edge_time is not None)
-        self.present = Links(graph.edge_index.numpy(), count, both_ways=not view.directed)
+        self.sides = Sides(graph, view.directed, only_linked=graph.edges.time is not None)
+        self.present = Links(graph.edges.index.numpy(), count, both_ways=not view.directed)
         if not view.with_edges:
-            graph = graph.with_edges(torch.zeros(graph.num_edges, dtype=torch.bool))
+            graph = graph.only_edges(torch.zeros(graph.num_edges, dtype=torch.bool))
         is_same = view.with_edges and not view.directed
-        self.links = links = self.present if is_same else Links(graph.edge_index.numpy(), count)
+        self.links = links = self.present if is_same else Links(graph.edges.index.numpy(), count)
         self.channels, more = _channels(graph, links, view.directed)
 
         degrees, (_, neighbours) = links.degrees.clip(1), links.pairs
@@ -147,7 +147,9 @@ class Snapshot:
         yield from ((basis[:, :rank] * values[:rank], basis[:, :rank]) for rank in _RANKS)
 
 
-def _channels(graph: Dataset, links: Links, directed: bool) -> tuple[np.ndarray, list[np.ndarray]]:
+def _channels(
+    graph: GraphData, links: Links, directed: bool
+) -> tuple[np.ndarray, list[np.ndarray]]:
     """[entries, c] of what edges have besides their ends, and further columns for the nodes."""
 
     def of_entries(values: np.ndarray, ways: slice = slice(None)) -> np.ndarray:
@@ -159,19 +161,19 @@ def _channels(graph: Dataset, links: Links, directed: bool) -> tuple[np.ndarray,
     ones, channels, of_nodes = np.ones(graph.num_edges), [], []
     if directed:
         channels += [of_entries(ones, slice(way, way + 1)) > 0 for way in range(2)]
-    if graph.edge_weight is not None:
-        channels.append(np.log1p(of_entries(graph.edge_weight.abs().numpy())))
-    if graph.edge_time is not None:
+    if graph.edges.weight is not None:
+        channels.append(np.log1p(of_entries(graph.edges.weight.abs().numpy())))
+    if graph.edges.time is not None:
         # Ages are counted in edges, which suits any unit of time, and any pace.
-        times = graph.edge_time.numpy()
+        times = graph.edges.time.numpy()
         ages = 1 - np.sort(times).searchsorted(times, side="right") / max(1, len(times))
         channels += [np.log1p(of_entries(np.exp(-ages / share))) for share in _RECENT_SHARES]
         of_nodes.append(links.sums(of_entries(ones)))
         for extreme in np.fmin, np.fmax:
             of_nodes.append(np.full(links.count, np.nan))
-            extreme.at(of_nodes[-1], graph.edge_index.numpy().ravel(), np.tile(ages, 2))
-    if graph.edge_attr is not None:
+            extreme.at(of_nodes[-1], graph.edges.index.numpy().ravel(), np.tile(ages, 2))
+    if graph.edges.attr is not None:
         counts = links.sums(of_entries(ones)).clip(1)
-        of_nodes += [links.sums(of_entries(each)) / counts for each in graph.edge_attr.T.numpy()]
+        of_nodes += [links.sums(of_entries(each)) / counts for each in graph.edges.attr.T.numpy()]
     stacked = np.array(channels, np.float32).reshape(len(channels), len(links.keys))
     return np.ascontiguousarray(stacked.T), of_nodes

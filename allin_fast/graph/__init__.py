@@ -2,4 +2,4 @@
 
 from .graph import Graph
 
-__all__ = ["Graph"]  # released pickles look for it here
+__all__ = ["Graph"]

@@ -9,6 +9,7 @@ from allin_kernels.layout import widest_float
 
 from ..core import checks
 from ..core.tensors import sum_by
+from ..migrations.pickles import upgraded
 from ..ops.dispatch import is_plain_eager
 from ..ops.sparse import SparseMatrix
 from . import csr_builder
@@ -41,7 +42,7 @@ class Graph(GraphLike):
         ptr: [num_graphs + 1], where each graph's nodes start and stop.
         add_self_loops: Give a loop to each node that has none.
         normalize: False leaves W + I.
-        improved: Added loops weigh 2.
+        improved: Added loops weigh 2. As in `GCNConv`, a list of edges needs weights for that.
         flow: "target_to_source" reverses the edges.
 
     Raises:
@@ -77,6 +78,9 @@ class Graph(GraphLike):
             self._edges, self._weights, self.batching = read_graph(*given)
             self._mask: Tensor | None = None
             source = edge_index if edge_weight is None else edge_weight
+            is_list = isinstance(edge_index, Tensor) and edge_index.layout == torch.strided
+            if improved and self._weights is None and not is_list:  # a matrix counts as weighted
+                self._weights = torch.ones(self.num_edges, device=self._edges.device)
             if self._weights is not None and is_learnable(source):
                 ends, self._weights = self._with_loops(num_nodes), None
                 numbers = torch.arange(ends.shape[1], device=ends.device)
@@ -114,8 +118,7 @@ class Graph(GraphLike):
         return self._with(**changes)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        renamed = {"_batching": "batching", "_derived": "cache"}  # in released pickles
-        vars(self).update({renamed.get(name, name): value for name, value in state.items()})
+        vars(self).update(upgraded("Graph", state))
 
     def __repr__(self) -> str:
         graphs = 1 if self.batching is None else len(self.batching.sizes)
@@ -145,8 +148,13 @@ class Graph(GraphLike):
         """The graph with each edge's message scaled after normalising, as PyG's explainers do."""
         return self._with(_mask=mask)
 
+    @property
+    def _loop_weight(self) -> int:
+        is_weighted = self._weights is not None or self._learned is not None
+        return 2 if self.improved and is_weighted else 1
+
     def _build_adjacency(self, num_nodes: int, dtype: torch.dtype) -> SparseMatrix:
-        is_standard = self.add_self_loops and self.normalize and not self.improved
+        is_standard = self.add_self_loops and self.normalize and self._loop_weight == 1
         is_plain = self._edges.is_cpu and self._mask is None and dtype == torch.float32
         is_plain = is_plain and is_plain_eager(self._edges)
         if is_plain and is_standard and csr_builder.is_large(self.num_edges):
@@ -159,7 +167,7 @@ class Graph(GraphLike):
         if is_plain:
             from allin_kernels.cpu.compress import adjacency
 
-            loop = self.add_self_loops * (1 + self.improved)
+            loop = self.add_self_loops * self._loop_weight
             if found := adjacency(self._edges, self._weights, num_nodes, loop, self.normalize):
                 return SparseMatrix(*found)  # else a degree is negative, which is named below
         ends = self._with_loops(num_nodes)
@@ -178,7 +186,7 @@ class Graph(GraphLike):
     def _values(self, ends: Tensor, num_nodes: int) -> Tensor:
         """A's entry for each of `_with_loops`."""
         weights = self._edge_weights().to(widest_float(ends.device))
-        loops = weights.new_full([ends.shape[1] - self.num_edges], 1 + self.improved)
+        loops = weights.new_full([ends.shape[1] - self.num_edges], self._loop_weight)
         weights = torch.cat([weights, loops])
         if self.normalize:
             weights = _degree_normalised(ends[0], ends[1], weights, num_nodes)

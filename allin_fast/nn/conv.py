@@ -1,6 +1,6 @@
 """The covariance layer for PyTorch Geometric models."""
 
-from typing import Any, NoReturn, Self
+from typing import Any, Literal, NoReturn, Self
 
 import torch
 from torch import Tensor, nn
@@ -17,10 +17,7 @@ from .layers import mixed
 from .plan import plan_layer
 from .tracing import as_one_op, is_recorded
 
-# Equal to the defaults of "sum" and "concat", but told from a caller's choice by their identity.
-_UNSET_HOPS: int = type("Unset", (int,), {})(2)
-_UNSET_DIM: int = type("Unset", (int,), {})(512)
-_UNSET_SCALE: str = type("Unset", (str,), {})("frobenius")
+Auto = Literal["auto"]
 
 
 class FusedCovarianceConv(MessagePassing):
@@ -33,14 +30,14 @@ class FusedCovarianceConv(MessagePassing):
     Args:
         in_channels: The width of the input, or -1 to take it from the first one.
         out_channels: The width of the output.
-        hops: Covariances are built for A⁰ … A^hops; 4 for "shared", if left unset.
-        projection_dim: The width of the random projection C. None gives the mean over C. If it is
-            left unset, "shared" takes 8 for 17 to 128 input channels, and otherwise 16.
+        hops: Covariances are built for A⁰ … A^hops. "auto" is 4 for "shared", and otherwise 2.
+        projection_dim: The width of the random projection C. None gives the mean over C. "auto" is
+            512, except that "shared" takes 8 for 17 to 128 input channels, and otherwise 16.
         combine: "shared" is b + g X W₀ + Σₒ gₒ O X W with learned gates, the one to try first.
             "sum" has a weight for each operator, and "concat" a slice of the output for each.
-        scale: "frobenius" gives each graph's Kₚ unit norm, and "none" leaves it. "whitened", which
-            "shared" takes if this is left unset, evens out its leading components. Gradients
-            flow through K under the first two, and not under the last.
+        scale: "frobenius" gives each graph's Kₚ unit norm, and "none" leaves it as it is.
+            "whitened" evens out its leading components, and stops gradients from flowing through
+            K. "auto" is "whitened" for "shared", and otherwise "frobenius".
         edge_dim: The width of `edge_attr`, which gives hops + 1 more operators.
         bias: Add a learned bias.
         seed: Determines C. None takes one from torch's generator.
@@ -60,7 +57,6 @@ class FusedCovarianceConv(MessagePassing):
     projection: Tensor | None
     edge_projection: Tensor | None
     projection_seed: Tensor
-    improves_unweighted = True  # GCNConv's `improved` does nothing without weights
     _rank_follows_width = False
     _undrawn: int | None = None  # the seed, while the layer is on the meta device
 
@@ -69,10 +65,10 @@ class FusedCovarianceConv(MessagePassing):
         in_channels: int,
         out_channels: int,
         *,
-        hops: int = _UNSET_HOPS,
-        projection_dim: int | None = _UNSET_DIM,
+        hops: int | Auto = "auto",
+        projection_dim: int | Auto | None = "auto",
         combine: str = "sum",
-        scale: str = _UNSET_SCALE,
+        scale: str = "auto",
         edge_dim: int | None = None,
         bias: bool = True,
         seed: int | None = None,
@@ -85,13 +81,11 @@ class FusedCovarianceConv(MessagePassing):
         aggr: str = "add",
     ) -> None:
         super().__init__(aggr=checks.one_of("aggr", aggr, ("add", "sum")), flow=flow)
-        if hops is _UNSET_HOPS:
-            hops = SHARED_HOPS if combine == "shared" else int(_UNSET_HOPS)
-        if projection_dim is _UNSET_DIM:
-            self._rank_follows_width = combine == "shared"
-            projection_dim = int(_UNSET_DIM)
-        if scale is _UNSET_SCALE:
-            scale = SHARED_SCALE if combine == "shared" else str(_UNSET_SCALE)
+        is_shared = combine == "shared"
+        self._rank_follows_width = is_shared and projection_dim == "auto"
+        hops = (SHARED_HOPS if is_shared else 2) if hops == "auto" else hops
+        projection_dim = 512 if projection_dim == "auto" else projection_dim
+        scale = (SHARED_SCALE if is_shared else "frobenius") if scale == "auto" else scale
         check_settings(hops, projection_dim, scale, backend)
         if isinstance(in_channels, tuple):
             raise TypeError("a covariance needs one set of nodes; for bipartite edges use SAGEConv")
@@ -146,7 +140,6 @@ class FusedCovarianceConv(MessagePassing):
         kept = {name: getattr(conv, name) for name in names}
         kept["bias"] = conv.bias is not None
         layer = cls(weight.shape[1], len(weight), combine="shared", **kept, **settings).to(weight)
-        layer.improves_unweighted = False
         with torch.no_grad():
             layer.mixer.weight.zero_()[:, len(weight) :] = weight.T
             layer.mixer.gates[1:].zero_()[0] = 1
@@ -248,7 +241,7 @@ class FusedCovarianceConv(MessagePassing):
             raise ValueError("this layer has no weights yet: call it once before tracing it")
         names = "in_channels", "out_channels", "hops", "projection_dim", "combine", "scale"
         settings = {name: getattr(self, name) for name in (*names, "edge_dim", "backend")}
-        settings |= self._graph_settings(inputs["edge_index"], inputs["edge_weight"])
+        settings |= self._graph_settings()
         return _as_one_op(self, settings | {"bias": self.bias is not None, "seed": 0}, inputs)
 
     def __prepare_scriptable__(self) -> NoReturn:
@@ -257,15 +250,9 @@ class FusedCovarianceConv(MessagePassing):
             "torch.jit.trace or torch.compile"
         )
 
-    def _graph_settings(self, edges: Any, edge_weight: Tensor | None) -> dict[str, Any]:
-        is_list = isinstance(edges, Tensor) and edges.layout == torch.strided
-        is_unweighted = is_list and edge_weight is None
-        return {
-            "add_self_loops": self.add_self_loops,
-            "normalize": self.normalize,
-            "improved": self.improved and (self.improves_unweighted or not is_unweighted),
-            "flow": self.flow,
-        }
+    def _graph_settings(self) -> dict[str, Any]:
+        names = "add_self_loops", "normalize", "improved", "flow"
+        return {name: getattr(self, name) for name in names}
 
     def _operators(
         self,
@@ -276,7 +263,7 @@ class FusedCovarianceConv(MessagePassing):
         ptr: Tensor | None,
         edge_attr: Tensor | None,
     ) -> Operators:
-        settings = self._graph_settings(edges, edge_weight)
+        settings = self._graph_settings()
         is_prepared = isinstance(edges, Graph | Operators)
         if is_prepared:
             checks.not_given("prepared graph", edge_weight=edge_weight, batch=batch, ptr=ptr)

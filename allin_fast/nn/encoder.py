@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from ..core import checks
 from ..graph.base import GraphLike
 from ..graph.graph import Graph
+from ..migrations.pickles import upgraded
 from ..operators.operators import Operators, check_settings
 from ..operators.projection import resolve_seed
 from .config import EncoderConfig
@@ -37,11 +38,6 @@ class Encoder(nn.Module):
         self.hops, self.projection_dim, self.scale = hops, projection_dim, scale
         self.edge_operators, self.backend = edge_operators, backend
         self.register_buffer("projection_seed", torch.tensor(0))
-
-    @property
-    def design(self) -> EncoderConfig:
-        """The released name of `config`."""
-        return self.config
 
     def redraw(self, seed: int | None) -> None:
         """Use another C from now on.
@@ -149,8 +145,7 @@ class Encoder(nn.Module):
             raise ValueError("a pre-trained encoder scales its features, so use its own prepare()")
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Released pickles have `design` for `config`."""
-        super().__setstate__({"config" if n == "design" else n: v for n, v in state.items()})
+        super().__setstate__(upgraded("Encoder", state))
 
     def _load_from_state_dict(self, *arguments: Any) -> None:
         super()._load_from_state_dict(*arguments)

@@ -125,14 +125,6 @@ class Form(nn.Module):
             return  # neither has seen an input, so neither has been trained
         super()._load_from_state_dict(state, prefix, *rest)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """Released pickles have one class for all the forms."""
-        is_shared = state.pop("is_shared", False)
-        super().__setstate__(state)
-        if type(self) is Form:
-            gated = Shared if is_shared else Summed
-            self.__class__ = Concatenated if self.gates is None else gated
-
 
 class Concatenated(Form):
     """Y = [H W_I | A H W_A | K₀ H W₀ | …], as in the paper.

@@ -1,16 +1,23 @@
 """The ALL-IN encoder: node states of one width from features of any width."""
 
+from dataclasses import asdict
 from os import PathLike
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..core import checks
+from ..core.seeding import seeded
+from ..core.storage import Tensors
 from ..operators.factors import projected
 from ..operators.operators import Operators
 from ..ops.join import join
+from . import pretrained
+from .config import EncoderConfig
 from .encoder import Encoder
 from .forms import counts_of, form_named
+from .shared import ChannelShared
 from .stack import LayerStack
 from .walks import return_probabilities
 
@@ -99,9 +106,9 @@ class AllIn(LayerStack):
             >>> AllIn.from_pretrained()(x, edge_index).shape
             torch.Size([30, 256])
         """
-        from .pretrained import load
-
-        return load(name)
+        encoder = build_encoder(*pretrained.read(name))
+        encoder.rescales = True
+        return encoder
 
     def _check(self, x: Tensor, operators: Operators) -> None:
         super()._check(x, operators)
@@ -137,3 +144,19 @@ class AllIn(LayerStack):
                 return (weight.T @ c.to(weight).T).T, affine
             for_features, for_walks = weight.split([c.shape[1], self.walk_length])
             return torch.cat([c.to(weight) @ for_features, for_walks]), affine
+
+
+def build_encoder(config: EncoderConfig, weights: Tensors | None = None, seed: int = 0) -> Encoder:
+    """In eval mode, with random weights unless they are given. Leaves torch's generator alone."""
+    settings: dict[str, Any] = asdict(config) | {"seed": seed}
+    settings["operators"] = "".join(config.operators).replace(",", "").upper()
+    with seeded(seed):
+        if settings.pop("architecture") == "paper":
+            encoder: Encoder = AllIn(**settings, dropout=0.1, edge_operators=True)
+        else:
+            del settings["hidden_channels"], settings["num_layers"]
+            encoder = ChannelShared(**settings)
+    if weights is not None:
+        encoder.load_state_dict(weights)
+    encoder.config = config
+    return encoder.eval()

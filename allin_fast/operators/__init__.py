@@ -2,4 +2,4 @@
 
 from .operators import Operators
 
-__all__ = ["Operators"]  # released pickles look for it here
+__all__ = ["Operators"]

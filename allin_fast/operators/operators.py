@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor
@@ -12,6 +12,7 @@ from allin_kernels.layout import HALF_GAIN
 from ..core import checks
 from ..core.tensors import dense
 from ..graph.base import GraphLike
+from ..migrations.pickles import upgraded
 from ..ops import backends, listed
 from ..ops.covariance import covariance
 from ..ops.sparse import SparseMatrix
@@ -36,6 +37,7 @@ class Operators:
         graph: Their `Graph`.
         hops: Covariances are built for A⁰ … A^hops.
         projection_dim: The width h of C. None gives the expected operator, the mean over C.
+            "auto" is 512, or the width of `projection` if that is given.
         scale: "frobenius" gives each graph's Kₚ unit norm; "none" leaves it; "whitened" evens out
             its leading components, and passes no gradient to `x`.
         seed: Determines C on every device, dtype and release. None takes one from torch.
@@ -67,20 +69,23 @@ class Operators:
         graph: GraphLike,
         *,
         hops: int = 2,
-        projection_dim: int | None = 512,
+        projection_dim: int | Literal["auto"] | None = "auto",
         scale: str = "frobenius",
         seed: int | None = 0,
         projection: Tensor | None = None,
         edge_attr: Tensor | None = None,
         backend: str = "auto",
     ) -> None:
-        check_settings(hops, projection_dim, scale, backend)
         edge_attr = checked_features(x, edge_attr, graph, check_values=True)
+        if projection is not None:
+            checks.float_matrix("projection", projection, x.shape[1], None)
+        if projection_dim == "auto":
+            projection_dim = 512 if projection is None else projection.shape[1]
+        check_settings(hops, projection_dim, scale, backend)
         seed, is_own = resolve_seed(seed), projection is not None
         with checks.reusable():
             if projection is not None:
                 projection = _checked_projection(projection, x, projection_dim)
-                projection_dim = projection.shape[1]
             edge_projection = None
             if projection_dim is not None:
                 if projection is None:
@@ -296,11 +301,7 @@ class Operators:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A copy of a tensor has a version counter of its own."""
-        if "_factors" in state:  # a released pickle
-            names = {"_factors": "factors", "_adjacency": "adjacency_matrix"}
-            names |= {"_edge_projection": "edge_projection", "_derived": "cache"}
-            state = {names.get(name, name): value for name, value in state.items()} | {"cache": {}}
-        self.__dict__.update(state)
+        vars(self).update(upgraded("Operators", state))
         self._versions = _versions(self.x, self.edge_attr) if state["_versions"] else []
 
     def __repr__(self) -> str:
@@ -408,10 +409,8 @@ def checked_features(
 
 
 def _checked_projection(projection: Tensor, x: Tensor, projection_dim: int | None) -> Tensor:
-    checks.float_matrix("projection", projection, x.shape[1], None)
     checks.finite("projection", projection)
-    # 512 is the default, which cannot be told from a choice.
-    if projection.shape[1] == 0 or projection_dim not in (512, projection.shape[1]):
+    if projection_dim != projection.shape[1]:
         raise ValueError(
             f"projection has {projection.shape[1]} columns, but projection_dim={projection_dim}"
         )

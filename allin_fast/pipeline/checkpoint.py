@@ -18,10 +18,12 @@ from torch.optim import Optimizer
 from ..core import memmap, storage
 from ..core.tensors import dense
 from ..data.dataset import Dataset
+from ..data.labels import EdgeLabels
 from ..data.tables.table import as_text
 from ..distributed.launch import before_stopping
 from ..distributed.ranks import ALONE, Ranks
 from ..errors import InputError
+from ..migrations import files
 from . import output
 from .options import ResumableOptions
 
@@ -82,7 +84,7 @@ class Checkpoint:
             return
         tensors: storage.Tensors = {}
         header = {"identity": self.identity, "state": _without_tensors(self.state, tensors)}
-        content = storage.pack("checkpoint", header, {"state": tensors})
+        content = storage.pack(*storage.stored("checkpoint", header, {"state": tensors}))
         output.replace_files(self.path.parent, {self.path.name: content})
         self.written = time.monotonic()
 
@@ -96,7 +98,7 @@ class Checkpoint:
         old, new = header["identity"], self.identity
         changes = [
             f"{name} was {was}, and is {new.get(name)}" if name[0] == "-" else f"{name} changed"
-            for name in old | new  # a flag that an earlier release lacked is off by default
+            for name in old | new  # a flag that the checkpoint does not name counts as off
             if (was := old.get(name)) != new.get(name) and (name in old or new[name])
         ]
         if changes:
@@ -104,35 +106,36 @@ class Checkpoint:
         return _with_tensors(header["state"], storage.section(tensors, "state"))
 
 
-def stored_settings(options: ResumableOptions) -> State | None:
-    """Those of the run that is to be resumed, if there is one."""
+def fixed_settings(options: ResumableOptions) -> State | None:
+    """Those that the run to be resumed must go on with, in place of its recipe's."""
     if not (options.resume and options.out and (path := options.out / output.CHECKPOINT).exists()):
         return None
-    flags = storage.unpack(path, "checkpoint")[0]["identity"]
-    return {name[2:].replace("-", "_"): value for name, value in flags.items() if name[0] == "-"}
+    identity = storage.unpack(path, "checkpoint")[0]["identity"]
+    flags = {name[2:].replace("-", "_"): v for name, v in identity.items() if name[0] == "-"}
+    return files.fixed_settings(flags)
 
 
 def digests(dataset: Dataset) -> dict[str, str]:
+    graph, labels, edges = dataset.graph, dataset.labels, dataset.graph.edges
+    ids = graph.nodes.ids if graph.ptr is None else graph.graph_ids
+    has_names = labels.names or graph.schema is not None
     parts: dict[str, list[Any]] = {
-        "edges": [dataset.edge_index, dataset.edge_weight, dataset.ptr],
-        "features": [dataset.x, dataset.edge_attr],
-        "labels": [dataset.y, dataset.schema and as_text(dataset.schema["classes"]).tolist()],
-        "splits": [rows for split in dataset.splits for rows in split],
-        "ids": [None if dataset.ids is None else as_text(dataset.ids).tolist()],
+        "edges": [edges.index, edges.weight, graph.ptr],
+        "features": [graph.nodes.x, edges.attr],
+        "labels": [labels.y, as_text(labels.names).tolist() if has_names else None],
+        "splits": [rows for split in labels.splits for rows in split],
+        "ids": [None if ids is None else as_text(ids).tolist()],
     }
-    if dataset.edge_time is not None or dataset.edge_part is not None or dataset.history:
-        parts["edges' times, split and history"] = [
-            dataset.edge_time,
-            dataset.edge_part,
-            dataset.history and dataset.history.columns,
-        ]
+    history = labels.history.columns if isinstance(labels, EdgeLabels) else None
+    if any(each is not None for each in (edges.time, edges.part, history)):
+        parts["edges' times, split and history"] = [edges.time, edges.part, history]
     found = {}
     for name, values in parts.items():
         digest = hashlib.sha256()
         for value in values:
             is_tensor = isinstance(value, Tensor)
             digest.update(json.dumps(value.shape if is_tensor else value).encode())
-            is_edges = value is dataset.edge_index
+            is_edges = value is edges.index
             for matrix in [*value] if is_edges else [dense(value)] if is_tensor else []:
                 for block in memmap.blocks(matrix):
                     digest.update((block.long() if is_edges else block).contiguous().numpy().data)

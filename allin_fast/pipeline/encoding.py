@@ -1,11 +1,11 @@
-"""Taking a dataset to an encoder, and the encoder's output to a row for each graph."""
+"""Taking a graph to an encoder, and the encoder's output to a row for each graph."""
 
 import copy
 
 import torch
 from torch import Tensor
 
-from ..data.dataset import Dataset
+from ..data.graph_data import GraphData
 from ..errors import as_input_error
 from ..graph.base import GraphLike
 from ..graph.graph import Graph
@@ -13,27 +13,27 @@ from ..nn.encoder import Encoder
 from ..operators.operators import Operators
 
 
-def prepare(encoder: Encoder, dataset: Dataset) -> Operators:
-    """The dataset's operators, on the encoder's device."""
-    edge_attr = edge_features(encoder, dataset)
+def prepare(encoder: Encoder, graph: GraphData) -> Operators:
+    """The graph's operators, on the encoder's device."""
+    edge_attr = edge_features(encoder, graph)
     x, edges, weights, ptr, edge_attr = (
         None if values is None else values.to(encoder.projection_seed.device)
-        for values in (dataset.x, dataset.edge_index, dataset.edge_weight, dataset.ptr, edge_attr)
+        for values in (graph.nodes.x, graph.edges.index, graph.edges.weight, graph.ptr, edge_attr)
     )
     assert x is not None
     with as_input_error():
         return encoder.prepare(x, edges, edge_weight=weights, ptr=ptr, edge_attr=edge_attr)
 
 
-def edge_features(encoder: Encoder, dataset: Dataset) -> Tensor | None:
-    return dataset.edge_attr if encoder.edge_operators or encoder.takes_edges else None
+def edge_features(encoder: Encoder, graph: GraphData) -> Tensor | None:
+    return graph.edges.attr if encoder.edge_operators or encoder.takes_edges else None
 
 
-def graph_of(dataset: Dataset, device: torch.device) -> GraphLike:
-    if dataset.shard is not None:
-        return dataset.shard.to(device)
-    weight = None if dataset.edge_weight is None else dataset.edge_weight.to(device)
-    return Graph(dataset.edge_index.to(device), dataset.num_nodes, edge_weight=weight)
+def graph_of(graph: GraphData, device: torch.device) -> GraphLike:
+    if graph.shard is not None:
+        return graph.shard.to(device)
+    weight = None if graph.edges.weight is None else graph.edges.weight.to(device)
+    return Graph(graph.edges.index.to(device), graph.num_nodes, edge_weight=weight)
 
 
 def on_host(encoder: Encoder) -> Encoder:

@@ -7,7 +7,9 @@ from itertools import count
 
 import torch
 
-from ..data.dataset import Dataset, Split
+from ..core.storage import pack
+from ..data.dataset import Dataset
+from ..data.labels import Split
 from ..data.splits import splits_of_run
 from . import output
 from .checkpoint import State
@@ -28,9 +30,10 @@ def runs_of(method: Method, dataset: Dataset, options: RunOptions) -> Iterator[R
 
 def needs_refit(dataset: Dataset, options: RunOptions) -> bool:
     """Without edges, nodes that have no features are all alike, and a fit could only guess."""
-    has_own = dataset.x is not None or (dataset.level == "edge" and dataset.edge_attr is not None)
-    differ = (has_own and not options.no_features) or dataset.level == "graph"
-    return differ and dataset.num_edges > 0 and not (options.no_baselines or options.no_graph)
+    graph, is_of_edges = dataset.graph, dataset.level == "edge"
+    has_features = graph.nodes.x is not None or (is_of_edges and graph.edges.attr is not None)
+    differ = (has_features and not options.no_features) or dataset.level == "graph"
+    return differ and graph.num_edges > 0 and not (options.no_baselines or options.no_graph)
 
 
 def fit_with_baseline(
@@ -93,7 +96,9 @@ def _fit(
 ) -> tuple[FitResult, State]:
     started = time.perf_counter()
     result = method.fit(dataset, split, seed, context)
-    scores = context.ranks.broadcast_result(lambda: result.predictions.scores(dataset, split))
+    scores = context.ranks.broadcast_result(
+        lambda: result.predictions.scores(dataset.labels, split)
+    )
     return result, scores | {"seconds": time.perf_counter() - started} | result.details
 
 
@@ -102,4 +107,4 @@ def _files(result: FitResult, split: Split) -> output.Files:
     model, predictions, dataset, embeddings_of, curve, *_ = result
     embeddings = embeddings_of(mapped_rows(dataset.rows)).cpu()
     page = report(dataset, split, model.task, predictions, embeddings, curve, result.explanation())
-    return {output.MODEL: model.serialise(), output.REPORT: page}
+    return {output.MODEL: pack(*model.stored()), output.REPORT: page}

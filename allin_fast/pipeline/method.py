@@ -6,7 +6,9 @@ from typing import Any, NamedTuple, Protocol, Self
 
 from torch import Tensor
 
-from ..data.dataset import Dataset, Split
+from ..core.storage import Stored
+from ..data.dataset import Dataset
+from ..data.labels import Split
 from ..data.preprocessing import Preprocessor
 from ..distributed.ranks import ALONE, Ranks
 from ..tasks.predictions import Predictions
@@ -21,7 +23,7 @@ class RunContext(NamedTuple):
     ranks: Ranks = ALONE
     resumed: State | None = None  # the last that this fit gave to `keep`, before it was stopped
     keep: Callable[[State], None] = lambda state: None
-    stored_settings: State | None = None  # what `start` gave to the run that is being resumed
+    fixed_settings: State | None = None  # of a resumed run, which replace its recipe
     needs_predictions: bool = True  # else a fit may give those of no rows
 
 
@@ -40,7 +42,7 @@ class Model(Protocol):
     def predict(self, dataset: Dataset, allow_new_graph: bool, ranks: Ranks = ALONE) -> Predictions:
         """On the main rank. Ranks can share only a model of nodes."""
 
-    def serialise(self) -> bytes: ...
+    def stored(self) -> Stored: ...
 
 
 class FitResult(NamedTuple):

@@ -9,18 +9,13 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow.csv import WriteOptions, write_csv
 
-from ..data.dataset import Dataset
-from ..tasks.predictions import with_names
-from .output import CSV, FORMAT, PARQUET, Files
+from ..migrations.files import FORMATS
+from .output import CSV, PARQUET, Files
 
 log = logging.getLogger(__name__)
 # What a spreadsheet would run. A plain signed number is safe.
 _FORMULA, _NUMBER = r"\s*[=+\-@]|[\t\r]", r"[-+]?\d+(\.\d+)?"
 _QUOTED, _BATCH_ROWS = r'[",\r\n]', 2**16
-
-
-def prediction_files(table: pd.DataFrame, dataset: Dataset, kinds: list[str] | None) -> Files:
-    return table_files(with_names(table, dataset, kinds))
 
 
 def table_files(exact: pd.DataFrame) -> Files:
@@ -35,7 +30,7 @@ def table_files(exact: pd.DataFrame) -> Files:
             "predictions.parquet is exact.",
             escaped,
         )
-    exact.attrs["format"] = FORMAT
+    exact.attrs["format"] = FORMATS["predictions"]
     repeating = list(exact.select_dtypes(exclude="floating"))  # a dictionary of floats only costs
     write_parquet = partial(exact.to_parquet, index=False, use_dictionary=repeating)
     return {CSV: partial(_write_csv, safe), PARQUET: write_parquet}

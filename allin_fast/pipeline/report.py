@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from ..core.seeding import seeded
-from ..data.dataset import Dataset, Split
+from ..data.dataset import Dataset
+from ..data.labels import Split
 from ..tasks.metrics import signed_score
 from ..tasks.predictions import Predictions, class_names
 from ..tasks.task import Task
@@ -44,20 +45,22 @@ def report(
     part, rows = next((n, r) for n, r in reversed(split._asdict().items()) if len(r))
     guess = "the mean" if task.name == "regression" else "the majority"
     scores = {
-        "this model": predictions.score(dataset, rows),
-        f"guessing {guess}": majority(dataset, split.train, len(rows)).score_as(dataset, rows),
+        "this model": predictions.score(dataset.labels, rows),
+        f"guessing {guess}": majority(dataset, split.train, len(rows)).score_as(
+            dataset.labels, rows
+        ),
     }
     charts = [
         _chart(title, "epoch", name, np.array([(p[0], p[i]) for p in curve if p[i] is not None]))
-        for i, title, name in ((1, "Training", "loss"), (2, "Validation", dataset.metric))
+        for i, title, name in ((1, "Training", "loss"), (2, "Validation", dataset.labels.metric))
         if any(point[i] is not None for point in curve)
     ]
-    truth, guessed = dataset.y.reshape(dataset.rows, -1)[:, 0], predictions.values[:, 0]
+    truth, guessed = dataset.labels.y.reshape(dataset.rows, -1)[:, 0], predictions.values[:, 0]
     matrix, known = None, rows[~truth[rows].isnan()]
     if task.name != "regression":
         guessed = guessed if task.name == "classes" else guessed > task.threshold
-        groups = class_names(dataset.schema, guessed.long())
-        matrix = _confusion(class_names(dataset.schema, truth[known].long()), groups[known.numpy()])
+        groups = class_names(task.names, guessed.long())
+        matrix = _confusion(class_names(task.names, truth[known].long()), groups[known.numpy()])
     else:
         groups = np.where(guessed > guessed.median(), "upper half", "lower half")
     if matrix is None and len(known):
@@ -69,7 +72,7 @@ def report(
         dataset=dataset,
         part={"train": "training", "valid": "validation"}.get(part, part),
         count=len(rows),
-        better="higher" if signed_score(dataset.metric, 1) > 0 else "lower",
+        better="higher" if signed_score(dataset.labels.metric, 1) > 0 else "lower",
         scores=scores,
         charts=charts,
         matrix=matrix,

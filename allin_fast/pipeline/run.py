@@ -9,14 +9,14 @@ from pathlib import Path
 import pandas as pd
 
 from ..data.dataset import Dataset
-from ..tasks.predictions import Predictions, table_of_folds
+from ..tasks.predictions import Predictions, table_of_folds, with_names
 from . import output
-from .checkpoint import Checkpoint, digests, stored_settings
+from .checkpoint import Checkpoint, digests, fixed_settings
 from .fits import fit_with_baseline, needs_refit, runs_of
 from .hardware import Hardware
 from .method import Method, RunContext
 from .options import RunOptions
-from .prediction_files import prediction_files
+from .prediction_files import table_files
 from .report import with_verdict
 from .start import read_together, started
 from .summary import Scores, summary
@@ -34,17 +34,19 @@ def run(
         as_read = read_together(read, options, launch)
         if (ranks := launch.for_work(method.can_share(as_read))) is None:
             return None
-        log.info("%s: %d nodes, %d edges", as_read.name, as_read.num_nodes, as_read.num_edges)
+        log.info(
+            "%s: %d nodes, %d edges", as_read.name, as_read.graph.num_nodes, as_read.graph.num_edges
+        )
         log.info("backend: %s on %s (%s)", hardware.backend, hardware.device, hardware.reason)
-        stored = ranks.broadcast_result(lambda: stored_settings(options))
-        context = RunContext(hardware, ranks, stored_settings=stored)
+        fixed = ranks.broadcast_result(lambda: fixed_settings(options))
+        context = RunContext(hardware, ranks, fixed_settings=fixed)
         dataset, settings = method.start(as_read, context)
         folder = ranks.broadcast_result(lambda: output.make_folder(options.out, dataset.name))
         settings = asdict(options) | settings
         settings |= {"device": hardware.device, "backend": hardware.backend, "out": folder}
         checkpoint = Checkpoint(folder, options, settings, digests(as_read), ranks)
         refitted = as_read if needs_refit(as_read, options) else None
-        kinds, has_edges = as_read.labelled_kinds, as_read.num_edges > 0
+        kinds, has_edges = as_read.labelled_kinds, as_read.graph.num_edges > 0
         del as_read  # its unscaled features need not live beside the scaled ones
         with checkpoint.guarding():
             done = fit_with_baseline(
@@ -66,7 +68,7 @@ def run(
         table = table_of_folds(splits, [Predictions(*each) for each in done["predictions"]])
         _notice_one_answer(table["prediction"][first.is_of(kinds)])
         log.info("Writing the results")
-        files = done["files"] | prediction_files(table, first, kinds)
+        files = done["files"] | table_files(with_names(table, first, first.labels.names, kinds))
         files[output.REPORT] = with_verdict(files[output.REPORT], done, metrics)
         files[output.METRICS] = json.dumps(metrics, indent=2, default=str).encode()
         output.write(folder, files, [*sources, checkpoint.path])

@@ -4,6 +4,7 @@ import statistics
 from itertools import islice
 from typing import Any
 
+from ..migrations.files import FORMATS
 from ..tasks.metrics import RANKING, signed_score
 from ..tasks.predictions import Predictions
 from ..tasks.uncertainty import Tested, Z, interval, is_closer, resampled_scores
@@ -12,15 +13,14 @@ from .checkpoint import State
 from .fits import Run
 from .options import RunOptions
 
-_FORMAT = 4
 Scores = dict[str, Any]
 
 
 def summary(runs: list[Run], done: State, options: RunOptions, has_edges: bool) -> Scores:
     """`done` is from `fit_with_baseline`."""
     (first, splits), twin = runs[0], done["no_graph"]
-    by_run = _by_run(runs, done["scores"], options.seed)
-    metrics: Scores = {"format": _FORMAT, "dataset": first.name, "metric": first.metric}
+    by_run, metric = _by_run(runs, done["scores"], options.seed), first.labels.metric
+    metrics: Scores = {"format": FORMATS["metrics"], "dataset": first.name, "metric": metric}
     if "plan" in done["scores"][0]:
         metrics["plan"] = done["scores"][0]["plan"]
     for part in "valid", "test":
@@ -29,7 +29,7 @@ def summary(runs: list[Run], done: State, options: RunOptions, has_edges: bool) 
         if name in done["scores"][0]:
             metrics[name] = _means([each[name] for each in done["scores"]])
     guesses = [
-        {"test": majority(dataset, s.train, len(s.test)).score_as(dataset, s.test)}
+        {"test": majority(dataset, s.train, len(s.test)).score_as(dataset.labels, s.test)}
         for dataset, of_run in runs
         for s in of_run
     ]
@@ -59,19 +59,17 @@ def summary(runs: list[Run], done: State, options: RunOptions, has_edges: bool) 
         if is_compared and not twin:
             found.append(majority(first, split.train, len(split.test)))
         folds += [Tested(split.test, found)] * bool(len(split.test))
-    spread, rows = resampled_scores(first, folds), sum(len(fold.rows) for fold in folds)
-    metrics["test_interval"] = interval(
-        first.metric, metrics["test"], rows, float(spread[:, 0].std())
-    )
+    spread, rows = resampled_scores(first.labels, folds), sum(len(fold.rows) for fold in folds)
+    metrics["test_interval"] = interval(metric, metrics["test"], rows, float(spread[:, 0].std()))
     if is_compared:
-        gain = signed_score(first.metric, metrics["test"] - baselines["no_graph"])
+        gain = signed_score(metric, metrics["test"] - baselines["no_graph"])
         is_sure = gain > Z * float((spread[:, 0] - spread[:, 1]).std())
         # Half of the held-out pairs are links, so errors there say nothing of true probabilities.
-        is_sure = is_sure or (first.level != "link" and is_closer(first, folds))
+        is_sure = is_sure or (first.level != "link" and is_closer(first.labels, folds))
         metrics["graph_helped"] = helped = gain > 0 and is_sure
         finding, doubt = ("helped", "a") if helped else ("did not help", "no")
         metrics["verdict"] = (
-            f"The graph {finding}: {first.metric} {metrics['test']:.4g} with it and "
+            f"The graph {finding}: {metric} {metrics['test']:.4g} with it and "
             f"{baselines['no_graph']:.4g} without, which is {doubt} clear gain in a paired test on "
             f"{rows:,} rows."
         )

@@ -3,24 +3,24 @@
 import torch
 from torch import Tensor
 
-from ..data.dataset import Dataset
+from ..data.labels import Labels, LinkLabels
 from ..data.readers.ogb import evaluator
 
 RANKING = "rocauc", "ap"
 
 
-def score(dataset: Dataset, rows: Tensor, predictions: Tensor) -> float | None:
-    """The dataset's metric, or None if these rows' labels do not define it."""
+def score(labels: Labels, rows: Tensor, predictions: Tensor) -> float | None:
+    """The labels' metric, or None if these rows' labels do not define it."""
     if not len(rows):
         return None
-    y = dataset.y[rows].reshape(len(rows), -1)
-    if not dataset.is_ogb or (dataset.task == "binary" and not _has_both(y).any()):
-        return measure(dataset.metric, y, predictions)
-    official = evaluator(dataset.name)
-    if dataset.pairs is None:
+    y = labels.y[rows].reshape(len(rows), -1)
+    if labels.evaluator is None or (labels.task == "binary" and not _has_both(y).any()):
+        return measure(labels.metric, y, predictions)
+    official = evaluator(labels.evaluator)
+    if not isinstance(labels, LinkLabels):
         arrays = {"y_true": y.numpy(), "y_pred": predictions.numpy()}
-        return float(official.eval(arrays)[dataset.metric])
-    positive, negative, key = predictions[y == 1], predictions[y == 0], dataset.metric
+        return float(official.eval(arrays)[labels.metric])
+    positive, negative, key = predictions[y == 1], predictions[y == 0], labels.metric
     if key == "mrr":  # each positive has negatives of its own
         negative, key = negative.view(len(positive), -1), "mrr_list"
     result = official.eval({"y_pred_pos": positive, "y_pred_neg": negative})[key]

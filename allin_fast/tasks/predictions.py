@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from ..data.dataset import Dataset, Split
+from ..data.dataset import Dataset
+from ..data.labels import EdgeLabels, Labels, Split
 from ..errors import InputError
 from .metrics import RANKING, against_the_rest, measure, score
 
@@ -16,12 +17,10 @@ class Predictions(NamedTuple):
     probabilities: Tensor | None  # [rows, classes]
     classes: list[int]
 
-    def checked(self, dataset: Dataset) -> "Predictions":
-        """Models of format 1 cap no values, so an absurd one can overflow."""
+    def checked(self, name: str) -> "Predictions":
+        """A model whose scaling has no bounds lets an absurd value overflow."""
         if not (self.values if self.probabilities is None else self.probabilities).isfinite().all():
-            raise InputError(
-                f"the predictions for {dataset.name} overflow: a value is far too large"
-            )
+            raise InputError(f"the predictions for {name} overflow: a value is far too large")
         return self
 
     def at(self, rows: Tensor) -> "Predictions":
@@ -32,18 +31,18 @@ class Predictions(NamedTuple):
         """Without the probabilities, which are slow to index, unless the metric needs them."""
         return self if metric in RANKING else self._replace(probabilities=None)
 
-    def score(self, dataset: Dataset, rows: Tensor) -> float | None:
-        return self.for_metric(dataset.metric).at(rows).score_as(dataset, rows)
+    def score(self, labels: Labels, rows: Tensor) -> float | None:
+        return self.for_metric(labels.metric).at(rows).score_as(labels, rows)
 
-    def scores(self, dataset: Dataset, split: Split) -> dict[str, Any]:
-        return {part: self.score(dataset, getattr(split, part)) for part in ("valid", "test")}
+    def scores(self, labels: Labels, split: Split) -> dict[str, Any]:
+        return {part: self.score(labels, getattr(split, part)) for part in ("valid", "test")}
 
-    def score_as(self, dataset: Dataset, rows: Tensor) -> float | None:
+    def score_as(self, labels: Labels, rows: Tensor) -> float | None:
         """Where these predictions are for those rows only."""
-        if self.probabilities is None or not len(rows) or dataset.metric not in RANKING:
-            return score(dataset, rows, self.values)
-        columns = against_the_rest(dataset.y[rows, None], self.classes, self.probabilities)
-        return measure(dataset.metric, *columns)
+        if self.probabilities is None or not len(rows) or labels.metric not in RANKING:
+            return score(labels, rows, self.values)
+        columns = against_the_rest(labels.y[rows, None], self.classes, self.probabilities)
+        return measure(labels.metric, *columns)
 
     def table(self) -> pd.DataFrame:
         names = ["prediction", *(f"prediction_{task}" for task in range(1, self.values.shape[1]))]
@@ -70,26 +69,25 @@ def table_of_folds(splits: list[Split], predictions: list[Predictions]) -> pd.Da
     return table.assign(split=parts)
 
 
-def class_names(schema: dict[str, Any] | None, classes: Any) -> np.ndarray:
-    if schema is None or not schema["classes"]:
-        return np.asarray(classes)
-    return pd.Index(schema["classes"]).to_numpy()[np.asarray(classes)]
+def class_names(names: list[Any], classes: Any) -> np.ndarray:
+    """Without `names`, the classes stand for themselves."""
+    return pd.Index(names).to_numpy()[np.asarray(classes)] if names else np.asarray(classes)
 
 
-def with_names(table: pd.DataFrame, dataset: Dataset, kinds: list[str] | None) -> pd.DataFrame:
+def with_names(
+    table: pd.DataFrame, dataset: Dataset, names: list[Any], kinds: list[str] | None
+) -> pd.DataFrame:
     """With the ids, and the classes as the user wrote them. Other `kinds` of node get gaps."""
-    ids = {"id": np.arange(len(table)) if dataset.pairs is not None else dataset.row_ids}
-    if dataset.history is not None:
-        ids["id"] = dataset.history.row_numbers.numpy()
+    ids = {"id": np.arange(len(table)) if dataset.pairs is not None else dataset.graph.row_ids}
+    if isinstance(dataset.labels, EdgeLabels):
+        ids["id"] = dataset.labels.row_numbers.numpy()
     if dataset.pairs is not None:
-        names = np.arange(dataset.num_nodes) if dataset.ids is None else dataset.ids
-        ids["source"], ids["target"] = names[dataset.pairs.numpy()]
-    classes = dataset.schema["classes"] if dataset.schema else []
-    headers = {f"probability_{i}": f"probability_{name}" for i, name in enumerate(classes)}
-    table = table.assign(prediction=class_names(dataset.schema, table.prediction))
+        ids["source"], ids["target"] = dataset.graph.nodes.names[dataset.pairs.numpy()]
+    headers = {f"probability_{i}": f"probability_{name}" for i, name in enumerate(names)}
+    table = table.assign(prediction=class_names(names, table.prediction))
     if not (is_predicted := dataset.is_of(kinds)).all():
-        if classes:  # or a gap would turn integers into floats
+        if names:  # or a gap would turn integers into floats
             table["prediction"] = table["prediction"].convert_dtypes()
-        names = table.columns.drop("split", errors="ignore")
-        table[names] = table[names].where(pd.Series(is_predicted), axis=0)
+        columns = table.columns.drop("split", errors="ignore")
+        table[columns] = table[columns].where(pd.Series(is_predicted), axis=0)
     return pd.concat([pd.DataFrame(ids), table.rename(columns=headers)], axis=1)

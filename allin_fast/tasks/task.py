@@ -11,7 +11,8 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor, nn
 
-from ..data.dataset import Dataset, TaskName
+from ..data.dataset import Dataset
+from ..data.labels import Labels, TaskName
 from ..errors import InputError
 from .metrics import RANKING, score
 from .predictions import Predictions
@@ -35,10 +36,13 @@ class Task(ABC):
     mean: list[float] = field(default_factory=list)  # of each column of y, which becomes z-scores
     deviation: list[float] = field(default_factory=list)
     threshold: float = 0.5  # a binary label with a higher probability is decided to be 1
+    names: list[Any] = field(default_factory=list)  # of the classes, as in `Labels`
+    kinds: list[str] | None = None  # those of the nodes that get predictions; None for all
 
     @staticmethod
     def fit(dataset: Dataset, train: Tensor) -> "Task":
-        return TASKS[dataset.task].from_labels(dataset, dataset.y[train])
+        found = TASKS[dataset.labels.task].from_labels(dataset, dataset.labels.y[train])
+        return replace(found, names=dataset.labels.names, kinds=dataset.labelled_kinds)
 
     @staticmethod
     def restored(stored: dict[str, Any]) -> "Task":
@@ -68,9 +72,9 @@ class Task(ABC):
         outputs = outputs.to(torch.promote_types(outputs.dtype, torch.float32))
         return self._loss(outputs, encoded, count)
 
-    def score(self, outputs: Tensor, dataset: Dataset, rows: Tensor) -> float | None:
-        """The dataset's metric, from the outputs for these rows."""
-        return self.predictions(outputs).score_as(dataset, rows)
+    def score(self, outputs: Tensor, labels: Labels, rows: Tensor) -> float | None:
+        """The labels' metric, from the outputs for these rows."""
+        return self.predictions(outputs).score_as(labels, rows)
 
     @classmethod
     @abstractmethod
@@ -114,7 +118,7 @@ class Classes(Task):
                 f"{dataset.name} has {count} classes among {len(y)} training labels. Are they "
                 "ids? For numbers, pass --task regression."
             )
-        return cls(dataset.metric, y.unique().tolist())
+        return cls(dataset.labels.metric, y.unique().tolist())
 
     def encode(self, y: Tensor) -> Tensor:
         return torch.searchsorted(torch.tensor(self.classes), y)
@@ -137,10 +141,10 @@ class Classes(Task):
         """[rows, 1] classes, on the CPU."""
         return torch.tensor(self.classes)[outputs.argmax(1, keepdim=True).cpu()]
 
-    def score(self, outputs: Tensor, dataset: Dataset, rows: Tensor) -> float | None:
-        if dataset.metric in RANKING:
-            return super().score(outputs, dataset, rows)
-        return score(dataset, rows, self.decide(outputs))  # it needs no probabilities
+    def score(self, outputs: Tensor, labels: Labels, rows: Tensor) -> float | None:
+        if labels.metric in RANKING:
+            return super().score(outputs, labels, rows)
+        return score(labels, rows, self.decide(outputs))  # it needs no probabilities
 
     def _loss(self, outputs: Tensor, encoded: Tensor, count: float | None) -> Tensor:
         if count is None:
@@ -175,7 +179,7 @@ class Binary(_Columns):
     @classmethod
     def from_labels(cls, dataset: Dataset, y: Tensor) -> Self:
         _require_two_classes(dataset, y)
-        return cls(dataset.metric, [], [0.0] * y.shape[1], [1.0] * y.shape[1])
+        return cls(dataset.labels.metric, [], [0.0] * y.shape[1], [1.0] * y.shape[1])
 
     def as_features(self, encoded: Tensor) -> Tensor:
         return (2 * encoded - 1).nan_to_num(0)
@@ -199,7 +203,9 @@ class Regression(_Columns):
     def from_labels(cls, dataset: Dataset, y: Tensor) -> Self:
         mean = y.double().nanmean(0).nan_to_num(0)
         deviation = (y - mean).square().nanmean(0).sqrt()
-        return cls(dataset.metric, [], mean.tolist(), deviation.where(deviation > 0, 1).tolist())
+        return cls(
+            dataset.labels.metric, [], mean.tolist(), deviation.where(deviation > 0, 1).tolist()
+        )
 
     def as_features(self, encoded: Tensor) -> Tensor:
         return encoded.nan_to_num(0)
@@ -223,16 +229,21 @@ def with_metric(dataset: Dataset, metric: str | None) -> Dataset:
     """The dataset, to be scored by this metric. None keeps its own."""
     if metric is None:
         return dataset
-    kind, metric = "link" if dataset.level == "link" else dataset.task, metric.lower()
+    kind, metric = "link" if dataset.level == "link" else dataset.labels.task, metric.lower()
     choices = _LINK_METRICS if kind == "link" else TASKS[kind].metrics
     if re.sub(r"@[1-9]\d*$", "@K", metric) not in choices:
         raise InputError(f"the metric for {kind} is one of {choices}, not {metric!r}")
-    return replace(dataset, metric=metric, is_ogb=dataset.is_ogb and metric == dataset.metric)
+    return (
+        dataset
+        if metric == dataset.labels.metric
+        else dataset.with_labels(metric=metric, evaluator=None)
+    )
 
 
 def with_metric_to_choose_on(dataset: Dataset, metric: str | None, is_own: bool) -> Dataset:
     """A user's own two classes are scored by ROC-AUC, since one of them is often rare."""
-    has_two = dataset.task == "classes" and len(dataset.y[dataset.y >= 0].unique()) == 2
+    y = dataset.labels.y
+    has_two = dataset.labels.task == "classes" and len(y[y >= 0].unique()) == 2
     return with_metric(dataset, "rocauc" if metric is None and is_own and has_two else metric)
 
 

@@ -14,7 +14,8 @@ import torch
 from torch import Tensor
 
 from ..data.collection import GraphCollection
-from ..data.dataset import Dataset, Split
+from ..data.dataset import Dataset
+from ..data.labels import Split
 from ..distributed.ranks import ALONE, Ranks
 from ..operators.operators import Operators
 from ..pipeline.encoding import pooled, prepare
@@ -46,7 +47,7 @@ class GraphTrainer:
         ranks: Ranks = ALONE,
     ) -> None:
         self.model, self.dataset, self.split, self.task = model, dataset, split, task
-        self.device, self.graphs = model.smoothing.device, GraphCollection(dataset)
+        self.device, self.graphs = model.smoothing.device, GraphCollection(dataset.graph)
         self.train = split.train[torch.randperm(len(split.train))]
         self.settings, self.ranks = settings, ranks
         if settings.learned_input:  # on graphs that all the ranks take alike
@@ -59,7 +60,7 @@ class GraphTrainer:
     def _part_of(self, batch: Tensor) -> _Part:
         parts, y = (
             batch.tensor_split(self.ranks.world_size),
-            self.task.encode(self.dataset.y[batch]),
+            self.task.encode(self.dataset.labels.y[batch]),
         )
         graphs, count = parts[self.ranks.rank], float(self.task.count(y))
         if not len(graphs):  # it still takes the step, with no weight
@@ -71,7 +72,7 @@ class GraphTrainer:
         operators.graph.row_offset = int(
             (self.graphs.ptr[earlier + 1] - self.graphs.ptr[earlier]).sum()
         )
-        y = self.task.encode(self.dataset.y[graphs]).to(self.device)
+        y = self.task.encode(self.dataset.labels.y[graphs]).to(self.device)
         return _Part(graphs, operators, y, count if self.ranks.world_size > 1 else None)
 
     def steps(self, epoch: int) -> list[Step]:
@@ -82,12 +83,12 @@ class GraphTrainer:
 
     def validate(self) -> float | None:
         outputs = self._joined(self.valid_batches)
-        return self.task.score(outputs, self.dataset, self.split.valid)
+        return self.task.score(outputs, self.dataset.labels, self.split.valid)
 
     def outputs(self) -> Tensor:
         """For every graph, on the main rank."""
         known = torch.cat([self.train, self.split.valid])
-        graphs = torch.arange(len(self.dataset.y))
+        graphs = torch.arange(len(self.dataset.labels.y))
         others = self.ranks.share(graphs[~torch.isin(graphs, known)])
         prepared = [part.operators for part in self.batches] + self.valid_batches
         outputs = self._joined(chain(prepared, self._prepare_all(others)))

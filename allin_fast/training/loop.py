@@ -42,7 +42,7 @@ def train(
     Without validation labels, that is the last epoch.
     """
     device, ranks, resumed = context.hardware.device, context.ranks, context.resumed
-    model, settings, metric = trainer.model, trainer.settings, trainer.dataset.metric
+    model, settings, metric = trainer.model, trainer.settings, trainer.dataset.labels.metric
     optimiser = Optimiser(model, settings)
     autocast = torch.autocast(device.type, torch.bfloat16, execution.bfloat16, cache_enabled=False)
     in_precision = cache(autocast)

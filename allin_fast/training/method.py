@@ -10,8 +10,11 @@ import torch
 from torch import Tensor
 
 from ..core.memmap import blocks
-from ..data.dataset import Dataset, Split
+from ..data.dataset import Dataset
+from ..data.graph_data import GraphData
 from ..data.known import KnownNodes
+from ..data.labels import Split
+from ..data.leaks import notice_copies_of_the_label
 from ..data.splits import splits_of_run
 from ..errors import InputError
 from ..ops.backends import cpu_has_bfloat16
@@ -69,33 +72,38 @@ class Training:
         # All are drawn now, so that a later run's empty split costs no time.
         first, *_ = [splits_of_run(dataset, i, s, options.split)[0] for i, s in enumerate(seeds)]
         # Only the first fit's model is saved, and its nodes are known by their features as read.
-        self.known = KnownNodes.of(dataset, first.train) if dataset.level == "node" else None
+        self.known = None
+        if dataset.level == "node":
+            self.known = KnownNodes.of(dataset.graph, first.train, dataset.labels.y[first.train])
         log.info("Preparing the features and the graph")
-        as_read, dataset = dataset.x, self.preprocessor(dataset, dataset.sharing(ranks))
+        if not options.no_graph:
+            notice_copies_of_the_label(dataset)
+        as_read, graph = (
+            dataset.graph.nodes.x,
+            self.preprocessor(dataset.graph, dataset.graph.sharding(ranks)),
+        )
+        dataset = replace(dataset, graph=graph)
         outputs = Task.fit(dataset, first.train).width
         self.search = Search.of(self._recipe(dataset, first, outputs, context), self.given)
         device, every = context.hardware.device, self.search.every_settings
-        self.executions = {each: self._execution(each, dataset, outputs, device) for each in every}
-        of_graph = [each for each in every if not takes_rows_alone(dataset, each)]
-        require_room(dataset, {s: self.executions[s].is_chunked for s in of_graph}, outputs, device)
+        self.executions = {each: self._execution(each, graph, outputs, device) for each in every}
+        of_graph = [each for each in every if not takes_rows_alone(graph, each)]
+        require_room(graph, {s: self.executions[s].is_chunked for s in of_graph}, outputs, device)
         is_chunked = any(each.is_chunked for each in self.executions.values())
         if ranks.world_size > 1 or is_chunked:
             log.info("processes: %d%s", ranks.world_size, "; in chunks of rows" * is_chunked)
         if not len(first.valid):
             log.info("There are no validation labels, so the last epoch is kept.")
-        has_trend = every[0].learned_input and (dataset.task, dataset.level) == (
-            "regression",
-            "node",
-        )
+        has_values = dataset.labels.task == "regression" and dataset.level == "node"
+        has_trend = every[0].learned_input and has_values
         self.is_followed = self._uncapped_columns(as_read) if has_trend else None
         return dataset, asdict(every[-1]) | dict.fromkeys(self.search.searched, "auto")
 
     def _recipe(
         self, dataset: Dataset, split: Split, outputs: int, context: RunContext
     ) -> list[recipes.Candidate]:
-        settings, stored = recipes.paper(dataset), context.stored_settings
-        if stored and stored.get("recipe") == "default" and not stored.get("learned_input"):
-            # An earlier default recipe began this run, which goes on with its stored settings.
+        settings, stored = recipes.paper(dataset.graph), context.fixed_settings
+        if stored is not None:
             settings = replace(Settings.restored(stored), edge_operators=settings.edge_operators)
         elif self.options.recipe == "default":
             found = recipes.default(dataset, len(split.train), outputs)
@@ -117,8 +125,8 @@ class Training:
         chosen_on = with_metric_to_choose_on(dataset, self.options.metric, self.is_own)
         task, trend = Task.fit(chosen_on, split.train), None
         if self.is_followed is not None:
-            encoded = task.encode(dataset.y[split.train])
-            trend = Trend.fit(dataset, split.train, encoded, self.is_followed)
+            encoded = task.encode(dataset.labels.y[split.train])
+            trend = Trend.fit(dataset.graph, split.train, encoded, self.is_followed)
         found = Fitting(chosen_on, task, trend, seed, self.executions, context).fit(
             self.search, split
         )
@@ -129,9 +137,9 @@ class Training:
             assert predictions.probabilities is not None
             decided = task.decide(predictions.probabilities.log() + torch.tensor(offsets))
             predictions = predictions._replace(values=decided)
-        if chosen_on.metric != dataset.metric:
-            score = partial(predictions.scores, chosen_on, split)
-            details[chosen_on.metric] = context.ranks.broadcast_result(score)
+        if chosen_on.labels.metric != dataset.labels.metric:
+            score = partial(predictions.scores, chosen_on.labels, split)
+            details[chosen_on.labels.metric] = context.ranks.broadcast_result(score)
         trainer, operators = found.trainer, found.trainer.operators
         drawn = {"projection": operators.projection, "edge_projection": operators.edge_projection}
         model = TrainedModel(
@@ -154,7 +162,7 @@ class Training:
         return Training(replace(self.options, no_graph=True), given, self.is_own)
 
     def _execution(
-        self, settings: Settings, dataset: Dataset, outputs: int, device: torch.device
+        self, settings: Settings, graph: GraphData, outputs: int, device: torch.device
     ) -> Execution:
         """Raises if the flags conflict."""
         capture = self.options.cuda_graph
@@ -162,21 +170,21 @@ class Training:
             raise InputError("--structure-weight and --residual-scale are for the default recipe")
         if settings.learned_input and not settings.residual_scale:
             raise InputError("--residual-scale must be above 0, or the layers would never learn")
-        if settings.use_labels and dataset.ptr is not None:
+        if settings.use_labels and graph.ptr is not None:
             raise InputError(
-                f"--use-labels needs labels on nodes, and {dataset.name} has them on graphs"
+                f"--use-labels needs labels on nodes, and {graph.name} has them on graphs"
             )
         if settings.use_labels and capture:
             raise InputError(
                 "--cuda-graph cannot capture --use-labels, whose inputs change each step"
             )
         bfloat16 = self.options.precision == "bf16"
-        if takes_rows_alone(dataset, settings):  # its step holds only the training rows
+        if takes_rows_alone(graph, settings):  # its step holds only the training rows
             return Execution(bfloat16, capture)
-        is_chunked = needs_chunks(dataset, settings, outputs, device)
+        is_chunked = needs_chunks(graph, settings, outputs, device)
         if is_chunked and (bfloat16 or capture):
             raise InputError(
-                f"{dataset.name} must go through in chunks of rows, as it is shared among "
+                f"{graph.name} must go through in chunks of rows, as it is partitioned among "
                 "processes or too large for the GPU. That excludes --cuda-graph and --precision "
                 "bf16: use tf32."
             )
@@ -196,7 +204,7 @@ def _plan(trainer: AnyTrainer) -> list[str]:
 def _offsets(task: Classes, found: Fit, dataset: Dataset, split: Split) -> list[float]:
     """On the validation rows, or for want of those on the training rows."""
     rows = split.valid if len(split.valid) else split.train
-    rows = rows[torch.isin(dataset.y[rows], torch.tensor(task.classes))]
+    rows = rows[torch.isin(dataset.labels.y[rows], torch.tensor(task.classes))]
     assert found.predictions.probabilities is not None
     logits = found.predictions.probabilities[rows].clamp(min=1e-30).log().float()
-    return decision_offsets(logits, task.encode(dataset.y[rows]), task.metric).tolist()
+    return decision_offsets(logits, task.encode(dataset.labels.y[rows]), task.metric).tolist()

@@ -1,15 +1,17 @@
 """A model from `train`: its file, and its predictions on later data."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..core.storage import Tensors, pack, section
+from ..core.storage import Stored, Tensors, section, stored
 from ..data.collection import GraphCollection
-from ..data.dataset import Dataset, Split
+from ..data.dataset import Dataset
+from ..data.graph_data import GraphData
 from ..data.known import KnownNodes
+from ..data.labels import Labels, Split
 from ..data.preprocessing import Preprocessor
 from ..distributed.ranks import ALONE, Ranks
 from ..errors import as_input_error
@@ -45,29 +47,32 @@ class TrainedModel:
 
     @torch.no_grad()
     def predict(self, dataset: Dataset, allow_new_graph: bool, ranks: Ranks = ALONE) -> Predictions:
-        scaled = self.preprocessor(dataset, dataset.sharing(ranks))
+        graph = dataset.graph
+        scaled = self.preprocessor(graph, graph.sharding(ranks))
         if self.known is None:
             chunks = GraphCollection(scaled).chunks()
             outputs = torch.cat([self.model(prepare(self.model.encoder, each)) for each in chunks])
         else:
-            rows, labels = self.known.labels_in(dataset, allow_new_graph)
+            rows, labels = self.known.labels_in(graph, allow_new_graph)
             outputs = self.node_trainer(scaled, rows, labels).outputs()
             if self.trend is not None and self.trend.is_followed.any() and ranks.is_main:
-                assert dataset.x is not None
-                outputs = outputs + self.trend.beyond(dataset.x, self.preprocessor.scalings["x"])
+                assert graph.nodes.x is not None
+                outputs = outputs + self.trend.beyond(
+                    graph.nodes.x, self.preprocessor.scalings["x"]
+                )
         return self.task.predictions(outputs, torch.tensor(self.offsets or 0.0))
 
-    def node_trainer(self, scaled: Dataset, rows: Tensor, labels: Tensor) -> NodeTrainer:
+    def node_trainer(self, scaled: GraphData, rows: Tensor, labels: Tensor) -> NodeTrainer:
         """For preprocessed data, in which these rows have known labels."""
         y = labels.new_zeros(scaled.num_nodes, *labels.shape[1:]).index_put((rows,), labels)
-        scaled, split = replace(scaled, y=y, task=self.task.name), Split(rows, *[rows[:0]] * 2)
+        dataset, split = Dataset(scaled, Labels(y, self.task.name)), Split(rows, *[rows[:0]] * 2)
         device, settings = self.model.smoothing.device, self.settings
         is_chunked = needs_chunks(scaled, settings, self.task.width, device)
         with as_input_error():
-            parts = self.model, scaled, split, self.task, settings
+            parts = self.model, dataset, split, self.task, settings
             return NodeTrainer(*parts, is_chunked, stays_on_host=is_chunked, trend=self.trend)
 
-    def serialise(self) -> bytes:
+    def stored(self) -> Stored:
         inputs, scalings = self.preprocessor.stored()
         header = {
             "settings": asdict(self.settings),
@@ -81,7 +86,7 @@ class TrainedModel:
             "drawn": self.drawn,
             "trend": {} if self.trend is None else self.trend._asdict(),
         }
-        return pack("train", header | {"inputs": inputs, "level": self.level}, sections)
+        return stored("train", header | {"inputs": inputs, "level": self.level}, sections)
 
     @staticmethod
     def restore(header: dict[str, Any], tensors: Tensors) -> "TrainedModel":
@@ -98,6 +103,6 @@ class TrainedModel:
             preprocessor,
             known,
             section(tensors, "drawn"),
-            header.get("offsets"),
+            header["offsets"],
             Trend(**trend) if (trend := section(tensors, "trend")) else None,
         )

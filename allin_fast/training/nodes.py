@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from ..core.memmap import within
-from ..data.dataset import Dataset, Split
+from ..data.dataset import Dataset
+from ..data.labels import Split
 from ..nn.chunked.stack import ChunkedStack
 from ..operators.last_hop import LastHopOperators
 from ..operators.operators import Operators
@@ -47,16 +48,16 @@ class NodeTrainer:
     ) -> None:
         """`stays_on_host` is for predicting in blocks, with a graph larger than the GPU.
         `prepared` are the operators of another default network, with the same K and structure."""
-        assert dataset.x is not None
+        assert dataset.graph.nodes.x is not None
         self.model, self.dataset, self.split = model, dataset, split
-        self.task, self.settings, self.partition = task, settings, dataset.partition
+        self.task, self.settings, self.partition = task, settings, dataset.graph.partition
         self.preparer = on_host(model.encoder) if stays_on_host else model.encoder
         device = self.preparer.projection_seed.device
-        self.graph = graph_of(dataset, device) if prepared is None else prepared.graph
-        self.x = dataset.x.to(device) if prepared is None else prepared.x
+        self.graph = graph_of(dataset.graph, device) if prepared is None else prepared.graph
+        self.x = dataset.graph.nodes.x.to(device) if prepared is None else prepared.x
         self.train, self.y = (
             split.train.to(device),
-            task.encode(dataset.y[split.train]).to(device),
+            task.encode(dataset.labels.y[split.train]).to(device),
         )
         self.trend = None if trend is None else trend.at(self.x)  # the network learns the rest
         if self.trend is not None:
@@ -79,7 +80,7 @@ class NodeTrainer:
         labels = self._labels(is_shown) if self.settings.use_labels else None
         if prepared is None:
             x = self.x if labels is None or self.settings.learned_input else self._beside(labels)
-            features = edge_features(self.preparer, self.dataset)
+            features = edge_features(self.preparer, self.dataset.graph)
             features = None if features is None else features.to(x.device)
             prepared = self.preparer.prepare(x, self.graph, edge_attr=features)
         return prepared.with_labels(labels) if isinstance(prepared, LastHopOperators) else prepared
@@ -88,14 +89,16 @@ class NodeTrainer:
         self.ramp.fill_(min(1, epoch / SELF_TRAINING_RAMP))
         if self.settings.use_labels and self.settings.learned_input:
             hides_all = epoch % UNLABELLED_EVERY == UNLABELLED_EVERY // 2
-            hides_all = hides_all and not self.dataset.is_featureless
+            hides_all = hides_all and not self.dataset.graph.nodes.is_featureless
             return [partial(self._loss, self.pseudo_labels, hides_all)]
         return [self.step]
 
     def _loss(self, pseudo_labels: PseudoLabels | None, hides_all: bool = False) -> Tensor:
         operators, targets = self.operators, self.targets
         count: Any = self.count
-        scored = self.own_train[1] if len(self.y) <= _FEW_SCORED * self.dataset.num_nodes else None
+        scored = (
+            self.own_train[1] if len(self.y) <= _FEW_SCORED * self.dataset.graph.num_nodes else None
+        )
         if self.settings.use_labels:
             folds = 1 if hides_all else self.folds
             is_hidden = torch.randperm(len(self.y), device=self.y.device) % folds == 0
@@ -132,7 +135,7 @@ class NodeTrainer:
         outputs = self.model.on_nodes(h, backend)
         loss = self.task.loss(outputs, targets, count)
         misfit = nn.functional.cross_entropy(outputs, pseudo_labels[0], reduction="none")
-        return loss + self.ramp * (misfit * pseudo_labels[1]).sum() / self.dataset.num_nodes
+        return loss + self.ramp * (misfit * pseudo_labels[1]).sum() / self.dataset.graph.num_nodes
 
     def validate(self) -> float | None:
         """Also chooses the smoothing, and renews the pseudo-labels for self-training."""
@@ -142,17 +145,20 @@ class NodeTrainer:
         strengths += (_LIGHT_SMOOTHING,) * (self.settings.smoothing and self.settings.learned_input)
         candidates = self._smoothed(self._outputs(self.operators), strengths)
         picked = [self.partition.picked(each, rows) for each in candidates]
-        scores = [self.task.score(each, self.dataset, rows) for each in picked]
+        scores = [self.task.score(each, self.dataset.labels, rows) for each in picked]
         if scores[0] is None:
             return None
         best = max(
-            range(len(scores)), key=lambda i: signed_score(self.dataset.metric, scores[i] or 0)
+            range(len(scores)),
+            key=lambda i: signed_score(self.dataset.labels.metric, scores[i] or 0),
         )
         self.model.smoothing.fill_(strengths[best])
         if self.settings.self_training and isinstance(self.task, Classes):
             # The less accurate the model, the less its pseudo-labels count.
             probabilities = candidates[best].softmax(1)
-            accuracy = measure("acc", self.dataset.y[rows, None], self.task.decide(picked[best]))
+            accuracy = measure(
+                "acc", self.dataset.labels.y[rows, None], self.task.decide(picked[best])
+            )
             weight = self.settings.self_training * (accuracy or 0) ** 2
             weights = (probabilities.amax(1) > CONFIDENT) * weight
             self.set_pseudo_labels(probabilities, weights)

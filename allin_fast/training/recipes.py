@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ..data.dataset import Dataset
+from ..data.graph_data import GraphData
 from .labels import label_columns
 from .settings import Settings
 
@@ -42,18 +43,19 @@ class Candidate(NamedTuple):
     full: Settings  # what is then fitted if it wins
 
 
-def paper(dataset: Dataset) -> Settings:
-    return Settings(edge_operators=dataset.edge_attr is not None)
+def paper(graph: GraphData) -> Settings:
+    return Settings(edge_operators=graph.edges.attr is not None)
 
 
 def default(dataset: Dataset, labels: int, outputs: int) -> list[Candidate]:
     """For so many training labels. The first is taken where there is nothing to choose on."""
-    base = _NETWORK if dataset.has_edges else replace(_NETWORK, operators=("I",))
-    if dataset.ptr is not None:
+    has_edges = dataset.graph.has_edges
+    base = _NETWORK if has_edges else replace(_NETWORK, operators=("I",))
+    if dataset.graph.ptr is not None:
         return [Candidate(each, each) for each in _for_graphs(base, labels)]
-    if not dataset.has_edges:
+    if not has_edges:
         return [Candidate(each, each) for each in _for_rows(base, labels)]
-    nodes = dataset.num_nodes
+    nodes = dataset.graph.num_nodes
     epochs = 100 if nodes <= _SMALL_GRAPH else 50 if nodes <= _LARGE_GRAPH else 20
     found = []
     for full in _for_nodes(base, dataset, labels, outputs):
@@ -65,11 +67,16 @@ def default(dataset: Dataset, labels: int, outputs: int) -> list[Candidate]:
 
 
 def _for_nodes(base: Settings, dataset: Dataset, labels: int, outputs: int) -> list[Settings]:
-    assert dataset.x is not None
+    assert dataset.graph.nodes.x is not None
     # Dropping one of a few columns loses too much of a row.
-    is_wide, is_large = dataset.x.shape[1] >= _MANY_COLUMNS, dataset.num_nodes > _LARGE_GRAPH
+    is_wide, is_large = (
+        dataset.graph.nodes.x.shape[1] >= _MANY_COLUMNS,
+        dataset.graph.num_nodes > _LARGE_GRAPH,
+    )
     plain = replace(base, smoothing=True, input_dropout=base.input_dropout * is_wide)
-    if dataset.is_featureless and labels >= _MANY_LABELS:  # the other nodes tell all that is known
+    if (
+        dataset.graph.nodes.is_featureless and labels >= _MANY_LABELS
+    ):  # the other nodes tell all that is known
         plain = replace(plain, residual_scale=3.0)
     if labels >= _ENOUGH_LABELS:
         plain = replace(plain, hidden_channels=128, dropout=0.5 if is_wide else 0.3, eval_every=10)
@@ -78,7 +85,7 @@ def _for_nodes(base: Settings, dataset: Dataset, labels: int, outputs: int) -> l
         base,
         smoothing=True,
         num_layers=3,
-        self_training=2.0 * (dataset.task == "classes"),
+        self_training=2.0 * (dataset.labels.task == "classes"),
         structure_weight=0.0,
         dropout=0.7,
         input_dropout=0.5 * is_wide,
@@ -102,7 +109,9 @@ def _for_nodes(base: Settings, dataset: Dataset, labels: int, outputs: int) -> l
     found += [of_structure] * (is_wide and _SOME_LABELS <= labels < _ENOUGH_LABELS)
 
     columns = label_columns(labelled := replace(plain, use_labels=True), outputs)
-    has_room = columns <= _MOST_LABEL_COLUMNS and columns * dataset.num_nodes <= _MOST_LABEL_FLOATS
+    has_room = (
+        columns <= _MOST_LABEL_COLUMNS and columns * dataset.graph.num_nodes <= _MOST_LABEL_FLOATS
+    )
     found += [labelled] * has_room
     deep = replace(
         base,

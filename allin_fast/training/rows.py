@@ -7,7 +7,9 @@ import torch
 from torch import Tensor
 
 from ..core import memmap
-from ..data.dataset import Dataset, Split
+from ..data.dataset import Dataset
+from ..data.graph_data import GraphData
+from ..data.labels import Split
 from ..graph.graph import Graph
 from ..operators.operators import Operators
 from ..tasks.task import Task
@@ -17,10 +19,10 @@ from .settings import Settings
 from .trend import Trend
 
 
-def takes_rows_alone(dataset: Dataset, settings: Settings) -> bool:
+def takes_rows_alone(graph: GraphData, settings: Settings) -> bool:
     has_more = settings.use_labels or settings.self_training or settings.edge_operators
     is_plain = settings.learned_input and settings.letters == "I" and not has_more
-    return is_plain and dataset.ptr is None and not dataset.has_edges
+    return is_plain and graph.ptr is None and not graph.has_edges
 
 
 class RowTrainer:
@@ -34,10 +36,10 @@ class RowTrainer:
         trend: Trend | None = None,
     ) -> None:
         self.model, self.dataset, self.split, self.task = model, dataset, split, task
-        self.settings, self.trend, self.partition = settings, trend, dataset.partition
+        self.settings, self.trend, self.partition = settings, trend, dataset.graph.partition
         (places, rows), y = (
             self.partition.ascending(split.train),
-            task.encode(dataset.y[split.train]),
+            task.encode(dataset.labels.y[split.train]),
         )
         self.operators, ranks = self._prepare(rows), self.partition.ranks
         # Dropout goes by a row's place among all the training rows, on any number of ranks.
@@ -59,7 +61,7 @@ class RowTrainer:
 
     def validate(self) -> float | None:
         outputs = self._in_order(self._outputs(self.valid), self.valid_places)
-        return self.task.score(outputs, self.dataset, self.split.valid)
+        return self.task.score(outputs, self.dataset.labels, self.split.valid)
 
     def outputs(self) -> Tensor:
         """For every node, on the main rank."""
@@ -82,7 +84,9 @@ class RowTrainer:
         return ranks.all_gather(own)[ranks.all_gather(places).argsort()]
 
     def _prepare(self, rows: Tensor) -> Operators:
-        assert self.dataset.x is not None
-        x = self.dataset.x.index_select(0, rows).to(device := self.model.smoothing.device)
+        assert self.dataset.graph.nodes.x is not None
+        x = self.dataset.graph.nodes.x.index_select(0, rows).to(
+            device := self.model.smoothing.device
+        )
         no_edges = torch.empty(2, 0, dtype=torch.int64, device=device)
         return self.model.encoder.prepare(x, Graph(no_edges, len(rows)))

@@ -9,7 +9,8 @@ from tqdm import tqdm
 
 from ..core.progress import is_silent
 from ..core.seeding import seeded
-from ..data.dataset import Dataset, Split
+from ..data.dataset import Dataset
+from ..data.labels import Split
 from ..data.splits import held_out
 from ..errors import as_input_error
 from ..operators.operators import Operators
@@ -95,7 +96,9 @@ class Fitting:
 
     def fit(self, search: Search, split: Split) -> Fit:
         # Without validation labels, the trials are judged on some of the training labels.
-        judged = split if len(split.valid) else held_out(self.dataset, split.train, self.seed)
+        judged = (
+            split if len(split.valid) else held_out(self.dataset.labels, split.train, self.seed)
+        )
         can_choose = len(search.candidates) > 1 and len(judged.valid) >= _LEAST_HELD_OUT
         trials = [each.trial for each in search.candidates] * can_choose
         winner = self._winner(trials, judged) if trials else 0
@@ -144,7 +147,7 @@ class Fitting:
         """A score is None if the validation labels do not define it."""
         if score is None or other is None:
             return False
-        return signed_score(self.dataset.metric, score - other) > 0
+        return signed_score(self.dataset.labels.metric, score - other) > 0
 
     def _train(
         self, settings: Settings, split: Split, bar: tqdm
@@ -159,13 +162,17 @@ class Fitting:
             return trainer, *train(trainer, self.seed, execution, outer._replace(keep=keep), bar)
 
     def _trainer(self, settings: Settings, split: Split) -> AnyTrainer:
-        dataset, hardware, pools = self.dataset, self.context.hardware, self.dataset.ptr is not None
+        dataset, hardware, pools = (
+            self.dataset,
+            self.context.hardware,
+            self.dataset.graph.ptr is not None,
+        )
         with as_input_error():
             model = Predictor(settings, self.task.width, pools, self.seed, hardware.backend)
             about = model.to(hardware.device), dataset, split, self.task, settings
             if pools:
                 return GraphTrainer(*about, self.context.ranks)
-            if takes_rows_alone(dataset, settings):
+            if takes_rows_alone(dataset.graph, settings):
                 return RowTrainer(*about, self.trend)
             is_chunked = self.executions[settings].is_chunked
             trainer = NodeTrainer(*about, is_chunked, trend=self.trend, prepared=self.prepared)

@@ -84,7 +84,7 @@ class Settings:
 
     @staticmethod
     def restored(stored: dict[str, Any]) -> "Settings":
-        """From JSON, which may hold other things too, and may lack the later settings."""
+        """From JSON, which may hold other things too. A setting that it lacks gets its default."""
         found = {each.name: stored[each.name] for each in fields(Settings) if each.name in stored}
         found["operators"] = tuple(found["operators"])
         return Settings(**found)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ..core import memmap
-from ..data.dataset import Dataset
+from ..data.graph_data import GraphData
 from ..data.scaling import Scaling
 
 _MOST_ROWS, _LEAST_LABELS = 20_000, 4  # in the fit; and for each column
@@ -26,16 +26,18 @@ class Trend(NamedTuple):
     is_followed: Tensor
 
     @staticmethod
-    def fit(scaled: Dataset, train: Tensor, encoded: Tensor, is_followed: Tensor) -> "Trend | None":
+    def fit(
+        scaled: GraphData, train: Tensor, encoded: Tensor, is_followed: Tensor
+    ) -> "Trend | None":
         """By ridge regression. None for a bag of words, or if the labels are too few."""
         from sklearn.linear_model import RidgeCV
 
-        assert scaled.x is not None
-        least = _LEAST_LABELS * scaled.x.shape[1]
-        if scaled.x.is_sparse or min(len(train), _MOST_ROWS) < least:
+        assert scaled.nodes.x is not None
+        least = _LEAST_LABELS * scaled.nodes.x.shape[1]
+        if scaled.nodes.x.is_sparse or min(len(train), _MOST_ROWS) < least:
             return None
         spread = slice(None, None, 1 + len(train) // _MOST_ROWS)
-        x = scaled.partition.picked(scaled.x, train[spread]).double().numpy()
+        x = scaled.partition.picked(scaled.nodes.x, train[spread]).double().numpy()
         fitted = np.zeros((x.shape[1] + 1, encoded.shape[1]), np.float32)
         for y, column in zip(encoded[spread].numpy().T, fitted.T, strict=True):
             if (is_known := ~np.isnan(y)).sum() >= least:

@@ -6,9 +6,6 @@ Run it once, with that release's code on the path. An earlier release's folder l
 added here after it, so entries are only ever added.
 """
 
-import dataclasses
-import inspect
-import json
 import pickle
 import shlex
 import shutil
@@ -23,10 +20,8 @@ import pandas as pd
 import torch
 from torch_geometric.data import Data
 
-import allin_fast
 from allin_fast import AllIn, FusedCovarianceConv, Graph, Operators, Tables, Trainer, Transfer
 
-COMMANDS = "train", "transfer", "predict", "embed", "pretrain", "demo", "explain"
 _TABLES = "--nodes nodes.csv --edges edges.csv"
 _RICH = "--nodes members.csv --edges messages.csv"
 _SMALL = "--epochs 3 --hidden-channels 5 --eval-every 1"
@@ -43,7 +38,7 @@ MODELS = {
     "train-tables": (f"train {_SMALL} --label plan --weight amount", _TABLES),
     "transfer-nodes": ("transfer --directed", "--graph nodes.npz"),
     "transfer-graphs": ("transfer --encoder encoder", "--graph graphs.npz"),
-    "transfer-links": ("transfer --encoder encoder-paper --task link", "--graph nodes.npz"),
+    "transfer-links": ("transfer --task link", "--graph nodes.npz"),
     "transfer-tables": ("transfer --encoder encoder --finetune --label plan", _TABLES),
     "train-words": (f"train {_SMALL}", "--graph words.npz"),
     "train-shared": (f"train {_SMALL} --combine shared --scale whitened", "--graph values.npz"),
@@ -182,7 +177,9 @@ def objects():
             module.eval()(*inputs)
     for name, data in estimator_inputs().items():
         task = "link" if name == "links" else None
-        found[f"transfer-{name}"] = Transfer("encoder", task=task, device="cpu").fit(data)
+        found[f"transfer-{name}"] = Transfer(
+            "v1" if task else "encoder", task=task, device="cpu"
+        ).fit(data)
     return found | {"tables": estimator_inputs()["tables"], "unfitted": Transfer(metric="f1")}
 
 
@@ -234,37 +231,6 @@ def results(found):
         values[f"transfer-{name}"] = found[f"transfer-{name}"].predict_proba(each)
     values["unfitted"] = found["unfitted"].transform(data["nodes"])[:, :8]
     return {name: np.asarray(value) for name, value in values.items()}
-
-
-def flags_of(command):
-    """Each flag's default."""
-
-    def leaves(flags):
-        for name, value in vars(flags).items():
-            if dataclasses.is_dataclass(value):
-                yield from leaves(value)
-            else:
-                yield f"--{name.replace('_', '-')}", json.dumps(value, default=str)
-
-    with mock.patch("tyro.cli", side_effect=SystemExit) as parser, suppress(SystemExit):
-        import_module(f"allin_fast.{command}").main([])
-    return dict(leaves(parser.call_args.kwargs["default"]))
-
-
-def interface():
-    """The flags, and the arguments of every public method that the package itself defines."""
-    methods = {}
-    for name in allin_fast.__all__:
-        for member, value in inspect.getmembers(getattr(allin_fast, name)):
-            function = getattr(value, "fget", value)
-            is_ours = str(getattr(function, "__module__", "")).startswith("allin_fast")
-            if is_ours and (member == "__init__" or member[0] != "_") and callable(function):
-                methods[f"{name}.{member}"] = [
-                    f"{p.name}, {p.kind.description}, "
-                    + ("required" if p.default is p.empty else str(p.default))
-                    for p in inspect.signature(function).parameters.values()
-                ]
-    return {"methods": methods, "flags": {command: flags_of(command) for command in COMMANDS}}
 
 
 def record_checkpoint(name, line, count):
@@ -329,7 +295,6 @@ def record():
     found = later_objects()
     Path("later_objects.pkl").write_bytes(pickle.dumps(found))
     np.savez_compressed("later_results.npz", **later_results(found))
-    Path("interface.json").write_text(json.dumps(interface(), indent=1) + "\n")
 
 
 if __name__ == "__main__":

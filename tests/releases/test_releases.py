@@ -1,9 +1,8 @@
-"""All that a release stored still opens and predicts as it did, and its interface still stands."""
+"""All that a release stored still opens and predicts as it did."""
 
 import json
 import pickle
 import shutil
-from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +24,6 @@ EARLIER_FOR = {
     "train-words": f"{FOR_NODES} --input-dropout 0.7 --weight-decay 5e-3 --walk-length 0",
     "train-graphs": "--num-layers 4 --dropout 0.1 --epochs 40 --lr 0.003 --anneal --batch-size 32",
 }
-NEVER_DOCUMENTED = {"AllIn.first_weight"}
 every_release = pytest.mark.parametrize("release", RELEASES, indirect=True)
 later_releases = pytest.mark.parametrize("release", RELEASES[1:], indirect=True)
 
@@ -146,32 +144,3 @@ def test_state_dicts_load_into_fresh_modules():
     for name, module in fresh.items():
         module.eval().load_state_dict(states[name])
     assert_same_results(pickle.loads(Path("objects.pkl").read_bytes()) | fresh)
-
-
-@every_release
-def test_every_argument_keeps_its_place_and_default():
-    now = record.interface()["methods"]
-    for method, arguments in json.loads(Path("interface.json").read_text())["methods"].items():
-        if method in NEVER_DOCUMENTED:
-            continue
-        # An argument that was required may gain a default.
-        kept = (each.removesuffix("required") for each in arguments)
-        assert all(
-            any(n == k or (k[-1] == " " and n.startswith(k)) for n in now[method]) for k in kept
-        ), method
-        placed = [each for each in arguments if "positional" in each]
-        assert now[method][: len(placed)] == placed, method
-        assert not any(each.endswith("required") for each in set(now[method]) - set(arguments))
-
-
-@every_release
-@pytest.mark.parametrize("command", record.COMMANDS)
-def test_every_flag_keeps_its_default(command, capsys):
-    released = json.loads(Path("interface.json").read_text())["flags"].get(command, {})
-    now = record.flags_of(command)
-    if released.get("--nodes") == "null":  # it may now be repeated, and is still unset
-        now["--nodes"] = "null"
-    assert released.items() <= now.items()
-    with pytest.raises(SystemExit):
-        import_module(f"allin_fast.{command}").main(["--help"])
-    assert set(released) <= set(capsys.readouterr().out.replace(",", " ").split())

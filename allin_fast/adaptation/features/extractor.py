@@ -1,11 +1,11 @@
-"""Feature groups: the matrices that heads see, with a row for each node, graph or pair.
+"""Feature groups: the matrices that heads see, with a row for each node or graph.
 
-The first dataset sets an extractor's statistics, and later ones reuse them.
+The first graph sets an extractor's statistics, and later ones reuse them.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,7 +14,7 @@ from ...core import memmap
 from ...core.storage import Tensors
 from ...core.tensors import dense
 from ...data.collection import GraphCollection
-from ...data.dataset import Dataset
+from ...data.graph_data import Edges, GraphData
 from ...distributed.ranks import Ranks
 from ...errors import as_input_error
 from ...graph.shard import Shard
@@ -25,12 +25,25 @@ from ...pipeline.encoding import graph_of, on_host, pooled, prepare
 from ...pipeline.hardware import Hardware
 
 Unit = Literal["rows", "columns", "whole"]
-# Wider features are cut to so many leading components. For nodes: in all groups, and in three more
-# where there are labels enough. Then for graphs, and for the encoder.
+# Wide features are cut to their leading components. Nodes keep RANK of them in most groups, and
+# WIDE_RANK in three more groups if there are labels enough.
 RANK, WIDE_RANK, GRAPH_RANK, ENCODER_RANK = 256, 1024, 256, 128
-# Of the groups. Those of version 1 are all at WIDE_RANK, and have fewer of labels.
-VERSION = 2
 CHUNKED_NODES = 50_000  # beyond so many, the encoder's signals would outweigh all the groups
+
+
+class GroupSettings(NamedTuple):
+    """A model stores these, so a new default here changes no saved model."""
+
+    rank: int = RANK
+    wide_rank: int = RANK
+    diffusions: Sequence[int] = (2, 4, 16)  # the steps of diffusion at which features are taken
+    # Labels spread on from each of these ranges to the next. 0 stands for a mean over neighbours.
+    label_steps: Sequence[int] = (0, 0, 4, 10)
+    shares: int = 2  # for so many of those ranges, the share of labelled nodes is a feature too
+
+
+# Every embedding that is made without a fitted model is in the space that these settings give.
+FOR_EMBEDDINGS = GroupSettings(WIDE_RANK, WIDE_RANK)
 
 
 @dataclass
@@ -38,66 +51,67 @@ class FeatureExtractor:
     encoder: Encoder | None
     seed: int
     is_directed: bool
+    settings: GroupSettings
     statistics: Tensors = field(default_factory=dict)  # on the host
-    rank: int = WIDE_RANK  # the most that `features` will be asked for
     backend: str = "cpu"  # on the host
-    version: int = 1
     hardware: Hardware | None = None  # for a whole graph's nodes. All else stays on the host
 
-    def placed(self, dataset: Dataset) -> Dataset:
-        if self.hardware is None or self.hardware.device.type != "cuda":
-            return dataset  # other devices lack the heads' linear algebra
-        if dataset.level != "node" or dataset.shard is not None:
-            return dataset
-        names = "x", "edge_index", "edge_weight", "edge_attr"
-        given = {name: each for name in names if (each := getattr(dataset, name)) is not None}
-        return replace(dataset, **{n: each.to(self.hardware.device) for n, each in given.items()})
+    def placed(self, graph: GraphData) -> GraphData:
+        if self.hardware is None or (device := self.hardware.device).type != "cuda":
+            return graph  # other devices lack the heads' linear algebra
+        if graph.ptr is not None or graph.shard is not None:
+            return graph
+        edges: dict[str, Any] = vars(graph.edges)
+        edges = {n: v.to(device) if isinstance(v, Tensor) else v for n, v in edges.items()}
+        assert graph.nodes.x is not None
+        nodes = replace(graph.nodes, x=graph.nodes.x.to(device))
+        return replace(graph, nodes=nodes, edges=Edges(**edges))
 
     def backend_for(self, rows: Tensor) -> str:
         return self.backend if rows.is_cpu or self.hardware is None else self.hardware.backend
 
-    def features(self, dataset: Dataset, rank: int) -> Tensor:
-        x = dataset.x
+    def features(self, graph: GraphData, rank: int) -> Tensor:
+        x = graph.nodes.x
         assert x is not None
         if x.shape[1] <= rank:
             return dense(x)
         matrix, backend = SparseMatrix.from_tensor(x) if x.is_sparse else x, self.backend_for(x)
         if "components" not in self.statistics:
-            ranks = self.rank, ENCODER_RANK, RANK if self.version > 1 else rank
+            ranks = self.settings.wide_rank, self.settings.rank, ENCODER_RANK
             count = max(each for each in ranks if each < x.shape[1])
             start = torch.randn(
                 x.shape[1], count, generator=torch.Generator().manual_seed(self.seed)
             )
-            found = _components(matrix, start.to(x.device), dataset.partition.ranks, backend)
+            found = _components(matrix, start.to(x.device), graph.partition.ranks, backend)
             self.statistics["components"] = found.cpu()
         return product(matrix, self.statistics["components"][:, :rank].to(x.device), backend)
 
-    def for_encoder(self, dataset: Dataset) -> Dataset:
+    def for_encoder(self, graph: GraphData) -> GraphData:
         """A random projection of wide features loses more than their trailing components hold."""
-        return replace(dataset, x=self.features(dataset, ENCODER_RANK))
+        return graph.with_nodes(x=self.features(graph, ENCODER_RANK))
 
-    def encoded(self, dataset: Dataset) -> Tensor:
+    def encoded(self, graph: GraphData) -> Tensor:
         """The encoder's output for each node, or pooled for each graph."""
-        encoder, dataset = self.encoder, self.for_encoder(dataset)
+        encoder, graph = self.encoder, self.for_encoder(graph)
         assert encoder is not None
 
-        def encode(part: Dataset) -> Tensor:
+        def encode(part: GraphData) -> Tensor:
             operators = prepare(encoder, part)
             h = encoder(operators.x, operators)
-            return (h if part.ptr is None else pooled(h, operators)).to(part.edge_index.device)
+            return (h if part.ptr is None else pooled(h, operators)).to(part.edges.index.device)
 
-        is_large = dataset.ptr is None and dataset.num_nodes > CHUNKED_NODES
-        if dataset.shard is not None or (is_large and encoder.projection_seed.is_cpu):
-            assert dataset.x is not None
+        is_large = graph.ptr is None and graph.num_nodes > CHUNKED_NODES
+        if graph.shard is not None or (is_large and encoder.projection_seed.is_cpu):
+            assert graph.nodes.x is not None
             with as_input_error():
-                graph = graph_of(dataset, torch.device("cpu"))
-            operators = on_host(encoder).prepare(dataset.x, graph, edge_attr=dataset.edge_attr)
+                whole = graph_of(graph, torch.device("cpu"))
+            operators = on_host(encoder).prepare(graph.nodes.x, whole, edge_attr=graph.edges.attr)
             in_files = [memmap.spilled(memmap.blocks(each)) for each in operators.factors]
             operators = operators.with_factors(in_files)
             return memmap.spilled(forward_chunks(encoder, operators))
-        if dataset.ptr is None:
-            return encode(dataset)
-        return torch.cat([encode(chunk) for chunk in GraphCollection(dataset).chunks()])
+        if graph.ptr is None:
+            return encode(graph)
+        return torch.cat([encode(chunk) for chunk in GraphCollection(graph).chunks()])
 
     def normalised(
         self, name: str, group: Tensor, unit: Unit, shard: Shard | None = None

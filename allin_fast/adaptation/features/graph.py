@@ -1,7 +1,5 @@
 """What heads see of each graph: its nodes' features and surroundings, pooled."""
 
-from dataclasses import replace
-
 import torch
 from torch import Tensor
 
@@ -9,8 +7,7 @@ from ...core.progress import progress
 from ...core.storage import Tensors
 from ...core.tensors import sum_by
 from ...data.collection import GraphCollection
-from ...data.dataset import Dataset
-from ..heads.heads import Plan
+from ...data.graph_data import GraphData
 from .extractor import GRAPH_RANK, FeatureExtractor
 from .node import Neighbourhood
 from .subtrees import subtree_counts
@@ -18,23 +15,23 @@ from .subtrees import subtree_counts
 _DEGREE_BINS = torch.tensor([0, 1, 2, 3, 4, 5, 7, 10, 15, 22, 32, 64, 128]).add(0.5).log1p()
 
 
-def graph_groups(extractor: FeatureExtractor, dataset: Dataset) -> Tensors:
-    chunks = GraphCollection(replace(dataset, x=extractor.features(dataset, GRAPH_RANK))).chunks()
+def graph_groups(extractor: FeatureExtractor, graphs: GraphData) -> Tensors:
+    chunks = GraphCollection(graphs.with_nodes(x=extractor.features(graphs, GRAPH_RANK))).chunks()
     pooled = [_pooled(chunk, extractor) for chunk in progress(chunks, "pooling", "chunk")]
     groups = {name: torch.cat([each[name] for each in pooled]) for name in pooled[0]}
     if extractor.encoder is not None:
-        groups["encoder"] = extractor.encoded(dataset)
+        groups["encoder"] = extractor.encoded(graphs)
     return {
         name: extractor.normalised(name, group, "columns" if name == "structure" else "whole")
         for name, group in groups.items()
     }
 
 
-def _pooled(graphs: Dataset, extractor: FeatureExtractor) -> Tensors:
-    assert graphs.ptr is not None and graphs.x is not None
+def _pooled(graphs: GraphData, extractor: FeatureExtractor) -> Tensors:
+    assert graphs.ptr is not None and graphs.nodes.x is not None
     around, x, sizes = (
         Neighbourhood(graphs, extractor.backend),
-        graphs.x,
+        graphs.nodes.x,
         graphs.ptr.diff()[:, None],
     )
     owner = torch.repeat_interleave(sizes[:, 0])
@@ -53,16 +50,11 @@ def _pooled(graphs: Dataset, extractor: FeatureExtractor) -> Tensors:
         torch.bucketize(structure[:, 0].contiguous(), _DEGREE_BINS)
     ]
     counts = [totals(x), totals(x * near), totals(degrees)]
-    if graphs.edge_attr is not None:
-        counts.append(totals(graphs.edge_attr, owner[graphs.edge_index[1]]))
+    if graphs.edges.attr is not None:
+        counts.append(totals(graphs.edges.attr, owner[graphs.edges.index[1]]))
     return {
         "counts": torch.cat(counts, 1),
         "subtrees": subtree_counts(graphs, owner).log1p(),
         "moments": torch.cat([moments(x), moments(near)], 1),
         "structure": torch.cat([moments(structure), totals(structure), sizes.log1p()], 1),
     }
-
-
-def graph_plan(groups: Tensors) -> Plan:
-    alone: Plan = [(kind, [name]) for name in groups for kind in ("linear", "kernel")]
-    return [*alone, ("kernel", list(groups))]

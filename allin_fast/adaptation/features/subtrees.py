@@ -3,17 +3,17 @@
 import torch
 from torch import Tensor
 
-from ...data.dataset import Dataset
+from ...data.graph_data import GraphData
 
 _ROUNDS, _BINS = 2, 1024
 
 
-def subtree_counts(graphs: Dataset, owner: Tensor) -> Tensor:
+def subtree_counts(graphs: GraphData, owner: Tensor) -> Tensor:
     """[graphs, bins]. A node begins with its degree and the columns in which it has a 1."""
-    assert graphs.ptr is not None and graphs.x is not None
-    source, target = graphs.edge_index
-    bonds = 0 if graphs.edge_attr is None else _ones(graphs.edge_attr)
-    colours = [_mixed(_ones(graphs.x) + target.bincount(minlength=len(owner)))]
+    assert graphs.ptr is not None and graphs.nodes.x is not None
+    source, target = graphs.edges.index
+    bonds = 0 if graphs.edges.attr is None else _ones(graphs.edges.attr)
+    colours = [_mixed(_ones(graphs.nodes.x) + target.bincount(minlength=len(owner)))]
     for _ in range(_ROUNDS):
         messages = _mixed(colours[-1][source] + bonds)
         colours.append(_mixed(colours[-1].index_add(0, target, messages)))

@@ -2,4 +2,4 @@
 
 from .heads import Heads
 
-__all__ = ["Heads"]  # released pickles look for it here
+__all__ = ["Heads"]

@@ -25,14 +25,14 @@ class Trees:
 
     @staticmethod
     def fit(
-        inputs: Inputs, held: Tensors, outputs: Tensor, encoded: Tensor, own: int, task: Task
+        inputs: Inputs, held: Tensors, outputs: Tensor, encoded: Tensor, train: int, task: Task
     ) -> "Trees | None":
-        """On the first `own` held rows, for as long as the rest gain. None unless that gain is
+        """On the first `train` held rows, for as long as the rest gain. None unless that gain is
         over one standard error, since the best of many rounds is always a little lucky."""
         classes = len(task.classes)
-        if own < _LEAST_ROWS or classes > _MOST_CLASSES or (not classes and task.width > 1):
+        if train < _LEAST_ROWS or classes > _MOST_CLASSES or (not classes and task.width > 1):
             return None
-        first = min(own, len(encoded) * 5 // 6)  # of the rows to stop on
+        first = min(train, len(encoded) * 5 // 6)  # of the rows to stop on
         booster = boosters.boosted(
             _table(inputs, held, outputs),
             encoded.flatten().numpy(),
@@ -42,7 +42,7 @@ class Trees:
             (outputs.diff(dim=1) if classes == 2 else outputs).squeeze(1).numpy(),
             _PATIENCE,
             lambda_l2=5,
-            min_data_in_leaf=min(20, max(3, own // 50)),
+            min_data_in_leaf=min(20, max(3, train // 50)),
             **boosters.objective(task.name, task.width, task.metric),
             **_SETTINGS,
         )

@@ -9,9 +9,11 @@ from torch import Tensor
 from ...core import memmap
 from ...core.storage import Tensors
 from ...distributed.partition import RowPartition
-from .ridge import BLOCK_ROWS, LEFT_OUT_ROWS, Head, Problem, fit_head
+from .head import Head, Problem, joined
+from .linear import Linear
+from .regression import BLOCK_ROWS, LEFT_OUT_ROWS
 
-_GROUPS = "own", "hop1", "hop2", "structure"
+_GROUPS = ["own", "hop1", "hop2", "structure"]
 # For each column. With fewer, a neighbour's residual would betray this node's label.
 _LEAST_LABELS = 4
 
@@ -22,12 +24,14 @@ def fit_trend(
     """For the `values` of the `train` rows. None if they are too few."""
     if len(train) < _LEAST_LABELS * sum(groups[name].shape[1] for name in _GROUPS):
         return None
-    device, own = groups["own"].device, min(len(train), LEFT_OUT_ROWS)
+    device, count = groups["own"].device, min(len(train), LEFT_OUT_ROWS)
     order = torch.randperm(len(train), generator=torch.Generator().manual_seed(0))
     train, targets = train[order], (values - values.nanmean(0)).nan_to_num(0)[order].to(device)
-    problem = Problem(train.to(device), targets, targets[:own], own, partition, backend)
-    held = {name: partition.picked(groups[name], train[:own]) for name in _GROUPS}
-    trend = fit_head("linear", list(_GROUPS), groups, held, problem)[0].to("cpu")
+    held = {name: partition.picked(groups[name], train[:count]) for name in _GROUPS}
+    problem = Problem(
+        groups, held, train.to(device), targets, targets[:count], count, partition, backend
+    )
+    trend = Linear.fit(_GROUPS, problem)[0].to("cpu")
     return partition.ranks.broadcast_result(lambda: trend)
 
 
@@ -35,5 +39,6 @@ def trend_at(
     trend: Head, groups: Tensors, rows: Tensor, partition: RowPartition, backend: str
 ) -> Tensor:
     trend, spans = trend.to(groups["own"].device), memmap.spans(len(groups["own"]), 1, BLOCK_ROWS)
-    found = torch.cat([trend([groups[name][span] for name in _GROUPS], backend) for span in spans])
+    blocks = (joined({name: groups[name][span] for name in _GROUPS}, _GROUPS) for span in spans)
+    found = torch.cat([trend(block, backend) for block in blocks])
     return partition.picked(found, rows).cpu()

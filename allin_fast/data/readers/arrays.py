@@ -13,12 +13,13 @@ from ...core.tensors import dense
 from ...errors import InputError
 from ...graph.batching import read_batch
 from ...graph.edges import edge_list
-from ..dataset import Dataset, Split, TaskName
+from ..dataset import Dataset
+from ..graph_data import Edges, GraphData, Nodes
+from ..labels import Labels, Split
 
 MASKS = "train_mask", "val_mask", "test_mask"
 _EDGES = "edge_index", "edge_weight", "edge_attr", "edge_label_index"
 KNOWN = "x", "y", "batch", "ptr", *_EDGES, *MASKS
-_METRICS = {"classes": "acc", "binary": "rocauc", "regression": "rmse"}
 
 
 def from_arrays(
@@ -32,36 +33,30 @@ def from_arrays(
     if not has_labels and "y" in stored:  # only its length matters, whatever it holds
         stored = stored | {"y": np.zeros(stored["y"].shape[:1])}
     arrays = {name: _tensor(source, name, array) for name, array in stored.items()}
-    weights, count = arrays.get("edge_weight"), _count_nodes(source, arrays, has_labels)
-    fields: dict[str, Any] = {
-        "edge_index": arrays["edge_index"],
-        "x": features(arrays.get("x")) if with_features else None,
-        "edge_attr": features(arrays.get("edge_attr")) if with_features else None,
-        "edge_weight": None if weights is None else torch.atleast_1d(weights.double().squeeze()),
-    }
-    try:
-        fields |= _graphs(arrays, fields["x"], count)
-    except (ValueError, TypeError) as error:
-        raise InputError(f"{source}: {error}") from error
+    count = _count_nodes(source, arrays, has_labels)
+    x, attr = (features(arrays.get(name)) if with_features else None for name in ("x", "edge_attr"))
+    index, weight, ptr = arrays["edge_index"], arrays.get("edge_weight"), arrays.get("ptr")
+    weight = None if weight is None else torch.atleast_1d(weight.double().squeeze())
+    if "batch" in arrays or "ptr" in arrays:
+        try:
+            ptr, order = _graphs(arrays, count)
+        except (ValueError, TypeError) as error:
+            raise InputError(f"{source}: {error}") from error
+        index, x = order.argsort()[index], None if x is None else x[order]
+    graph = GraphData(PurePath(source).name, Nodes(count, x), Edges(index, weight, attr), ptr)
     if has_labels:
-        y, kind = _labels(source, arrays["y"], task)
-        fields["splits"] = _splits(source, arrays, len(y))
-    else:
-        y, kind = torch.full((len(fields["ptr"]) - 1 if "ptr" in fields else count,), -1), "classes"
-    name = PurePath(source).name
-    dataset = Dataset(name=name, num_nodes=count, y=y, task=kind, metric=_METRICS[kind], **fields)
-    pairs = arrays.get("edge_label_index")
-    if pairs is None or task != "none":
-        return dataset
-    if pairs.dim() != 2 or len(pairs) != 2:
+        labels = _labels(source, arrays["y"], task)
+        return Dataset(graph, replace(labels, splits=_splits(source, arrays, len(labels.y))))
+    pairs = arrays.get("edge_label_index") if task == "none" else None
+    if pairs is not None and (pairs.dim() != 2 or len(pairs) != 2):
         raise InputError(f"{source}: edge_label_index must have shape [2, pairs]")
-    return dataset.unlabelled(pairs=pairs)
+    return Dataset.unlabelled(graph, pairs)
 
 
-def with_labels(dataset: Dataset, y: np.ndarray, task: str | None) -> Dataset:
-    """These labels in place of its own."""
-    labels, kind = _labels(dataset.name, _tensor(dataset.name, "y", y), task)
-    return replace(dataset, y=labels, task=kind, metric=_METRICS[kind])
+def relabelled(dataset: Dataset, y: np.ndarray, task: str | None) -> Dataset:
+    """With these labels for its rows."""
+    found = _labels(dataset.name, _tensor(dataset.name, "y", y), task)
+    return dataset.with_labels(y=found.y, task=found.task, metric=found.metric)
 
 
 def _count_nodes(source: str, arrays: dict[str, Tensor], has_labels: bool) -> int:
@@ -78,11 +73,9 @@ def _count_nodes(source: str, arrays: dict[str, Tensor], has_labels: bool) -> in
     return count
 
 
-def _graphs(arrays: dict[str, Tensor], x: Tensor | None, count: int) -> dict[str, Any]:
-    """The fields that put each graph's nodes together, if there are several graphs."""
+def _graphs(arrays: dict[str, Tensor], count: int) -> tuple[Tensor, Tensor]:
+    """The ptr, and the order that puts each graph's nodes together."""
     batch, ptr = arrays.get("batch"), arrays.get("ptr")
-    if batch is None and ptr is None:
-        return {}
     read_batch(batch, ptr, count, torch.device("cpu"))
     edges = edge_list(arrays["edge_index"], count, None, "source_to_target")[0]
     batch = torch.repeat_interleave(arrays["ptr"].diff()) if batch is None else batch
@@ -92,28 +85,27 @@ def _graphs(arrays: dict[str, Tensor], x: Tensor | None, count: int) -> dict[str
         if count and batch.max() > 10**6 + count:
             raise ValueError(f"batch has the graph id {batch.max()}, but ids must be row numbers")
         ptr = torch.cat([batch.new_zeros(1), batch.bincount().cumsum(0)])
-    order = batch.argsort(stable=True)
-    return {"ptr": ptr, "edge_index": order.argsort()[edges], "x": x if x is None else x[order]}
+    return ptr, batch.argsort(stable=True)
 
 
-def _labels(source: str, y: Tensor, task: str | None) -> tuple[Tensor, TaskName]:
+def _labels(source: str, y: Tensor, task: str | None) -> Labels:
     if y.dim() not in (1, 2):
         raise InputError(
             f"{source}: y must have shape [rows] or [rows, tasks], not {list(y.shape)}"
         )
     y = y[:, None] if y.dim() == 1 else y
     if task == "regression" or (task is None and y.is_floating_point()):
-        return y if y.is_floating_point() else y.double(), "regression"
+        return Labels(y if y.is_floating_point() else y.double(), "regression", "rmse")
     y = y.nan_to_num(-1, torch.inf, -torch.inf)
     if task == "multilabel" or (task is None and y.shape[1] != 1):
         if ((y != -1) & (y != 0) & (y != 1)).any():
             raise InputError(
                 f"{source}: for many labels a row, y must hold 0, 1, or -1 for unknown"
             )
-        return y.float().where(y >= 0, torch.nan), "binary"
+        return Labels(y.float().where(y >= 0, torch.nan), "binary", "rocauc")
     if y.shape[1] != 1 or (y != y.long()).any():
         raise InputError(f"{source}: for classes, y must hold one whole number a row")
-    return y[:, 0].long(), "classes"
+    return Labels(y[:, 0].long())
 
 
 def _tensor(source: str, name: str, array: np.ndarray) -> Tensor:

@@ -15,8 +15,8 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from ...core.memmap import mapped
+from ...migrations.files import FORMATS
 
-_FORMAT = "2"
 _HEADER_BYTES = 4096  # kept free for the shape, which is known last
 _WORTH_CACHING = 2**20  # bytes of the source
 log = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ def cached(source: Path, part: str, dtype: np.dtype, parse: Parse, folder: Path)
     if source.stat().st_size >= _WORTH_CACHING:
         with source.open("rb") as file:
             digest = hashlib.file_digest(file, "sha256").hexdigest()
-        stamp = {"format": _FORMAT, "sha256": digest, "dtype": dtype.name}
+        stamp = {"format": str(FORMATS["cache"]), "sha256": digest, "dtype": dtype.name}
         stored = folder / f"{source.parent.name}-{source.name}{part}.safetensors"
         with suppress(OSError, SafetensorError):
             if (matrix := _read(stored, stamp, dtype)) is not None:

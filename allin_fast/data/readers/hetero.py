@@ -50,12 +50,10 @@ def from_hetero(data: Any, y: Any, task: str | None) -> Dataset:
                 arrays[name] = np.pad(values, around, constant_values=gap)
     names = np.repeat(np.array(kinds, object), sizes)
     ids = [f"{kind}:{i}" for kind, size in zip(kinds, sizes, strict=True) for i in range(size)]
-    return replace(
-        from_arrays("data", arrays, True, task),
-        ids=np.array(ids, object),
-        kinds=names,
-        relations={"/".join(relation): i for i, relation in enumerate(relations)},
-    )
+    dataset = from_arrays("data", arrays, True, task)
+    graph = dataset.graph.with_nodes(ids=np.array(ids, object), kinds=names)
+    columns = {"/".join(relation): i for i, relation in enumerate(relations)}
+    return replace(dataset, graph=graph.with_edges(relations=columns))
 
 
 def _edges(data: Any, relation: tuple[str, str, str], starts: dict[str, int]) -> np.ndarray:

@@ -18,8 +18,10 @@ import torch
 from torch import Tensor
 
 from ...errors import InputError
-from ..dataset import Dataset, Split, TaskName
-from ..links import with_pairs
+from ..dataset import Dataset
+from ..graph_data import Edges, GraphData, Nodes
+from ..labels import Labels, Split, TaskName
+from ..links import link_labels
 from .download import download
 from .npz import map_array, read_arrays
 from .numeric_csv import read_numbers
@@ -71,10 +73,10 @@ def read_ogb(name: str, root: Path, with_features: bool) -> Dataset:
         raise InputError(f"{name}: the edge file has {edges.shape[1]} columns, not 2")
     ptr = torch.cat([sizes.new_zeros(1), sizes.cumsum(0)])
     if not is_node_level:  # ids are local to each graph
-        graph = torch.repeat_interleave(edge_counts)
-        if ((edges < 0) | (edges >= sizes[graph, None])).any():
+        owner = torch.repeat_interleave(edge_counts)
+        if ((edges < 0) | (edges >= sizes[owner, None])).any():
             raise InputError(f"{name}: an edge has a node id that is out of range for its graph")
-        edges = edges + ptr[graph, None]
+        edges = edges + ptr[owner, None]
     edge_index, edge_attr = edges.T, features.get("edge")
     if entry["add_inverse_edge"] == "True" and not _is_mirrored(entry):
         edge_index = torch.cat([edge_index, edge_index.flip(0)], 1)
@@ -89,23 +91,18 @@ def read_ogb(name: str, root: Path, with_features: bool) -> Dataset:
     else:
         files = [splits / f"{part}.csv.gz" for part in Split._fields]
         split = Split._make(_table(folder, file, np.int64, None)[:, 0] for file in files)
-    dataset = Dataset(
-        name=name,
-        num_nodes=int(ptr[-1]),
-        edge_index=edge_index,
-        y=y[:, 0].nan_to_num(-1).long() if task == "classes" else y,
-        task=task,
-        metric=entry["eval metric"],
-        x=features.get("node"),
-        edge_attr=edge_attr,
-        ptr=None if is_node_level else ptr,
-        splits=[split],
-        is_ogb=True,
+    is_real = not (folder / SYNTHETIC).exists()
+    y = y[:, 0].nan_to_num(-1).long() if task == "classes" else y
+    graph = GraphData(
+        name if is_real else f"synthetic-{name}",
+        Nodes(int(ptr[-1]), features.get("node")),
+        Edges(edge_index, attr=edge_attr),
+        None if is_node_level else ptr,
     )
-    if left_out := int(dataset.is_labelled.sum() - dataset.is_labelled[torch.cat(split)].sum()):
+    labels = Labels(y, task, entry["eval metric"], [split], evaluator=name if is_real else None)
+    dataset, is_labelled = Dataset(graph, labels), labels.is_labelled
+    if left_out := int(is_labelled.sum() - is_labelled[torch.cat(split)].sum()):
         raise InputError(f"{splits} leaves out {left_out} labelled rows: a file was cut or changed")
-    if (folder / SYNTHETIC).exists():
-        return replace(dataset, name=f"synthetic-{name}", is_ogb=False)
     return dataset
 
 
@@ -171,9 +168,9 @@ def _read_links(name: str, entry: dict[str, str], folder: Path, with_features: b
     (edges, _), valid, test = read_pairs(folder / "split" / entry["split"])
     if entry["add_inverse_edge"] == "True":
         edges = torch.cat([edges, edges.flip(0)], 1)
-    y, x = torch.full((int(sizes),), -1), features[0] if features else None
-    graph = Dataset(name, int(sizes), edges, y, "classes", entry["eval metric"], x)
-    return replace(with_pairs(graph, valid, test), is_ogb=True)
+    graph = GraphData(name, Nodes(int(sizes), features[0] if features else None), Edges(edges))
+    labels = replace(link_labels(valid, test), metric=entry["eval metric"], evaluator=name)
+    return Dataset(graph, labels)
 
 
 def _locate(name: str, entry: dict[str, str], root: Path) -> Path:

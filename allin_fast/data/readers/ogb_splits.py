@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from ...errors import InputError
-from ..dataset import Split
+from ..labels import Split
 from ..links import Pairs
 
 WHOLE_SPLIT = "split_dict.pt"  # which OGB prefers to a file for each part

@@ -12,7 +12,9 @@ from typing import Any, NamedTuple
 import torch
 
 from ...errors import InputError
-from ..dataset import Dataset, Split
+from ..dataset import Dataset
+from ..graph_data import Edges, GraphData, Nodes
+from ..labels import Labels, Split
 from .arrays import splits_from_masks
 from .download import download
 
@@ -57,18 +59,12 @@ def read_pyg(name: str, root: Path, with_features: bool) -> Dataset:
             f"{source.size}: a raw file was truncated or changed"
         )
     masks = [data[key] for key in ("train_mask", "val_mask", "test_mask") if key in data]
-    is_binary = source.metric == "rocauc"
-    return Dataset(
-        name=name,
-        num_nodes=data.num_nodes,
-        edge_index=data.edge_index,
-        y=data.y.float()[:, None] if is_binary else data.y,
-        task="binary" if is_binary else "classes",
-        metric=source.metric,
-        # PyG gives the airports one-hot ids, which are no features.
-        x=data.x if with_features and source.loader != "Airports" else None,
-        splits=splits_from_masks(*masks) if masks else [],
-    )
+    # PyG gives the airports one-hot ids, which are no features.
+    x = data.x if with_features and source.loader != "Airports" else None
+    labels = Labels(data.y, splits=splits_from_masks(*masks) if masks else [])
+    if source.metric == "rocauc":
+        labels = Labels(data.y.float()[:, None], "binary", "rocauc", labels.splits)
+    return Dataset(GraphData(name, Nodes(data.num_nodes, x), Edges(data.edge_index)), labels)
 
 
 def _read_zinc(root: Path, with_features: bool) -> Dataset:
@@ -87,19 +83,11 @@ def _from_graphs(name: str, graphs: list[Any], with_features: bool, **splitting:
         None if values is None or not with_features else values.reshape(len(values), -1)
         for values in (data.x, data.edge_attr)
     )
-    is_regression = data.y.is_floating_point()
-    return Dataset(
-        name=name,
-        num_nodes=data.num_nodes,
-        edge_index=data.edge_index,
-        y=data.y.reshape(len(graphs), -1) if is_regression else data.y,
-        task="regression" if is_regression else "classes",
-        metric="mae" if is_regression else "acc",
-        x=x,
-        edge_attr=edge_attr,
-        ptr=data.ptr,
-        **splitting,
-    )
+    nodes, edges = Nodes(data.num_nodes, x), Edges(data.edge_index, attr=edge_attr)
+    labels = Labels(data.y, **splitting)
+    if data.y.is_floating_point():
+        labels = Labels(data.y.reshape(len(graphs), -1), "regression", "mae", **splitting)
+    return Dataset(GraphData(name, nodes, edges, data.ptr), labels)
 
 
 def _open(loader: str, root: Path, variants: list[dict[str, Any]]) -> list[Any]:

@@ -44,11 +44,9 @@ def from_pyg(data: Any, y: Any, task: str | None) -> Dataset:
         is_flag = np.isin(arrays["y"], (0, 1)) | np.isnan(arrays["y"])  # as OGB's molecules have
         task = "multilabel" if is_flag.all() else None
     dataset = from_arrays("data", arrays, True, task)
-    if not is_one:  # in collections, integers are category codes
-        codes = [
-            name
-            for name in ("x", "edge_attr")
-            if name in arrays and arrays[name].dtype.kind in "iu"
-        ]
-        dataset = replace(dataset, **{name: getattr(dataset, name).long() for name in codes})
-    return dataset
+    graph, codes = dataset.graph, [n for n, v in arrays.items() if v.dtype.kind in "iu"]
+    if not is_one and graph.nodes.x is not None and "x" in codes:  # category codes
+        graph = graph.with_nodes(x=graph.nodes.x.long())
+    if not is_one and graph.edges.attr is not None and "edge_attr" in codes:
+        graph = graph.with_edges(attr=graph.edges.attr.long())
+    return replace(dataset, graph=graph)

@@ -1,16 +1,18 @@
 """Flags for tables that a task cannot use. None is passed over without a word."""
 
 from pathlib import PurePath
-from typing import Any
 
 from ...errors import InputError
-from .options import GRAPH_FILES, Tables
+from .options import GRAPH_FILES, TableOptions, Tables
 
 
 def check_flags(
-    tables: Tables, with_features: bool, task: str | None, saved: dict[str, Any] | None
+    tables: Tables, with_features: bool, task: str | None, saved: TableOptions | None
 ) -> None:
-    """Raises where going on would answer another question, and warns where it would not."""
+    """Raises where going on would answer another question, and warns where it would not.
+
+    `saved` are the options of the model that is being applied, if there is one.
+    """
 
     def refuse(reason: str, *names: str) -> None:
         if flags := tables.given(*names):
@@ -18,13 +20,13 @@ def check_flags(
 
     if saved is not None:
         own = "edge_label", "time", "bipartite"
-        changed = [name for name in own if getattr(tables, name) != saved["options"].get(name)]
+        changed = [name for name in own if getattr(tables, name) != getattr(saved, name)]
         if changed:
             refuse("here: the model has its own, or none", *changed)
-        if saved["options"].get("edge_label"):
+        if saved.edge_label:
             refuse("with a model of edge labels", "weight", "graph_id")
         for name in "type", "edge_type":
-            if not saved["options"].get(name):
+            if not getattr(saved, name):
                 tables.notice("on a model that was fitted without it", name)
         return
     has_nodes = not (tables.nodes is None or (isinstance(tables.nodes, list) and not tables.nodes))

@@ -1,22 +1,25 @@
 """Edges as the rows of a task: their times, their split, and their labels."""
 
 import logging
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 
-from ...core.storage import Tensors
 from ...errors import InputError
-from ..dataset import Dataset, History, Split
+from ..dataset import Dataset
+from ..labels import EdgeLabels, History, Split
 from ..links import HELD_SHARES
 from ..splits import parts_by_time
-from .columns import Column, choose_columns, encode
+from .columns.column import Column
+from .columns.kinds import choose_columns, encode
+from .columns.quantity import Quantity
 from .labels import read_labels, read_parts
 from .node_ids import Network, filled_text
 from .options import TableOptions
+from .schema import Schema
 from .table import Table, as_text, key, without_point
 from .times import read_times
 
@@ -28,22 +31,22 @@ class EdgeRows:
     """Each array has an entry for each row of the table of edges. All are None for other tasks."""
 
     times: np.ndarray | None = None
-    clock: Column | None = None  # how they were read
+    clock: Quantity | None = None  # how they were read
     parts: np.ndarray | None = None
     labels: np.ndarray | None = None
     classes: tuple[Any, ...] = ()
 
     @staticmethod
     def of(
-        edges: Table, options: TableOptions, task: str | None, saved: dict[str, Any] | None
+        edges: Table, options: TableOptions, task: str | None, saved: Schema | None
     ) -> "EdgeRows":
         rows = EdgeRows()
         if saved is not None:
-            if saved.get("clock"):
-                rows.times, rows.clock = read_times(edges, options, Column(**saved["clock"]))
+            if saved.clock is not None:
+                rows.times, rows.clock = read_times(edges, options, saved.clock)
             if options.edge_label is not None:
-                rows._read_labels(edges, options, "classes" if saved["classes"] else "regression")
-                rows._renumber_classes(edges, options, saved["classes"])
+                rows._read_labels(edges, options, "classes" if saved.edge_classes else "regression")
+                rows._renumber_classes(edges, options, saved.edge_classes)
             return rows
         if task == "none" or (task != "link" and options.edge_label is None):
             return rows
@@ -61,21 +64,15 @@ class EdgeRows:
         """The rows from which columns may be learned, if time rules out the others."""
         return None if self.times is None or self.parts is None else self.parts == 0
 
-    def schema(
-        self, edges: Table, options: TableOptions, texts: Tensors, text_width: int
-    ) -> dict[str, Any]:
-        found: dict[str, Any] = {"classes": list(self.classes)}
-        if self.clock is not None:
-            found["clock"] = asdict(self.clock)
-        if self.labels is not None and options.history:
-            names = {edges.find(header, "--history") for header in options.history}
-            if both := names & {*map(key, options.ignore), key(options.edge_label)}:
-                raise InputError(f"{both.pop()!r} cannot be --history, and --ignore or the label")
-            log.info("Only as history:")
-            only, others = replace(options, features=options.history), set(edges.columns) - names
-            columns = choose_columns(edges, others, only, texts, text_width, self.is_early)
-            found["history_columns"] = list(map(asdict, columns))
-        return found
+    def history_columns(self, edges: Table, options: TableOptions, text_width: int) -> list[Column]:
+        if self.labels is None or not options.history:
+            return []
+        names = {edges.find(header, "--history") for header in options.history}
+        if both := names & {*map(key, options.ignore), key(options.edge_label)}:
+            raise InputError(f"{both.pop()!r} cannot be --history, and --ignore or the label")
+        log.info("Only as history:")
+        only, others = replace(options, features=options.history), set(edges.columns) - names
+        return choose_columns(edges, others, only, text_width, self.is_early)
 
     def refuse_earlier(self, pairs: Table, options: TableOptions) -> None:
         """A link model scores pairs from the whole graph."""
@@ -97,32 +94,30 @@ class EdgeRows:
             None if each is None else torch.from_numpy(each[is_kept])
             for each in (self.times, self.parts)
         )
+        graph = dataset.graph
         if self.labels is None:
-            return replace(dataset, edge_time=times, edge_part=parts)
-        assert dataset.schema is not None
-        columns = [Column(**each) for each in dataset.schema.get("history_columns", [])]
-        told = encode(edges, columns, options, dataset.schema["text"], len(edges))
-        y, numbers = torch.from_numpy(self.labels[is_kept]), np.flatnonzero(is_kept)
-        history = History(y, torch.from_numpy(told[is_kept]), len(y), torch.from_numpy(numbers))
+            return replace(dataset, graph=graph.with_edges(time=times, part=parts))
+        assert graph.schema is not None
+        told = encode(edges, graph.schema.history_columns, options, len(edges))
+        y, names = torch.from_numpy(self.labels[is_kept]), list(self.classes)
+        history = History(y, torch.from_numpy(told[is_kept]), len(y))
+        about: dict[str, Any] = {"history": history, "names": names}
         if pairs is not None:
             if times is not None:
                 times = torch.cat([times, torch.tensor(self._times_of(pairs, options))])
-            history = history._replace(row_numbers=torch.arange(len(pairs)))
-            asked = dataset.edge_index[:, len(y) :]
-            return dataset.unlabelled(pairs=asked, history=history, edge_time=times)
-        splits = (
-            [] if parts is None else [Split._make((parts == i).nonzero()[:, 0] for i in range(3))]
-        )
-        return replace(
-            dataset,
-            pairs=dataset.edge_index,
-            history=history,
-            edge_time=times,
-            y=y.nan_to_num(-1).long() if self.classes else y[:, None],
-            task="classes" if self.classes else "regression",
-            metric="acc" if self.classes else "rmse",
-            splits=splits,
-        )
+            about |= {
+                "pairs": graph.edges.index[:, len(y) :],
+                "row_numbers": torch.arange(len(pairs)),
+            }
+            return Dataset(graph.with_edges(time=times), EdgeLabels.none(len(pairs), **about))
+        about |= {"pairs": graph.edges.index, "row_numbers": torch.tensor(np.flatnonzero(is_kept))}
+        if parts is not None:
+            about["splits"] = [Split._make((parts == i).nonzero()[:, 0] for i in range(3))]
+        if names:
+            labels = EdgeLabels(y.nan_to_num(-1).long(), **about)
+        else:
+            labels = EdgeLabels(y[:, None], "regression", "rmse", **about)
+        return Dataset(graph.with_edges(time=times), labels)
 
     def _read_labels(self, edges: Table, options: TableOptions, task: str | None) -> None:
         name = edges.find(

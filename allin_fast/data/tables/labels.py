@@ -1,7 +1,6 @@
 """Labels and splits from their columns."""
 
 import logging
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,6 @@ import pandas as pd
 
 from ...core.messages import abridged
 from ...errors import InputError
-from ..dataset import Dataset
 from . import values
 from .options import TableOptions
 from .table import Table, without_point
@@ -59,16 +57,6 @@ def read_labels(
         log.warning("These classes look alike, but are kept apart: %r", list(written[is_alike]))
     given = table.given(names[0], firsts)
     return y, task, (written if given is None or given.dtype.kind not in "biuf" else given).tolist()
-
-
-def has_only_classes(schema: dict[str, Any] | None) -> bool:
-    """Whether a model was fitted on arrays, with classes that are not numbers."""
-    return schema is not None and "options" not in schema
-
-
-def with_classes_of(dataset: Dataset, schema: dict[str, Any] | None) -> Dataset:
-    """Arrays, for a model with this schema."""
-    return replace(dataset, schema=schema) if has_only_classes(schema) else dataset
 
 
 def read_parts(table: Table, header: str) -> np.ndarray:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...errors import InputError
-from ..dataset import Dataset
+from ..graph_data import GraphData
 from .edge_lists import is_number
 from .node_tables import KIND
 from .options import TableOptions
@@ -119,9 +119,10 @@ def ids_as_given(ids: Any, holders: list[tuple[Table, str]]) -> np.ndarray:
     return pd.concat(found).sort_index().to_numpy()
 
 
-def rows_named(dataset: Dataset, ids: Any) -> np.ndarray:
-    """The rows of these nodes. Without a table, a node's id is its row."""
-    return rows_among(dataset.row_ids, ids, f"{dataset.name} has no {dataset.level}")
+def rows_named(graph: GraphData, ids: Any) -> np.ndarray:
+    """The rows of these nodes or graphs. Without a table, a node's id is its row."""
+    unit = "node" if graph.ptr is None else "graph"
+    return rows_among(graph.row_ids, ids, f"{graph.name} has no {unit}")
 
 
 def rows_among(known: Any, ids: Any, complaint: str) -> np.ndarray:

@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from ..dataset import Dataset
+from ..graph_data import GraphData
 from .edge_lists import is_number
 from .files import open_table
 from .node_ids import end_columns, rows_of
@@ -18,21 +18,21 @@ from .table import Table, as_text, key, without_point
 log = logging.getLogger(__name__)
 
 
-def read_pairs(source: Any, dataset: Dataset, options: TableOptions) -> Tensor:
+def read_pairs(source: Any, graph: GraphData, options: TableOptions) -> Tensor:
     """[2, P]"""
     expected = {key(options.source or "source"), key(options.target or "target")}
     table, ends = end_columns(
         open_table(source, "pairs", expected, [options.encoding]), None, options
     )
-    return torch.stack([_nodes(table, end, _names(dataset)) for end in ends])
+    return torch.stack([_nodes(table, end, _names(graph)) for end in ends])
 
 
-def read_sources(source: Any, dataset: Dataset, among: Tensor) -> Tensor:
+def read_sources(source: Any, graph: GraphData, among: Tensor) -> Tensor:
     """The nodes in a column of sources or ids, or in the only one, which needs no header."""
-    own = dataset.schema.get("options", {}) if dataset.schema else {}
-    encodings = [TableOptions.encoding, own.get("encoding", TableOptions.encoding)]
-    headers = [key(name) for name in (own.get("source"), own.get("id"), "source", "id") if name]
-    table, names = open_table(source, "nodes", {"source"}, encodings), _names(dataset, among)
+    fitted = TableOptions() if graph.schema is None else graph.schema.options
+    encodings = [TableOptions.encoding, fitted.encoding]
+    headers = [key(name) for name in (fitted.source, fitted.id, "source", "id") if name]
+    table, names = open_table(source, "nodes", {"source"}, encodings), _names(graph, among)
     columns = [name for name in table.columns if not name.startswith("unnamed: ")]
     found = [name for name in headers if name in columns] or columns
     if len(found) != 1 and found is columns:
@@ -46,8 +46,8 @@ def read_sources(source: Any, dataset: Dataset, among: Tensor) -> Tensor:
     return among[pd.unique(_nodes(table, found[0], names).numpy())]
 
 
-def _names(dataset: Dataset, among: Tensor | None = None) -> pd.Series:
-    ids = np.arange(dataset.num_nodes) if dataset.ids is None else dataset.ids
+def _names(graph: GraphData, among: Tensor | None = None) -> pd.Series:
+    ids = graph.nodes.names
     return as_text(ids if among is None else ids[among.numpy()]).str.strip().str.normalize("NFC")
 
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import asdict, fields, replace
+from dataclasses import fields, replace
 from os import PathLike
 from pathlib import Path, PurePath
 from typing import Any
@@ -11,10 +11,14 @@ import numpy as np
 import pandas as pd
 
 from ...errors import InputError
-from ..dataset import Dataset, Feature
+from ..dataset import Dataset
+from ..graph_data import Feature
 from ..readers.arrays import from_arrays
-from . import labels, values
-from .columns import Column, choose_columns, encode
+from . import values
+from .columns.category import Category
+from .columns.column import Column
+from .columns.kinds import choose_columns, encode
+from .columns.text import Text
 from .conflicts import check_flags
 from .edge_rows import EdgeRows, numbered, with_new_ends
 from .files import open_table
@@ -23,20 +27,9 @@ from .node_ids import Network, end_columns, ids_as_given
 from .node_rows import Graphs, read_node_labels
 from .node_tables import KIND, by_place, joined, lacks_header
 from .options import GRAPH_FILES, TableOptions, Tables
+from .schema import REMEMBERED, Schema
 from .table import Table, key
 
-Schema = dict[str, Any]  # options, the columns, their texts' tensors, weight_unit, classes, …
-_REMEMBERED: tuple[str, ...] = (
-    "id",
-    "source",
-    "target",
-    "weight",
-    "graph_id",
-    "missing",
-    "unknown_ids",
-    "decimal",
-)
-_REMEMBERED += "encoding", "type", "edge_type", "edge_label", "time", "bipartite"
 # Rare terms lie in a text's trailing components. Only a table of few rows has the room for them.
 _NODE_TEXT_WIDTH, _WIDE_TEXT_WIDTH, _FEW_ROWS, _EDGE_TEXT_WIDTH = 256, 500, 30_000, 16
 _MOST_RELATIONS = 16
@@ -51,19 +44,18 @@ def read_tables(
     tables: Tables, with_features: bool, task: str | None, saved: Schema | None = None
 ) -> Dataset:
     """`task` is as for `from_arrays`. With a model's `saved` schema, nothing is decided anew."""
-    if labels.has_only_classes(saved):
-        raise InputError("the model was fitted on arrays, so it cannot read tables")
-    check_flags(tables, with_features, task, saved)
+    check_flags(tables, with_features, task, None if saved is None else saved.options)
     encodings = [tables.encoding]
     if saved is not None:
         tables = replace(tables, edge_label=None, time=None, bipartite=False)  # it has its own
-        unset = {name: v for name, v in saved["options"].items() if not getattr(tables, name)}
+        unset = {n: getattr(saved.options, n) for n in REMEMBERED if not getattr(tables, n)}
         tables = replace(tables, **unset)
         if tables.encoding == TableOptions.encoding:  # a later file may be in either
-            encodings.append(saved["options"].get("encoding", tables.encoding))
-    nodes, edges, ends, tables, layout = _open(tables, encodings, saved)
+            encodings.append(saved.options.encoding)
+    nodes, edges, ends, tables, schema = _open(tables, encodings, saved)
     network, rows = Network.of(nodes, edges, ends, tables), EdgeRows.of(edges, tables, task, saved)
-    schema = dict(saved or _schema(nodes, edges, ends, tables, with_features, rows) | layout)
+    if saved is None:
+        schema = _with_columns(schema, nodes, edges, ends, tables, with_features, rows)
     is_known = (network.edges >= 0).all(axis=0)
     named = [] if nodes is None else [(nodes, key(tables.id or "id"))]  # the columns of ids
     named += [(edges, end) for end in ends]
@@ -91,42 +83,56 @@ def read_tables(
     holders = [each for each in holders if len(each[0]) or saved is None]
     arrays |= _features(nodes, count, holders, tables, schema)
 
-    owner, graphs = edges if nodes is None else nodes, None
+    if "edge_weight" in arrays:
+        weights = arrays["edge_weight"]
+        if saved is None and weights.any() and rows.clock is None:  # in time, it would look ahead
+            schema = replace(schema, weight_unit=float(np.median(weights[weights > 0])))
+        arrays["edge_weight"] = weights / schema.weight_unit
+
+    owner, graphs, names = edges if nodes is None else nodes, None, list[Any]()
     if tables.graph_id is not None:
         graphs = Graphs.of(nodes, edges, network, tables.graph_id)
         arrays["batch"], ids, named = graphs.of_nodes, graphs.ids, [(owner, key(tables.graph_id))]
     if tables.edge_label is not None:
         task = "none"  # its nodes have no labels
     elif task not in ("link", "none"):
-        found, task, schema["classes"] = read_node_labels(
-            nodes, edges, network, graphs, tables, task
-        )
+        found, task, names = read_node_labels(nodes, edges, network, graphs, tables, task)
         arrays |= found
-    node_columns, edge_columns = _columns(schema)
-    dataset = replace(
+    dataset, ids = (
         from_arrays(PurePath(owner.name).name, arrays, True, task),
-        ids=ids_as_given(ids, named if schema.get("is_typed") else []),
-        schema=schema,
-        features={
-            name: [Feature(c.name, c.state is not None) for c in columns for _ in range(c.width)]
-            for name, columns in (("x", node_columns), ("edge_attr", edge_columns))
-        },
-        kinds=_kinds(nodes, tables, count),
-        relations=_relations(edge_columns, tables),
-        texts={c.name: values.present(owner, c.name, tables) for c in node_columns if c.state},
+        ids_as_given(ids, named),
     )
+    texts = [each.name for each in schema.node_columns if isinstance(each, Text)]
+    graph = replace(
+        dataset.graph,
+        nodes=replace(
+            dataset.graph.nodes,
+            ids=ids if graphs is None else None,
+            kinds=_kinds(nodes, tables, count),
+            features=_named(schema.node_columns),
+            texts={name: values.present(owner, name, tables) for name in texts},
+        ),
+        edges=replace(
+            dataset.graph.edges,
+            features=_named(schema.edge_columns),
+            relations=_relations(schema.edge_columns, tables),
+        ),
+        graph_ids=None if graphs is None else ids,
+        schema=schema,
+    )
+    dataset = Dataset(graph, replace(dataset.labels, names=names))
     return rows.added_to(dataset, edges, np.asarray(is_known), pairs, tables)
 
 
-def _columns(schema: Schema) -> list[list[Column]]:
-    return [[Column(**each) for each in schema[name]] for name in ("node_columns", "edge_columns")]
+def _named(columns: list[Column]) -> list[Feature]:
+    return [Feature(each.name, each.is_scaled) for each in columns for _ in range(each.width)]
 
 
 def _features(
     nodes: Table | None, count: int, edges: list[tuple[Table, Any]], tables: Tables, schema: Schema
 ) -> dict[str, np.ndarray]:
     """x, edge_attr and edge_weight. Each table of `edges` comes with a mask of the rows to keep."""
-    (node_columns, edge_columns), texts, arrays = _columns(schema), schema.get("text", {}), {}
+    node_columns, edge_columns, arrays = schema.node_columns, schema.edge_columns, {}
 
     def of_edges(read: Callable[[Table], np.ndarray]) -> np.ndarray:
         blocks = [read(table)[slice(None) if mask.all() else mask] for table, mask in edges]
@@ -135,21 +141,18 @@ def _features(
     if node_columns:
         if nodes is None:
             raise InputError("the model needs the features in --nodes")
-        arrays["x"] = encode(nodes, node_columns, tables, texts, count)
+        arrays["x"] = encode(nodes, node_columns, tables, count)
     if any(len(table) for table, _ in edges) and edge_columns:
-        arrays["edge_attr"] = of_edges(lambda t: encode(t, edge_columns, tables, texts, len(t)))
+        arrays["edge_attr"] = of_edges(lambda t: encode(t, edge_columns, tables, len(t)))
     if edges and tables.weight is not None:
-        weights = of_edges(lambda table: _weights(table, tables))
-        is_scaled = weights.any() and "clock" not in schema  # in time, a median would look ahead
-        unit = float(np.median(weights[weights > 0])) if is_scaled else 1.0
-        arrays["edge_weight"] = weights / schema.setdefault("weight_unit", unit)
+        arrays["edge_weight"] = of_edges(lambda table: _weights(table, tables))
     return arrays
 
 
 def _open(
     tables: Tables, encodings: list[str], saved: Schema | None
 ) -> tuple[Table | None, Table, list[str], Tables, Schema]:
-    """Nodes, edges, the edges' ends, options with places resolved, and how the nodes were given."""
+    """Nodes, edges, the edges' ends, options with places resolved, and a schema with no columns."""
     given, edges = tables.nodes, tables.edges
     sources = list(given) if isinstance(given, list | tuple) else [] if given is None else [given]
     if isinstance(edges, str | PathLike) and PurePath(edges).suffix.lower() in GRAPH_FILES:
@@ -158,13 +161,13 @@ def _open(
     if edges is None and not sources:
         raise InputError("Tables needs nodes, edges or both")
     if edges is None:
-        if saved is None or saved.get("has_edges", True):
+        if saved is None or saved.has_edges:
             log.warning("There are no edges, so only the nodes' own features are used.")
         edges = pd.DataFrame(columns=[tables.source or "source", tables.target or "target"])
-    layout: Schema = {"has_edges": tables.edges is not None}
     if saved is None:
-        layout["has_header"] = len(sources) != 1 or not lacks_header(sources[0], tables, encodings)
-    has_header = (saved or layout).get("has_header", True)
+        has_header = len(sources) != 1 or not lacks_header(sources[0], tables, encodings)
+    else:
+        has_header = saved.has_header
     parts = [
         open_table(each, "nodes", {key(tables.id or "id")}, encodings, has_header)
         for each in sources
@@ -172,9 +175,12 @@ def _open(
     nodes = parts[0] if parts else None
     if nodes is not None and not has_header:
         tables = by_place(nodes, tables)
-    if (known := (saved or {}).get("node_tables")) or len(parts) > 1:
-        nodes, layout["node_tables"] = joined(parts, tables, known)
-    return nodes, *_open_edges(edges, "edges", nodes, tables, encodings), tables, layout
+    kinds = [] if saved is None else saved.node_tables
+    if kinds or len(parts) > 1:
+        nodes, kinds = joined(parts, tables, kinds or None)
+    options = TableOptions(**{name: getattr(tables, name) for name in REMEMBERED})
+    schema = saved or Schema(options, tables.edges is not None, has_header, kinds)
+    return nodes, *_open_edges(edges, "edges", nodes, tables, encodings), tables, schema
 
 
 def _open_edges(
@@ -184,7 +190,8 @@ def _open_edges(
     return end_columns(open_table(source, role, expected, encodings), nodes, tables)
 
 
-def _schema(
+def _with_columns(
+    schema: Schema,
     nodes: Table | None,
     edges: Table,
     ends: list[str],
@@ -218,20 +225,23 @@ def _schema(
     if both := kept_back & {*ends, key(tables.time or "")}:
         raise InputError(f"{both.pop()!r} is an end or the time, so not --edge-label or --history")
     text_width = _WIDE_TEXT_WIDTH if nodes is None or len(nodes) <= _FEW_ROWS else _NODE_TEXT_WIDTH
-    roles = {
-        "node_columns": (nodes, {key(tables.id or "id")}, text_width, None),
-        "edge_columns": (edges, {*ends, key(tables.weight or "")}, _EDGE_TEXT_WIDTH, rows.is_early),
-    }
-    schema: Schema = {"options": {name: getattr(tables, name) for name in _REMEMBERED}, "text": {}}
-    schema |= {"is_typed": True, "headers": {} if nodes is None else nodes.headers}
-    for name, (table, taken, width, is_fitted) in roles.items():
-        schema[name] = []
-        if table is not None and with_features:
-            found = choose_columns(table, taken | answers, tables, schema["text"], width, is_fitted)
-            schema[name] = list(map(asdict, found))
-    if tables.text_model and not any(c["kind"] == "text" for name in roles for c in schema[name]):
+    node_columns, edge_columns = [], []
+    if with_features and nodes is not None:
+        node_columns = choose_columns(nodes, answers | {key(tables.id or "id")}, tables, text_width)
+    if with_features:
+        taken = answers | {*ends, key(tables.weight or "")}
+        edge_columns = choose_columns(edges, taken, tables, _EDGE_TEXT_WIDTH, rows.is_early)
+    if tables.text_model and not any(each.kind == "text" for each in node_columns + edge_columns):
         raise InputError("--text-model found no column of text. Name one with --text.")
-    return schema | rows.schema(edges, tables, schema["text"], _EDGE_TEXT_WIDTH)
+    return replace(
+        schema,
+        headers={} if nodes is None else nodes.headers,
+        node_columns=node_columns,
+        edge_columns=edge_columns,
+        history_columns=rows.history_columns(edges, tables, _EDGE_TEXT_WIDTH),
+        clock=rows.clock,
+        edge_classes=list(rows.classes),
+    )
 
 
 def _kinds(nodes: Table | None, tables: Tables, count: int) -> np.ndarray | None:
@@ -247,7 +257,7 @@ def _kinds(nodes: Table | None, tables: Tables, count: int) -> np.ndarray | None
 def _relations(columns: list[Column], tables: Tables) -> dict[str, int]:
     start = 0
     for column in columns:
-        if tables.edge_type is not None and column.name == key(tables.edge_type):
+        if isinstance(column, Category) and column.name == key(tables.edge_type or ""):
             return {name: start + i for i, name in enumerate(column.categories)}
         start += column.width
     return {}

@@ -4,23 +4,26 @@ scikit-learn grows them. They are kept as tensors, which need no pickle and serv
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ...core.storage import Tensors
-from .ridge import Problem, joined
-from .trees import Inputs, secants
+from .head import Fitted, Head, Problem, joined
+from .trees import secants
 
 _TREES, _DEPTH = 128, 20
 # With more labels, boosting gains as much in less time. Each node holds a value for every output.
 _LEAST_LABELS, _MOST_LABELS, _MOST_OUTPUTS = 10, 2048, 8
 
 
-class Forest(NamedTuple):
+@dataclass(frozen=True)
+class Forest(Head):
     """The nodes of all the trees, one tree after another. A leaf is its own child."""
+
+    kind, takes_few_labels = "forest", True
 
     roots: Tensor
     columns: Tensor  # of the joined groups
@@ -28,23 +31,42 @@ class Forest(NamedTuple):
     children: Tensor  # [nodes, 2]: for a value up to the threshold, and above it
     values: Tensor  # [nodes, outputs]: the targets' mean deviation from their training mean
 
-    def to(self, device: torch.device | str) -> "Forest":
-        return Forest(*(each.to(device) for each in self))
+    @classmethod
+    def fit(cls, names: list[str], problem: Problem, **options: Any) -> Fitted | None:
+        """On the first `widths` columns of each group. A training row is predicted by the trees
+        whose sample left it out."""
+        from sklearn.ensemble import ExtraTreesRegressor
 
-    def stored(self) -> Tensors:
-        return self._asdict()
+        (labels, outputs), held = problem.targets.shape, problem.held
+        if not _LEAST_LABELS <= labels <= _MOST_LABELS or outputs > _MOST_OUTPUTS:
+            return None
+        rows, widths = joined(held, names), options["widths"]
+        is_used = torch.cat([torch.arange(held[name].shape[1]) < widths[name] for name in names])
+        grown = ExtraTreesRegressor(
+            _TREES,
+            max_depth=_DEPTH,
+            min_samples_leaf=2,
+            max_features=0.3,
+            bootstrap=True,
+            oob_score=True,
+            random_state=problem.seed,
+        ).fit(rows[:labels].cpu()[:, is_used].numpy(), problem.targets.cpu().squeeze(1).numpy())
+        trees = [each.tree_ for each in grown.estimators_]
+        forest = _flattened(trees, is_used.nonzero()[:, 0]).to(rows.device)
+        left_out = torch.from_numpy(grown.oob_prediction_).view_as(problem.targets).to(rows)
+        return forest, torch.cat([left_out, forest(rows[labels:], problem.backend)])
 
-    def scaled(self, gains: Tensor) -> "Forest":
-        return self._replace(values=self.values * gains)
+    def scaled(self, gains: Tensor) -> Self:
+        return replace(self, values=self.values * gains)
 
-    def __call__(self, groups: list[Tensor], backend: str) -> Tensor:
-        for _, nodes in self._descent(joined(groups)):
+    def __call__(self, rows: Tensor, backend: str) -> Tensor:
+        for _, nodes in self._descent(rows):
             leaves = nodes
         return self.values[leaves].mean(1)
 
-    def slopes(self, groups: list[Tensor], directions: Tensor, backend: str) -> Tensor:
+    def slopes(self, rows: Tensor, directions: Tensor, backend: str) -> Tensor:
         """A column's share of (outputs · directions) is the change at the splits on it."""
-        shares = torch.zeros_like(rows := joined(groups))
+        shares = torch.zeros_like(rows)
         for parents, nodes in self._descent(rows):
             changes = (self.values[nodes] - self.values[parents]) @ directions[..., None]
             shares.scatter_add_(1, self.columns[parents], changes[..., 0] / len(self.roots))
@@ -61,29 +83,8 @@ class Forest(NamedTuple):
                 return
 
 
-def suits_forest(problem: Problem) -> bool:
-    labels, outputs = problem.targets.shape
-    is_held = problem.own == labels
-    return is_held and _LEAST_LABELS <= labels <= _MOST_LABELS and outputs <= _MOST_OUTPUTS
-
-
-def fit_forest(inputs: Inputs, held: Tensors, problem: Problem, seed: int) -> tuple[Forest, Tensor]:
-    """As `fit_head`. A training row is predicted by the trees whose sample left it out."""
-    from sklearn.ensemble import ExtraTreesRegressor
-
-    rows = joined([held[name] for name, _ in inputs])
-    is_used = torch.cat([torch.arange(held[name].shape[1]) < width for name, width in inputs])
-    grown = ExtraTreesRegressor(
-        _TREES,
-        max_depth=_DEPTH,
-        min_samples_leaf=2,
-        max_features=0.3,
-        bootstrap=True,
-        oob_score=True,
-        random_state=seed,
-    ).fit(rows[: problem.own].cpu()[:, is_used].numpy(), problem.targets.cpu().squeeze(1).numpy())
-
-    trees = [each.tree_ for each in grown.estimators_]
+def _flattened(trees: list[Any], columns: Tensor) -> Forest:
+    """From scikit-learn's trees, which were grown on these columns."""
     roots = np.cumsum([0] + [tree.node_count for tree in trees[:-1]])
     children = []
     for root, tree in zip(roots, trees, strict=True):
@@ -93,12 +94,10 @@ def fit_forest(inputs: Inputs, held: Tensors, problem: Problem, seed: int) -> tu
         torch.from_numpy(np.concatenate([getattr(tree, name) for tree in trees]))
         for name in ("feature", "threshold", "value")
     )
-    forest = Forest(
+    return Forest(
         torch.from_numpy(roots),
-        is_used.nonzero()[features.clamp(min=0), 0],
+        columns[features.clamp(min=0)],
         thresholds.float(),
         torch.from_numpy(np.concatenate(children)),
         values[..., 0].float(),
-    ).to(rows.device)
-    left_out = torch.from_numpy(grown.oob_prediction_).view_as(problem.targets).to(rows)
-    return forest, torch.cat([left_out, forest([rows[problem.own :]], problem.backend)])
+    )
