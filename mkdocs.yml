@@ -5,6 +5,9 @@ use_directory_urls: false  # so that it can be read from the disk
 theme:
   name: readthedocs
   highlightjs: false
+  search_index_only: true  # docs/search.js does the searching
+extra_css: [style.css]
+extra_javascript: [search.js]
 exclude_docs: "*.py"
 not_in_nav: /results/
 validation:

@@ -1,5 +1,7 @@
-"""For MkDocs: the README as the first page, the commands' flags, and links that leave docs/."""
+"""For MkDocs: the first page, the commands' flags, links that leave docs/, and the search index."""
 
+import html
+import json
 import logging
 import re
 from contextlib import redirect_stdout, suppress
@@ -43,6 +45,23 @@ def on_page_markdown(markdown, page, **_):
         return f"{link[1]} (`{target.relative_to(DOCS.resolve().parent)}`)"
 
     return re.sub(r"\[([^\]]*)\]\((\.\./[^)]*)\)", as_path, markdown)
+
+
+def on_post_build(config):
+    """Turn the search plugin's index into a script, which a page on disk is allowed to load."""
+    folder = Path(config.site_dir) / "search"
+    entries = json.loads((folder / "search_index.json").read_text(encoding="utf-8"))["docs"]
+    # A page has an entry for its whole text, followed by one for each of its sections.
+    sections = []
+    for entry in entries:
+        if "#" not in entry["location"]:
+            page_title = entry["title"]
+            continue
+        title = page_title if entry["title"] == page_title else f"{page_title}: {entry['title']}"
+        text = " ".join(html.unescape(entry["text"]).split())
+        sections.append({**entry, "title": html.unescape(title), "text": text})
+    script = f"const SECTIONS = {json.dumps(sections)};\n"
+    (folder / "sections.js").write_text(script, encoding="utf-8")
 
 
 def _help(name):
