@@ -5,34 +5,17 @@ import torch
 from torch import Tensor
 
 from ..layout import Epilogue, ceil_div
-from .compiling import inline, kernel
+from .compiling import kernel
 from .dense import chunks_for, total
 from .dropout import Dropout, dropout_of
 from .epilogue import EPILOGUE_COST, backward_rows, forward_rows, rows_from
-from .gemm import Block, Left, aligned, multiply, part, workspace
+from .gemm import aligned, part, workspace
 from .runtime import Matrix, array, matrix, run
-from .skipping import multiply_skipping, pays
+from .skipping import multiply_or_skip, pays
 from .slices import ROWS
 
 Input = tuple[Matrix, int, bool]  # a constant, its width, and whether its zeros are worth skipping
 _INPUTS = 3  # always so many, of which some may have no columns, so that numba compiles once
-
-
-@inline
-def _add_product(
-    a: Left,
-    b: Block,
-    c: Block,
-    shape: tuple[int, int, int],
-    is_added: bool,
-    skips: bool,
-    scratch: np.ndarray,
-    bf16: bool | None,
-) -> None:
-    if skips:
-        multiply_skipping(a, b, c, shape, is_added, scratch)
-    else:
-        multiply(a, b, c, shape, is_added, scratch, bf16)
 
 
 @kernel
@@ -56,7 +39,7 @@ def _forward(
             if depth:
                 left, right = (data, start * stride, stride, 1), (weight, done * width, width)
                 sizes, is_added = (count, depth, width), is_begun or done > 0
-                _add_product(left, right, target, sizes, is_added, skips, scratch, bf16)
+                multiply_or_skip(left, right, target, sizes, is_added, skips, scratch, bf16)
                 done += depth
         result = rows_from(out, start)
         forward_rows(start, count, rows_from(y, start), affine, no_residual, dropout, result)
@@ -90,7 +73,7 @@ def _backward(
             for (data, stride), depth, skips in inputs:
                 left, target = (data, start * stride, 1, stride), (summed, done * width, width)
                 sizes, right = (depth, count, width), (z[0], 0, z[1])
-                _add_product(left, right, target, sizes, True, skips, scratch, bf16)
+                multiply_or_skip(left, right, target, sizes, True, skips, scratch, bf16)
                 done += depth
 
 

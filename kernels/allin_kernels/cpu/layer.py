@@ -24,7 +24,7 @@ from .gemm import aligned, multiply, part, workspace
 from .propagate import Sparse, propagate_rows, sparse
 from .runtime import Matrix, array, matrix, run
 from .segment import segment_product
-from .skipping import LEAST_ROWS, add_sampled, multiply_skipping, pays
+from .skipping import LEAST_ROWS, add_sampled, multiply_or_skip, pays
 from .slices import ROWS, Slice, copy_rows, expand_rows, reduce_rows, slice_of
 
 Shape = tuple[int, int, int, int]  # rows; all columns, and those for I and for A
@@ -81,10 +81,7 @@ def _forward_send(
         for start in range(top, top + height, ROWS):
             count, left = min(ROWS, top + height - start), (h[0], start * h[1], h[1], 1)
             sizes = count, width, width
-            if skips:
-                multiply_skipping(left, right, (z, 0, width), sizes, False, scratch)
-            else:
-                multiply(left, right, (z, 0, width), sizes, False, scratch, bf16)
+            multiply_or_skip(left, right, (z, 0, width), sizes, False, skips, scratch, bf16)
             _send(start, count, z, factors, y, near, grams[chunk], shape, scratch, bf16)
 
 
@@ -189,10 +186,7 @@ def _backward_receive(
             _replay(start, count, replayed, spare)
             rows = rows_from(h, start) if len(h[0]) else spare
             left, target = (rows[0], 0, 1, rows[1]), (out[0], start * out[1], out[1])
-            if skips:
-                multiply_skipping(left, block, summed, (width, count, width), True, scratch)
-            else:
-                multiply(left, block, summed, (width, count, width), True, scratch, bf16)
+            multiply_or_skip(left, block, summed, (width, count, width), True, skips, scratch, bf16)
             if len(grad[0]):
                 copy_rows((grad[0], start * grad[1], grad[1]), target, count, width)
             sizes = count, width, width

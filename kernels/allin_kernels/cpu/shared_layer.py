@@ -14,7 +14,7 @@ from .gated import Operands, room_for_graphs, sum_graph, sum_rows
 from .gemm import Block, aligned, multiply, padded, part, transpose, workspace
 from .propagate import Sparse, sparse
 from .runtime import Matrix, array, matrix, run
-from .skipping import multiply_skipping, pays
+from .skipping import multiply_or_skip, pays
 
 _ROWS = 240
 _NONE = np.empty((0, 0), np.float32)
@@ -38,10 +38,7 @@ def _times(
     strides = (1, features) if is_transposed else (features, 1)
     left = h.ravel(), rows.start * features, *strides
     sizes = (features, count, out[2]) if is_transposed else (count, features, out[2])
-    if skips:
-        multiply_skipping(left, right, out, sizes, is_transposed, panel)
-    else:
-        multiply(left, right, out, sizes, is_transposed, panel, None)
+    multiply_or_skip(left, right, out, sizes, is_transposed, skips, panel, None)
 
 
 @kernel

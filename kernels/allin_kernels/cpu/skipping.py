@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ..layout import ceil_div
 from .compiling import inline, kernel, leaf
-from .gemm import Block, Left, fill_panel, put
+from .gemm import Block, Left, fill_panel, multiply, put
 from .simd import (
     HALF,
     HAS_AVX2,
@@ -36,7 +36,7 @@ _SQUARE = _BITS * _BITS
 # A panel's columns fill eight registers. AVX-512 multiplies faster than it loads, so two rows of
 # the left operand share each load.
 _WIDTH, _TOGETHER = (2 * _BITS, 2) if LANES == LONG else (_BITS, 1)
-# The densities at which the dense product is level with `multiply_skipping` and `add_sampled`.
+# The densities at which the dense product is level with `_multiply_skipping` and `add_sampled`.
 _LEVEL, _SAMPLED_LEVEL = (0.45, 0.28) if LANES == LONG else (0.55, 0.4)
 _JUDGED_ROWS, LEAST_ROWS = 64, 1024
 
@@ -90,11 +90,28 @@ def _fill(panel: np.ndarray, b: Block, rows: int, count: int) -> None:
         fill_panel(panel[j * _BITS :], source, rows, min(_BITS, count - j), _BITS, long_zeros())
 
 
+@inline
+def multiply_or_skip(
+    a: Left,
+    b: Block,
+    c: Block,
+    shape: tuple[int, int, int],
+    accumulate: bool,
+    skips: bool,
+    scratch: np.ndarray,
+    bf16: bool | None,
+) -> None:
+    """As `multiply`. With `skips`, which `pays` decides, it skips a's zeros and ignores `bf16`."""
+    if skips:
+        _multiply_skipping(a, b, c, shape, accumulate, scratch)
+    else:
+        multiply(a, b, c, shape, accumulate, scratch, bf16)
+
+
 @kernel
-def multiply_skipping(
+def _multiply_skipping(
     a: Left, b: Block, c: Block, shape: tuple[int, int, int], accumulate: bool, panel: np.ndarray
 ) -> None:
-    """As `multiply`."""
     (data, _, stride, step), (rows, depth, columns) = a, shape
     words = np.empty(rows + _BITS, uint64)
     for k0 in range(0, depth, _BITS):
