@@ -7,8 +7,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, overload
 
-from .compiling import inline
-from .simd import FLAGS, Vector, splat, summed
+from .simd import FLAGS, Vector, splat
 
 
 def _define(function: Any, instruction: str) -> None:
@@ -31,11 +30,6 @@ def _define(function: Any, instruction: str) -> None:
 _define(operator.add, "fadd")
 _define(operator.sub, "fsub")
 _define(operator.mul, "fmul")
-
-
-@inline
-def squared_norm(vector: Any) -> Any:
-    return summed(vector * vector)
 
 
 @intrinsic

@@ -47,7 +47,7 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, numba_type, _floats(numba_type.lanes))
 
 
-_wide, _half, _narrow, _short, _long = map(Vector, (LANES, HALF, NARROW, SHORT, LONG))
+_wide = Vector(LANES)
 
 
 def _address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any) -> Any:
@@ -91,29 +91,16 @@ def _rounded(builder: Any, low: Any, high: Any) -> Any:
     return _call(builder, name, ir.VectorType(ir.IntType(16), 32), high, low)
 
 
-@intrinsic
-def zeros(_: Any) -> Any:
-    return _wide(), lambda *_: ir.Constant(_floats(LANES), None)
+def _zeros_of(lanes: int) -> Any:
+    @intrinsic
+    def zeros(_: Any) -> Any:
+        return Vector(lanes)(), lambda *_: ir.Constant(_floats(lanes), None)
+
+    return zeros
 
 
-@intrinsic
-def half_zeros(_: Any) -> Any:
-    return _half(), lambda *_: ir.Constant(_floats(HALF), None)
-
-
-@intrinsic
-def narrow_zeros(_: Any) -> Any:
-    return _narrow(), lambda *_: ir.Constant(_floats(NARROW), None)
-
-
-@intrinsic
-def short_zeros(_: Any) -> Any:
-    return _short(), lambda *_: ir.Constant(_floats(SHORT), None)
-
-
-@intrinsic
-def long_zeros(_: Any) -> Any:
-    return _long(), lambda *_: ir.Constant(_floats(LONG), None)
+zeros, half_zeros, narrow_zeros = _zeros_of(LANES), _zeros_of(HALF), _zeros_of(NARROW)
+short_zeros, long_zeros = _zeros_of(SHORT), _zeros_of(LONG)
 
 
 @intrinsic

@@ -7,14 +7,13 @@ import numpy as np
 from torch import Tensor
 
 from ..layout import EVENING_FLOOR, LEAST_SHIFT, NOISE_FLOOR, TURNING_RIDGE, WHITENING_RIDGE, Csr
-from .arithmetic import squared_norm
 from .buffers import empty
 from .compiling import kernel, leaf
 from .gemm import Block, Left, aligned, dot, multiply, padded, put, workspace
 from .hops import centre
 from .propagate import Sparse, propagate_rows, sparse
 from .runtime import Matrix, array, matrix, run
-from .simd import SHORT, fma, item, load, short_zeros, store
+from .simd import SHORT, fma, item, load, short_zeros, store, summed
 
 _COST = 32  # operations, for each multiplication in X C
 
@@ -69,7 +68,7 @@ def _even(f: Block, size: int, rank: int, spare: Block) -> None:
     for j in range(0, rank, SHORT):
         for i in range(size):
             row = load(data, at + i * stride + j, rank - j, zero)
-            gains[np.uint64(place + i)] += squared_norm(row)
+            gains[np.uint64(place + i)] += summed(row * row)
     for i in range(size):
         total += item(gains, place + i)
     typical = np.float32(np.sqrt(total / size))
