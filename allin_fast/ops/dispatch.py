@@ -25,6 +25,11 @@ def constant_result(function: Function) -> Function:
     return function
 
 
+def like_first(first: Tensor, *_: Any) -> Tensor:
+    """The fake of an op whose result has the shape and dtype of its first argument."""
+    return first.new_empty(first.shape)
+
+
 class Op:
     """Decorates a function of tensors, lists of tensors and scalars that changes none of them."""
 

@@ -7,7 +7,7 @@ from torch import Tensor
 from allin_kernels import plain
 
 from .backends import kernels
-from .dispatch import Op
+from .dispatch import Op, like_first
 
 
 @Op
@@ -17,11 +17,7 @@ def drop(x: Tensor, seed: Tensor, probability: float, backend: str) -> Tensor:
     return out
 
 
-@drop.register_fake
-def _(x: Tensor, *_: Any) -> Tensor:
-    return x.new_empty(x.shape)
-
-
+drop.register_fake(like_first)
 drop.register_composite(lambda x, seed, probability, _: plain.dropped(x, seed, probability))
 
 

@@ -7,7 +7,7 @@ from torch import Tensor
 from allin_kernels import plain
 
 from .backends import kernels
-from .dispatch import Op
+from .dispatch import Op, like_first
 
 
 @Op
@@ -27,16 +27,12 @@ def epilogue_backward(
     return out, kernels(backend).epilogue_backward(grad, y, affine, seed, dropout, out)
 
 
-@epilogue.register_fake
-def _(y: Tensor, *_: Any) -> Tensor:
-    return y.new_empty(y.shape)
-
-
 @epilogue_backward.register_fake
 def _(grad: Tensor, y: Tensor, affine: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
     return y.new_empty(y.shape), affine.new_empty(affine.shape)
 
 
+epilogue.register_fake(like_first)
 epilogue.register_composite(lambda y, *rest: plain.finished(y, *rest[:-1]).to(y.dtype))
 epilogue_backward.register_composite(lambda *given: plain.epilogue_gradients(*given[:-1]))
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .backends import kernels
-from .dispatch import Op
+from .dispatch import Op, like_first
 from .products import save_operands
 
 
@@ -16,11 +16,6 @@ def with_gains(f: Tensor, gains: Tensor, backend: str) -> Tensor:
     out, parts = kernels(backend).empty(*f.shape, f), (gains.shape[1], -1)
     torch.mul(f.unflatten(1, parts), gains[..., None], out=out.unflatten(1, parts))
     return out
-
-
-@with_gains.register_fake
-def _(f: Tensor, gains: Tensor, backend: str) -> Tensor:
-    return f.new_empty(f.shape)
 
 
 @with_gains.register_composite
@@ -63,6 +58,7 @@ def _products_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     return *(with_gains(m, grad, ctx.backend) for m in ctx.saved_tensors[::-1]), None, None
 
 
+with_gains.register_fake(like_first)
 with_gains.register_autograd(_backward, setup_context=_save)
 row_products.register_autograd(_products_backward, setup_context=save_operands)
 row_products.register_composite(_row_products)

@@ -11,7 +11,7 @@ from allin_kernels.layout import Csr
 from ..core.tensors import plus
 from .backends import kernels
 from .covariance import covariance, covariance_into
-from .dispatch import Op
+from .dispatch import Op, like_first
 from .propagate import matrix_gradient, propagate
 
 
@@ -36,11 +36,6 @@ def mix(
     for f, source, target in zip(factors, sources[2:], targets[2:], strict=True):
         covariance_into(f, f, source, segments, parts, backend, target)
     return out
-
-
-@mix.register_fake
-def _(z: Tensor, *_: Any) -> Tensor:
-    return z.new_empty(z.shape)
 
 
 @mix.register_composite
@@ -87,4 +82,5 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
     )
 
 
+mix.register_fake(like_first)
 mix.register_autograd(_backward, setup_context=_save)

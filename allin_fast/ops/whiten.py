@@ -1,12 +1,10 @@
 """The steps of whitening that work on each graph of a batch. They carry no gradient."""
 
-from typing import Any
-
 from torch import Tensor
 
 from allin_kernels import whitening
 
-from .dispatch import Op
+from .dispatch import Op, like_first
 
 _CACHED_FLOATS = 2**19  # of one graph's rows. A larger one is better shared among the threads
 
@@ -16,11 +14,7 @@ def whiten(t: Tensor, y: Tensor | None, parts: int, ptr: Tensor, ridge: float) -
     return whitening.whiten(t, y, parts, ptr, ridge)
 
 
-@whiten.register_fake
-def _(t: Tensor, *_: Any) -> Tensor:
-    return t.new_empty(t.shape)
-
-
+whiten.register_fake(like_first)
 whiten.register_composite(whitening.whiten)
 
 
