@@ -45,7 +45,7 @@ class Halo(NamedTuple):
         return Halo(ranks, wanted, sent, received, exchanged_columns(len(is_needed)))
 
     @property
-    def first_own(self) -> int:
+    def first_local(self) -> int:
         return sum(self.received[: self.ranks.rank])
 
     def extended(self, h: Tensor) -> Tensor:

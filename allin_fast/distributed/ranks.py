@@ -86,8 +86,8 @@ class Ranks:
 
     def require_same(self, values: dict[str, Any]) -> None:
         everyone = self.all_gather_object(values)
-        for rank, own in enumerate(everyone):
-            if differing := [name for name in own if own[name] != everyone[0].get(name)]:
+        for rank, theirs in enumerate(everyone):
+            if differing := [name for name in theirs if theirs[name] != everyone[0].get(name)]:
                 raise InputError(f"processes 0 and {rank} differ in {', '.join(differing)}")
 
     @contextmanager

@@ -58,8 +58,8 @@ def incoming(edges: EdgeList, rows: range, way: str) -> Incoming:
     parts, done = [], 0
     for block, entries, target in row_blocks(offsets):
         source = torch.from_numpy(sources[len(rows) :][entries])
-        own = torch.arange(block.start, block.stop) + rows.start
-        part = _sorted(edges, own, target, source, torch.from_numpy(numbers[entries]), way)
+        nodes = torch.arange(block.start, block.stop) + rows.start
+        part = _sorted(edges, nodes, target, source, torch.from_numpy(numbers[entries]), way)
         sources[done : done + len(part.sources)] = part.sources.numpy()
         done += len(part.sources)
         parts.append((part.offsets.diff(), *part[2:]))
@@ -90,10 +90,10 @@ def _place(edges: EdgeList, rows: range, way: str, *out: np.ndarray) -> None:
 
 
 def _sorted(
-    edges: EdgeList, own: Tensor, target: Tensor, source: Tensor, numbers: Tensor, way: str
+    edges: EdgeList, nodes: Tensor, target: Tensor, source: Tensor, numbers: Tensor, way: str
 ) -> Incoming:
     """The rows of the nodes `own`, into which `target` counts."""
-    count, keys = len(own), target << 32 | source
+    count, keys = len(nodes), target << 32 | source
     edge = numbers.maximum(~numbers)
     weights = None if edges.weights is None else edges.weights[edge].double()
     features = None if edges.features is None else edges.features(edge)
@@ -110,8 +110,8 @@ def _sorted(
 
     lacks_loop = torch.ones(count, dtype=torch.bool)
     if way != "both":
-        lacks_loop[target[source == own[target]]] = False
-    keys = torch.cat([keys, (torch.arange(count) << 32 | own)[lacks_loop]])
+        lacks_loop[target[source == nodes[target]]] = False
+    keys = torch.cat([keys, (torch.arange(count) << 32 | nodes)[lacks_loop]])
     if weights is None:
         keys.numpy().sort(kind="stable" if way == "both" else None)  # stable merges sorted runs
     else:

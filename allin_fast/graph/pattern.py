@@ -60,12 +60,12 @@ class Pattern(NamedTuple):
         return self.matrix(reverse, lambda pattern: pattern.scaled(factors, factors, loops))
 
     def _entries(self, loops: bool) -> _Entries:
-        first_own = 0 if self.halo is None else self.halo.first_own
+        first_local = 0 if self.halo is None else self.halo.first_local
         for rows, entries, row in row_blocks(self.offsets):
             column, weights = self.columns[entries], self.weights
             weights = (
                 torch.ones(len(row), dtype=torch.float64) if weights is None else weights[entries]
             )
             if not loops:
-                weights = weights.abs().masked_fill_(column == row + (rows.start + first_own), 0)
+                weights = weights.abs().masked_fill_(column == row + (rows.start + first_local), 0)
             yield rows, entries, row, column, weights

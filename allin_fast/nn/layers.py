@@ -109,8 +109,8 @@ class OnWholeGraph:
         else:
             factors = operators.factors_in(self.working)[0]
         segments = None if operators.graph.batching is None else operators.graph.batching.segments
-        own, local, *_ = last.form.widths
-        mixing = Mixing(adjacency, factors, operators.parts, own, local, segments)
+        identity, adjacent, *_ = last.form.widths
+        mixing = Mixing(adjacency, factors, operators.parts, identity, adjacent, segments)
         backend = for_products(operators.backend)
         return FusedLayers(mixing, transposed, last.dropout, backend, count=last.number)
 

@@ -105,8 +105,8 @@ def _is_constant(operators: Operators) -> bool:
 
 
 def _in_chunks(form: Form, operators: Operators, width: int, is_repeated: bool) -> Path:
-    (_, local, *covariances), parts = form.widths, operators.parts
-    if is_repeated and width <= _PRECOMPUTED_WIDTH * local:
+    (_, adjacent, *covariances), parts = form.widths, operators.parts
+    if is_repeated and width <= _PRECOMPUTED_WIDTH * adjacent:
         return Path.PRECOMPUTED
     ranks = sum(f.shape[1] for f in form.used_factors(operators.factors, parts))
     # Products for each row, there and back: through Hᵀ F, or through H W.

@@ -136,11 +136,12 @@ class _Blend(nn.Module):
     def forward(self, signals: list[Tensor], degrees: Tensor, channels: int) -> Tensor:
         """Signals are [n, a multiple of `channels`]. They are stacked a block of rows at a time."""
         outputs = []
-        for own, *parts in zip(*(t.split(_BLOCK_ROWS) for t in (degrees, *signals)), strict=True):
+        blocks = (each.split(_BLOCK_ROWS) for each in (degrees, *signals))
+        for degree, *parts in zip(*blocks, strict=True):
             stack = torch.cat(parts, 1).unflatten(1, (-1, channels))  # [rows, signals, h]
             products = stack @ stack.mT / channels
             unit = (products.diagonal(dim1=1, dim2=2) + 1e-4).rsqrt()[:, None]
-            evidence = torch.cat([(products * unit * unit.mT).flatten(1), own], 1)
+            evidence = torch.cat([(products * unit * unit.mT).flatten(1), degree], 1)
             weight = self.weight + self.gate(evidence).unflatten(1, self.weight.shape)
             outputs.append(torch.prelu((weight * unit) @ stack, self.slope).flatten(1))
         return torch.cat(outputs)

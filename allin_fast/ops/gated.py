@@ -42,8 +42,8 @@ def composed_gated_layer(
     adjacency, factors, segments, widths, hops, backend = applied
     z = h if weight is None else product(h, weight, backend)
     first, *of_factors = gates.split([len(gates) - hops * len(factors)] + [hops] * len(factors))
-    of_own, local = first.tensor_split([int(widths[0] > 0)])
-    (own, z), terms = z.split(widths, 1), []
+    identity_gate, adjacency_gate = first.tensor_split([int(widths[0] > 0)])
+    (identity, z), terms = z.split(widths, 1), []
     for f, each in zip(factors, of_factors, strict=True):
         # Side by side, the hops' factors are those of their sum: one product serves them all.
         gains = each[:, None].expand(hops, f.shape[1] // hops).flatten()
@@ -51,10 +51,10 @@ def composed_gated_layer(
             terms.append(covariance(f * gains.to(f.dtype), f, z, segments, 1, backend))
         else:
             terms.append(linear(f.to(z.dtype), gram(f, z, 1, backend)[0] * gains[:, None], backend))
-    if len(local):
-        terms.append(adjacency.times(z, backend) * local.to(z.dtype))
+    if len(adjacency_gate):
+        terms.append(adjacency.times(z, backend) * adjacency_gate.to(z.dtype))
     out = reduce(plus, terms)
-    out = out.addcmul(own, of_own.to(z.dtype)) if widths[0] else out
+    out = out.addcmul(identity, identity_gate.to(z.dtype)) if widths[0] else out
     return out if bias is None else plus(out, bias.to(out.dtype))
 
 

@@ -37,14 +37,14 @@ class FusedLayers:
     def __call__(self, h: Tensor, weight: Tensor, affine: Tensor, seed: Tensor) -> Tensor:
         (mixing, _, dropout, backend), self.left = self.stack, self.left - 1
         run, is_last = kernels(backend), not self.left
-        width = mixing.own + mixing.local if self.is_lean and is_last else h.shape[1]
-        own = Epilogue(run.empty(len(h), width, mixing.factors), affine, seed)
+        width = mixing.identity + mixing.adjacent if self.is_lean and is_last else h.shape[1]
+        current = Epilogue(run.empty(len(h), width, mixing.factors), affine, seed)
         if not torch.is_grad_enabled():
-            run.layer(h, weight, mixing, affine, seed, dropout, own.y, h)
+            run.layer(h, weight, mixing, affine, seed, dropout, current.y, h)
             return h
         replayed = self.earlier
-        self.earlier = [*replayed, own] if 0 < len(replayed) < _REPLAYED_EPILOGUES else []
-        return _Layer.apply(h, weight, affine, own, replayed, self.stack, is_last)
+        self.earlier = [*replayed, current] if 0 < len(replayed) < _REPLAYED_EPILOGUES else []
+        return _Layer.apply(h, weight, affine, current, replayed, self.stack, is_last)
 
 
 class _Stack(NamedTuple):
@@ -63,18 +63,18 @@ class _Layer(torch.autograd.Function):
         h: Tensor,
         weight: Tensor,
         affine: Tensor,
-        own: Epilogue,
+        current: Epilogue,
         replayed: list[Epilogue],
         stack: _Stack,
         is_last: bool,
     ) -> Tensor:
-        run = kernels(stack.backend)
+        run, (y, _, seed) = kernels(stack.backend), current
         out = h if replayed else run.empty(*h.shape, h)
-        extra = run.layer(h, weight, stack.mixing, affine, own.seed, stack.dropout, own.y, out)
-        ctx.extra = [extra] if own.y.nbytes < h.nbytes else []  # what such a y lacks
+        extra = run.layer(h, weight, stack.mixing, affine, seed, stack.dropout, y, out)
+        ctx.extra = [extra] if y.nbytes < h.nbytes else []  # what such a y lacks
         if replayed:
             ctx.mark_dirty(h)
-        kept = [tensor.detach() for epilogue in (own, *replayed) for tensor in epilogue]
+        kept = [tensor.detach() for epilogue in (current, *replayed) for tensor in epilogue]
         ctx.save_for_backward(None if replayed else h, weight, *kept)
         ctx.stack, ctx.is_last = stack, is_last
         return out

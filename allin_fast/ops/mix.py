@@ -41,8 +41,8 @@ def mix(
 @mix.register_composite
 def _(z: Tensor, *rest: Any) -> Tensor:
     adjacency, transposed, factors, segments, widths, parts, backend = rest
-    own, local, *sources = z.split(widths, 1)
-    slices = [own, propagate(local, adjacency, transposed, False, backend)[0]]
+    identity, adjacent, *sources = z.split(widths, 1)
+    slices = [identity, propagate(adjacent, adjacency, transposed, False, backend)[0]]
     for f, source in zip(factors, sources, strict=True):
         slices.append(covariance(f, f, source, segments, parts, backend))
     return torch.cat(slices, 1)

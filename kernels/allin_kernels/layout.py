@@ -107,8 +107,8 @@ class Mixing(NamedTuple):
     adjacency: Csr  # in a backward pass, the transpose
     factors: Tensor  # [rows, parts * rank]
     parts: int
-    own: int  # the columns for I
-    local: int  # and for A
+    identity: int  # the columns for I
+    adjacent: int  # and for A
     segments: Segments | None = None  # the graphs of a batch; None for one graph
 
 

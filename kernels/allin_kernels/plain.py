@@ -188,8 +188,8 @@ def input_layer_backward(
 
 
 def _mixed(z: Tensor, mixing: Mixing, out: Tensor) -> Tensor:
-    adjacency, factors, parts, own, local, segments = mixing
-    sources, targets = (m.tensor_split([own, own + local], 1) for m in (z, out))
+    adjacency, factors, parts, identity, adjacent, segments = mixing
+    sources, targets = (m.tensor_split([identity, identity + adjacent], 1) for m in (z, out))
     targets[0].copy_(sources[0])
     propagate(adjacency, sources[1], targets[1])
     if segments is None:

@@ -234,10 +234,10 @@ def test_offsets_beyond_32_bits(backend):
 
 
 @pytest.mark.parametrize(
-    ("rows", "own", "local", "width", "ranks"), [(70, 5, 4, 21, 21), (600, 16, 16, 80, 96)]
+    ("rows", "identity", "adjacent", "width", "ranks"), [(70, 5, 4, 21, 21), (600, 16, 16, 80, 96)]
 )
 @pytest.mark.parametrize("in_place", [False, True])
-def test_layer(target, rows, own, local, width, ranks, in_place):
+def test_layer(target, rows, identity, adjacent, width, ranks, in_place):
     if target == ("triton", "cpu"):
         rows = min(rows, 100)
     run, device = kernels(target.backend), target.device
@@ -250,13 +250,15 @@ def test_layer(target, rows, own, local, width, ranks, in_place):
     factors, seed = factors / rows**0.5, torch.tensor(7, device=device)
 
     inputs = [tensor.double().requires_grad_() for tensor in (h, weight, affine)]
-    of_own, of_local, rest = (inputs[0] @ inputs[1]).tensor_split([own, own + local], 1)
+    of_identity, of_adjacent, rest = (inputs[0] @ inputs[1]).tensor_split(
+        [identity, identity + adjacent], 1
+    )
     covariances = [f @ (f.T @ z) for f, z in parts_of(3, factors, rest)]
-    mixed = torch.cat([of_own, dense.double() @ of_local, *covariances], 1)
+    mixed = torch.cat([of_identity, dense.double() @ of_adjacent, *covariances], 1)
     expected = torch.layer_norm(mixed + inputs[2][0], [width], *inputs[2][1:]).relu()
     expected = expected * kept(h.shape, 7, 0.3).to(device) + inputs[0]
 
-    mixing, source = Mixing(matrix.rows, factors, 3, own, local), h.clone()
+    mixing, source = Mixing(matrix.rows, factors, 3, identity, adjacent), h.clone()
     y, out = torch.full_like(h, torch.nan), source if in_place else torch.full_like(h, torch.nan)
     run.layer(source, weight, mixing, affine, seed, 0.3, y, out)
     assert_close(y, mixed, TIGHT)

@@ -95,7 +95,6 @@ class _SharedRounds:
         f = factors.tensor_split(self.encoder.hops + 1, 1)[hop]
         total = torch.zeros(f.shape[1], h.shape[1], dtype=torch.float64)
         for rows in self._spans():
-            total += gram(f[rows].to(self.device), h[rows].to(self.device), 1, self.backend)[
-                0
-            ].cpu()
+            part = gram(f[rows].to(self.device), h[rows].to(self.device), 1, self.backend)
+            total += part[0].cpu()
         return self._product(f, self.graph.ranks.sum(total.float()))

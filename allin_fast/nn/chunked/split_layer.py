@@ -28,14 +28,14 @@ class SplitLayer:
         self.weight, self.affine = form.unshared(layer.weight), layer.affine
         self.layer = layer._replace(affine=leaf(layer.affine))
         self.parts = [leaf(part.contiguous()) for part in self.weight.split(widths, 1)]
-        self.own, self.local, *self.inner = self.parts
+        self.identity, self.adjacent, *self.inner = self.parts
         self.propagates = bool(widths[1])
 
     @torch.no_grad()
     def send(self, h: Tensor, factors: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
         """The block's rows of H W_A, and its share of the sums."""
         backend = self.backend
-        narrow = linear(h, self.local, backend) if self.propagates else h[:, :0]
+        narrow = linear(h, self.adjacent, backend) if self.propagates else h[:, :0]
         if self.sums_first:
             return narrow, [gram(h, f, 1, backend)[0] for f in factors]
         pairs = zip(factors, self.inner, strict=True)
@@ -52,7 +52,7 @@ class SplitLayer:
     def receive(self, h: Tensor, propagated: Tensor, factors: list[Tensor]) -> Tensor:
         """The block's output, given its rows of A H W_A."""
         backend = self.backend
-        terms = [linear(h, self.own, backend)] if self.own.shape[1] else []
+        terms = [linear(h, self.identity, backend)] if self.identity.shape[1] else []
         terms += [propagated] * self.propagates
         for f, blocks, w in zip(factors, self.blocks, self.inner, strict=True):
             if self.is_summed:
@@ -76,7 +76,7 @@ class SplitLayer:
         h_grad: Tensor | None,
     ) -> None:
         """Adds to the weights' gradients, and to `h_grad`. Autograd would need `send` again."""
-        backend, products = self.backend, [(self.local, narrow_grad)] * self.propagates
+        backend, products = self.backend, [(self.adjacent, narrow_grad)] * self.propagates
         for f, grad, w in zip(factors, sum_grads, self.inner, strict=True):
             if not self.sums_first:
                 products.append((w, expand(f, grad, w.shape[1], backend)))

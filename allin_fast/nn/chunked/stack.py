@@ -97,17 +97,17 @@ class _Pass:
         self.state = whole.empty(encoder.out_channels * (len(self.layers) > 1))
         self.propagated: dict[int, Tensor] = {}  # each layer's A H W_A, and later its gradient
         # A first layer with only I needs nothing of other rows.
-        self.is_local = not any(planned[0].form.widths[1:])
-        if self.is_precomputed or self.is_local:
+        self.is_linear = not any(planned[0].form.widths[1:])
+        if self.is_precomputed or self.is_linear:
             self.splits[0].settle(whole.precomputed[1] if self.is_precomputed else [])
-        for layer in self.layers[self.is_precomputed or self.is_local :]:
+        for layer in self.layers[self.is_precomputed or self.is_linear :]:
             self._exchange(layer)
 
     def _exchange(self, layer: Layer) -> None:
         """Computes the layer's input, and all that its rows need of each other."""
         i, operators, totals = layer.number, self.whole.operators, None
         split, before = self.splits[i], self.layers[max(0, i - 1)]
-        narrow = self.whole.empty(split.local.shape[1])
+        narrow = self.whole.empty(split.adjacent.shape[1])
         with torch.no_grad():
             for rows in self.whole.spans():
                 h = self.input(before, rows)
@@ -135,19 +135,19 @@ class _Pass:
         i, split = layer.number, self.splits[layer.number]
         if self.is_precomputed and not i:
             near = self.whole.precomputed[0][rows].to(self.device)
-            propagated = linear(near, split.local, self.backend)
+            propagated = linear(near, split.adjacent, self.backend)
         elif propagated is None:
             propagated = self.propagated[i][rows].to(self.device) if split.propagates else h[:, :0]
         factors = self.factors(layer, rows)
         if self.scored is None or layer is not self.last:
             y = split.receive(h, propagated, factors)
         else:  # the rows go back to their places, on which their dropout depends
-            own = self.scored[memmap.within(self.scored, rows)] - rows.start
-            h_own, propagated, *factors = (
-                m.index_select(0, own) for m in (h, propagated, *factors)
+            wanted = self.scored[memmap.within(self.scored, rows)] - rows.start
+            picked, propagated, *factors = (
+                m.index_select(0, wanted) for m in (h, propagated, *factors)
             )
-            y = split.receive(h_own, propagated, factors)
-            y = y.new_zeros(len(h), y.shape[1]).index_copy_(0, own, y)
+            y = split.receive(picked, propagated, factors)
+            y = y.new_zeros(len(h), y.shape[1]).index_copy_(0, wanted, y)
         return layer.finish(y, h, rows.start)
 
     def factors(self, layer: Layer, rows: slice) -> list[Tensor]:

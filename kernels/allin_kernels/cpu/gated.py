@@ -36,7 +36,9 @@ def _ends(start: int, operands: Operands) -> tuple[Block, Block]:
 
 
 @kernel
-def _own(start: int, stop: int, gain: float, operands: Operands, gate_grads: np.ndarray) -> None:
+def _add_identity(
+    start: int, stop: int, gain: float, operands: Operands, gate_grads: np.ndarray
+) -> None:
     """Multiplies the operators' sum so far by `gain`, and adds what needs no other row."""
     gates, bias, z, grad, out = operands
     width, both, given, result = len(bias), z.ravel(), grad.ravel(), out.ravel()
@@ -49,8 +51,8 @@ def _own(start: int, stop: int, gain: float, operands: Operands, gate_grads: np.
             _scale(result, (2 * i + 1) * width, width * (gain != 1), gain)
         else:
             for j in range(width):
-                own = gate * item(both, 2 * i * width + j) + item(bias, j)
-                result[np.uint64(i * width + j)] = gain * item(result, i * width + j) + own
+                term = gate * item(both, 2 * i * width + j) + item(bias, j)
+                result[np.uint64(i * width + j)] = gain * item(result, i * width + j) + term
 
 
 @kernel
@@ -70,7 +72,7 @@ def sum_rows(
     propagate_rows(start, stop, csr, whole, width, target)
     for i in range(start, stop if grad.size else start):
         gate_grads[1] += dot(target[0], (2 * i + 1) * width, z.ravel(), (2 * i + 1) * width, width)
-    _own(start, stop, gates[1], operands, gate_grads)
+    _add_identity(start, stop, gates[1], operands, gate_grads)
     left, sizes = (f[0], start * f[1], f[1], 1), (stop - start, f[1], width)
     multiply(left, (reduced, 0, width), target, sizes, True, panel, None)
 
@@ -135,7 +137,7 @@ def _sum_small_graph(
             tile[at] += gates[1] * item(values, entry)
     (source, target), left = _ends(start, operands), (tile, 0, whole, 1)
     multiply(left, source, target, (size, size, width), False, panel, None)
-    _own(start, stop, np.float32(1), operands, gate_grads)
+    _add_identity(start, stop, np.float32(1), operands, gate_grads)
     if not grad.size:
         return
 

@@ -28,15 +28,8 @@ def centre(t: Block, size: int, width: int, out: Block, means: np.ndarray) -> No
         put(means, j, count, first + rest, False, SHORT, zero)
         for i in range(size):
             row = fma(minus, first, load(data, at + i * stride + j, count, zero), None)
-            put(
-                out[0],
-                out[1] + i * out[2] + j,
-                count,
-                fma(minus, rest, row, None),
-                False,
-                SHORT,
-                zero,
-            )
+            centred = fma(minus, rest, row, None)
+            put(out[0], out[1] + i * out[2] + j, count, centred, False, SHORT, zero)
 
 
 @kernel
@@ -85,10 +78,9 @@ def _adjoint(
         for at in range(width - rank, -1, -rank):  # Horner's rule
             for i in range(start, stop):
                 for j in range(rank):
-                    own = item(flat, i * width + at + j) + share * item(
-                        of_means, graph * width + at + j
-                    )
-                    result[np.uint64(i * rank + j)] += own
+                    term = item(flat, i * width + at + j)
+                    term += share * item(of_means, graph * width + at + j)
+                    result[np.uint64(i * rank + j)] += term
                 for j in range(rank * (at > 0)):
                     flat[np.uint64(i * width + at + j)] = item(result, i * rank + j)
             if at:

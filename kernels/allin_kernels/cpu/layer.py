@@ -37,7 +37,7 @@ def _send(
     count: int,
     z: np.ndarray,  # [count, width]
     factors: Slice,
-    own: Matrix,
+    kept: Matrix,
     near: Matrix,
     grams: np.ndarray,  # [parts, a, b], which is added to
     shape: Shape,
@@ -45,9 +45,9 @@ def _send(
     bf16: bool | None,
 ) -> None:
     """Keeps a block's columns for I and those that `near` holds, and reduces the others."""
-    _, width, own_width, _ = shape
-    copy_rows((z, 0, width), (own[0], start * own[1], own[1]), count, own_width)
-    copy_rows((z, own_width, width), (near[0], start * near[1], near[1]), count, near[1])
+    _, width, identity, _ = shape
+    copy_rows((z, 0, width), (kept[0], start * kept[1], kept[1]), count, identity)
+    copy_rows((z, identity, width), (near[0], start * near[1], near[1]), count, near[1])
     reduce_rows(start, count, factors, (z, width), grams, scratch, bf16)
 
 
@@ -121,7 +121,7 @@ def _backward_send(
     affine: np.ndarray,
     dropout: Dropout,
     factors: Slice,
-    own: Matrix,
+    kept: Matrix,
     near: Matrix,
     grams: np.ndarray,  # [chunks, parts, a, b]
     affine_grads: np.ndarray,  # [chunks, 3, width]
@@ -138,7 +138,7 @@ def _backward_send(
             incoming = rows_from(grad, start)
             backward_rows(start, count, incoming, block, affine, dropout, (z, shape[1]), sums)
             affine_grads[chunk] += sums
-            _send(start, count, z, factors, own, near, grams[chunk], shape, scratch, bf16)
+            _send(start, count, z, factors, kept, near, grams[chunk], shape, scratch, bf16)
 
 
 @kernel
@@ -156,7 +156,7 @@ def _backward_receive(
     last: int,
     adjacency: Sparse,
     factors: Slice,
-    own: Matrix,
+    kept: Matrix,
     near: Matrix,
     grams: np.ndarray,
     grad: Matrix,  # without data if `out` holds it
@@ -178,9 +178,8 @@ def _backward_receive(
         summed = weight_grads[chunk].reshape(-1), 0, width
         for start in range(top, top + height, ROWS):
             count, block = min(ROWS, top + height - start), (z, 0, width)
-            copy_rows(
-                (own[0], start * own[1], own[1]), block, count, shape[2] if len(grams) else width
-            )
+            columns = shape[2] if len(grams) else width  # in a batch, K's columns are there too
+            copy_rows((kept[0], start * kept[1], kept[1]), block, count, columns)
             propagate_rows(start, start + count, adjacency, near, shape[3], (z, shape[2], width))
             expand_rows(start, count, factors, grams, (z, width), scratch, bf16)
             _replay(start, count, replayed, spare)
@@ -198,18 +197,19 @@ def _backward_receive(
 
 def _prepared(h: Tensor, mixing: Mixing) -> tuple[Shape, Slice, Tensor, np.ndarray]:
     """The shape, the factors, the narrow matrix, and the room for the Gram blocks."""
-    (rows, width), (_, factors, parts, own, local, segments) = h.shape, mixing
-    columns, near = width - own - local, empty(rows, width - own if segments else local, h)
-    sizes = ceil_div(factors.shape[1], parts), ceil_div(columns, parts)
+    (rows, width), (_, factors, parts, identity, adjacent, segments) = h.shape, mixing
+    start, near = identity + adjacent, empty(rows, width - identity if segments else adjacent, h)
+    sizes = ceil_div(factors.shape[1], parts), ceil_div(width - start, parts)
     grams = partial_sums(rows, 0 if segments else parts, *sizes)
-    return (rows, width, own, local), slice_of(factors, own + local, columns), near, grams
+    return (rows, width, identity, adjacent), slice_of(factors, start, width - start), near, grams
 
 
 def _within_graphs(mixing: Mixing, near: Tensor, out: Tensor) -> None:
     """In a batch, fills K's columns of `out`."""
-    _, factors, parts, own, local, segments = mixing
+    _, factors, parts, identity, adjacent, segments = mixing
     if segments:
-        segment_product(factors, factors, near[:, local:], parts, segments, out[:, own + local :])
+        source, target = near[:, adjacent:], out[:, identity + adjacent :]
+        segment_product(factors, factors, source, parts, segments, target)
 
 
 def _input(
@@ -271,17 +271,17 @@ def layer_backward(
     # Fresh pages are slow, and a buffer of its own would lie idle at the next step's peak. So
     # I's columns wait in `out` if it is free, or else in one the size of the last layer's y.
     is_taken = is_in_place or (isinstance(h, Tensor) and out.data_ptr() == h.data_ptr())
-    columns = shape[1] if mixing.segments else mixing.own + mixing.local
+    columns = shape[1] if mixing.segments else mixing.identity + mixing.adjacent
     waiting = empty(len(y), columns, y) if is_taken else out
-    own, narrow = matrix(waiting), matrix(near)
+    kept, narrow = matrix(waiting), matrix(near)
     y_grams = np.empty((0, 0, 0), np.float32) if blocks is None else array(blocks)
     affine_grads = np.zeros((len(grams), *affine.shape), np.float32)
     epilogue = incoming, matrix(y), y_grams, array(affine), dropout_of(seed, probability)
-    sent = factors, own, narrow, grams, affine_grads
+    sent = factors, kept, narrow, grams, affine_grads
     run(_backward_send, len(grams), flops, *epilogue, *sent, shape, bf16)
     _within_graphs(mixing, near, waiting)
     weight_grads = partial_sums(len(y), *weight.shape)
-    received = sparse(mixing.adjacency), factors, own, narrow, total(grams)
+    received = sparse(mixing.adjacency), factors, kept, narrow, total(grams)
     source, replayed, sample = _input(h, probability)
     skips = not bf16 and pays(sample, shape[1])
     is_sampled = skips and isinstance(h, list) and pays(sample, shape[1], is_sampled=True)

@@ -26,11 +26,11 @@ def fits_registers(width: int, slices: int) -> bool:
 
 @triton.jit(do_not_specialize=["nodes", "threshold"])
 def finish_kernel(
-    own: tl.tensor,
-    own_stride: tl.tensor,
-    local: tl.tensor,
-    local_stride: tl.tensor,
-    weights: tl.tensor,  # [2, SLICE, FEATURES], or None if `own` and `local` are slices of y
+    identity: tl.tensor,
+    identity_stride: tl.tensor,
+    adjacent: tl.tensor,
+    adjacent_stride: tl.tensor,
+    weights: tl.tensor,  # [2, SLICE, FEATURES], or None if the two above are slices of y
     factors: tl.tensor,
     factors_stride: tl.tensor,
     blocks: tl.tensor,  # [PARTS, SLICE, RANK]
@@ -64,7 +64,7 @@ def finish_kernel(
                 RANK, DEPTH, PRECISION,
             )  # fmt: skip
         else:
-            near, stride = local if i else own, local_stride if i else own_stride
+            near, stride = adjacent if i else identity, adjacent_stride if i else identity_stride
             if weights is None:
                 tile = load_tile(near, stride, rows, nodes, columns, SLICE)
             else:
@@ -107,15 +107,15 @@ def finish(
 ) -> Tensor:
     """out = epilogue(y), where y is the two of `near`, times their `weights` if any, beside
     expand(factors, blocks). Fills `unit`, and returns each row's inverse deviation."""
-    (own, local), (parts, rank, columns) = near, blocks.shape
-    tile = choose_tile(_TILE, _TILE, 1, own, local, factors[:, :rank]).fitted(None, columns, None)
+    (identity, adjacent), (parts, rank, columns) = near, blocks.shape
+    tile = choose_tile(_TILE, _TILE, 1, *near, factors[:, :rank]).fitted(None, columns, None)
     weights = None if weights is None else depth_major(weights, out)
     inverse_deviations = out.new_empty(len(out))
     launch(
         finish_kernel, ceil_div(len(out), tile.rows),
-        own, own.stride(0), local, local.stride(0), weights,
+        identity, identity.stride(0), adjacent, adjacent.stride(0), weights,
         factors, factors.stride(0), depth_major(blocks, out), affine.contiguous(),
         residual, out, unit, inverse_deviations, seed, *dropout.threshold_and_gain(probability),
-        len(out), own.shape[1], parts, columns, rank, precision(out), **tile.options(),
+        len(out), identity.shape[1], parts, columns, rank, precision(out), **tile.options(),
     )  # fmt: skip
     return inverse_deviations

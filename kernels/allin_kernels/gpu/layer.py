@@ -29,24 +29,24 @@ def layer(
     out: Tensor,
 ) -> Tensor | None:
     """Returns what the backward pass needs beside a y in float16."""
-    adjacency, factors, parts, own, local, segments = mixing
+    adjacency, factors, parts, identity, adjacent, segments = mixing
     z = y if y.dtype == h.dtype else h.new_empty(h.shape)
     if beats_cublas(h.device, h.dtype):
         expand(h, weight[None], z)
     else:
         torch.mm(h, weight, out=z)
-    near, rest = _narrow(h, mixing), z[:, own + local :]
-    propagate(adjacency, z[:, own : own + local], near[:, :local])
+    near, rest = _narrow(h, mixing), z[:, identity + adjacent :]
+    propagate(adjacency, z[:, identity : identity + adjacent], near[:, :adjacent])
     if z is not y:
-        products = (z[:, :own], near), None, factors, _reduced(factors, rest, parts)
+        products = (z[:, :identity], near), None, factors, _reduced(factors, rest, parts)
         return finish(*products, affine, h.contiguous(), seed, probability, y, out)
-    _covariances(mixing, rest, near[:, local:] if segments else rest)
-    epilogue(y, affine, h, seed, probability, out, near if near.shape[1] else None, own)
+    _covariances(mixing, rest, near[:, adjacent:] if segments else rest)
+    epilogue(y, affine, h, seed, probability, out, near if near.shape[1] else None, identity)
     return None
 
 
 def _narrow(h: Tensor, mixing: Mixing) -> Tensor:
-    return h.new_empty(len(h), h.shape[1] - mixing.own if mixing.segments else mixing.local)
+    return h.new_empty(len(h), h.shape[1] - mixing.identity if mixing.segments else mixing.adjacent)
 
 
 def _covariances(mixing: Mixing, z: Tensor, out: Tensor) -> None:
@@ -74,15 +74,15 @@ def layer_backward(
     out: Tensor,
     inverse_deviations: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    adjacency, _, _, own, local, segments = mixing
+    adjacency, _, _, identity, adjacent, segments = mixing
     z_grad, near, grad = h.new_empty(h.shape), _narrow(h, mixing), grad.contiguous()
-    outputs = z_grad, near if near.shape[1] else None, own
+    outputs = z_grad, near if near.shape[1] else None, identity
     affine_grad = epilogue_backward(
         grad, y, affine, seed, probability, *outputs, inverse_deviations
     )
-    rest = z_grad[:, own + local :]
-    propagate(adjacency, near[:, :local], z_grad[:, own : own + local])
-    _covariances(mixing, near[:, local:] if segments else rest, rest)
+    rest = z_grad[:, identity + adjacent :]
+    propagate(adjacency, near[:, :adjacent], z_grad[:, identity : identity + adjacent])
+    _covariances(mixing, near[:, adjacent:] if segments else rest, rest)
     if beats_cublas(h.device, h.dtype):
         weight_grad = gram(h, z_grad, 1)[0]
         add_product(grad, z_grad, weight.T, out)
