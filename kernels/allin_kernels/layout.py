@@ -10,19 +10,20 @@ from torch import Tensor
 ROW_CHUNK = 128
 # Up to this many nodes, (Q Kᵀ) V on chip is cheaper than Q (Kᵀ V): 2 r f / (r + f) at r = f = 128.
 SMALL_GRAPH = 128
-# Rows of a larger graph that one GPU program reduces.
+# One GPU program reduces a span of this many rows of a larger graph.
 SPAN_ROWS = 1024
-# Tasks are sorted by length only within a window, so that a local node order stays local.
+# Tasks are sorted by length only within a window, so that nearby nodes are still read together.
 _WINDOW = 8192
 # torch.compile specialises on sizes 0 and 1, so tables that can be so short get blank first rows.
 PADDING = 2
-# Scaled factors are at most 1. In float16 they are stored times this, clear of its subnormals.
+# Scaled factors are at most 1. In float16 they are multiplied by this, to avoid its subnormals.
 HALF_GAIN = 2.0**14
 WHITENING_RIDGE = 0.3  # λ, as a share of the mean eigenvalue
-EVENING_FLOOR = 0.1  # of the typical length of a whitened row. A shorter row is not made as long
+# Evening adds this share of the typical length to each row's, so that tiny rows stay short.
+EVENING_FLOOR = 0.1
 # Whitening takes variance below this share of the uncentred squares for rounding noise.
 NOISE_FLOOR = 1e-6
-# Without it, a graph with fewer components than C has columns would have noise for the rest.
+# This ridge keeps noise out of the spare columns of C, when a graph has fewer components than that.
 TURNING_RIDGE = 1e-2
 LEAST_SHIFT = 1e-36  # lets a matrix of zeros factorise
 
@@ -30,7 +31,7 @@ _Tables = TypeVar("_Tables", "Csr", "Segments")
 
 
 class Csr(NamedTuple):
-    """A sparse matrix. `tasks` and `merges` are None until `scheduled` fills them."""
+    """A sparse matrix. `tasks` and `merges` divide a GPU's work, and `scheduled` fills them."""
 
     offsets: Tensor  # [rows + 1] int64
     columns: Tensor  # [entries] int32
@@ -66,7 +67,7 @@ class Csr(NamedTuple):
 
 
 class Segments(NamedTuple):
-    """Consecutive ranges of rows, one for each graph. The rest is None until `scheduled`."""
+    """The range of rows of each graph in a batch. `scheduled` fills the tables that a GPU needs."""
 
     ptr: Tensor  # [graphs + 1] int64
     bounds: Tensor | None = None  # [n, 2]: the range of each row's graph; empty if that is large
@@ -94,7 +95,7 @@ class Segments(NamedTuple):
 
 
 class Epilogue(NamedTuple):
-    """What gives an epilogue's output again."""
+    """The inputs from which `plain.epilogue` can compute a layer's output again."""
 
     y: Tensor
     affine: Tensor
@@ -102,13 +103,13 @@ class Epilogue(NamedTuple):
 
 
 class Mixing(NamedTuple):
-    """A layer's operators. Its columns are for I, for A, and then for each K. Any may be none."""
+    """A layer's operators. Its columns are for I, for A, and then for each K. Any may be absent."""
 
     adjacency: Csr  # in a backward pass, the transpose
     factors: Tensor  # [rows, parts * rank]
     parts: int
-    identity: int  # the columns for I
-    adjacent: int  # and for A
+    identity: int  # the number of columns for I
+    adjacent: int  # the number of columns for A
     segments: Segments | None = None  # the graphs of a batch; None for one graph
 
 

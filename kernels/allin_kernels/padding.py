@@ -7,15 +7,15 @@ from torch import Tensor
 
 
 def per_graph(function: Callable[..., Tensor], ptr: Tensor, *matrices: Tensor) -> Tensor:
-    """function(is_real, *blocks) takes and gives [graphs, longest, columns], padded with zeros.
+    """Returns the rows of function(is_real, *blocks), where blocks are [graphs, longest, columns].
 
-    Nothing is changed in place, so every transform of PyTorch's can see through it.
+    Blocks are padded with zeros. Nothing is changed in place, so that torch.func can transform it.
     """
     starts, sizes = ptr[:-1], ptr.diff()
     if not len(matrices[0]):
         empty = (matrix[None] for matrix in matrices)
         return function(sizes.new_ones(1, 0, 1, dtype=torch.bool), *empty)[0]
-    # Graphs within a factor of two in size share one padded batch.
+    # Graphs within a factor of two in size go into one padded batch, which bounds the padding.
     octaves = sizes.clamp(min=1).log2().ceil()
     results, places = [], []
     for octave in octaves[sizes > 0].unique():

@@ -103,7 +103,7 @@ def drop(x: Tensor, seed: Tensor, probability: float, out: Tensor) -> None:
 
 
 def drop_entries(csr: Csr, seed: Tensor, probability: float, is_transposed: bool) -> Csr:
-    """The same for a sparse matrix, which may be given as its transpose."""
+    """`drop` for a sparse matrix. With `is_transposed`, it gets the transposed mask."""
     rows, columns = csr.entry_rows(), csr.columns.long()
     kept = is_kept(*((columns, rows) if is_transposed else (rows, columns)), seed, probability)
     return csr._replace(values=csr.values * kept * dropout.threshold_and_gain(probability)[1])
@@ -168,9 +168,9 @@ def input_layer(
     probability: float,
     out: Tensor,
 ) -> None:
-    """The epilogue's y = [left | left | …] @ weight; out = that epilogue's output.
+    """Fills epilogue.y with cat(lefts, 1) @ weight, and `out` with the epilogue's output.
 
-    There are three `lefts` at most. If y `is_begun`, the product is added to it.
+    There are three `lefts` at most. With `is_begun`, the product is added to what y holds already.
     """
     y, affine, seed = epilogue
     product = _matmul(torch.cat([y[:, :0], *lefts], 1), weight)
@@ -209,7 +209,8 @@ def layer(
     y: Tensor,
     out: Tensor,
 ) -> None:
-    """y = each operator on its columns of h @ weight; out = epilogue(y) + h. `out` may be h."""
+    """y = each operator on its columns of h @ weight; out = epilogue(y) + h. It may be
+    h."""
     _mixed(_matmul(h, weight), mixing, y)
     epilogue(y, affine, h, seed, probability, out)
 
@@ -237,8 +238,8 @@ def layer_backward(
 def cross_entropy(
     h: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, share: float, out: Tensor
 ) -> Tensor:
-    """Returns the loss of the logits h @ weight.T + bias, with this share for each row whose target
-    is not negative. In those rows, the contiguous out = its gradient for the logits."""
+    """Returns `share` times the summed loss of the logits h @ weight.T + bias. Rows with a negative
+    target do not count. In the others, the contiguous `out` gets the logits' gradient."""
     logs = (_matmul(h, weight.T) + bias).log_softmax(1)
     is_target = targets[:, None] == torch.arange(len(bias), device=h.device)
     out.copy_((logs.exp() - is_target.to(logs.dtype)).where(targets[:, None] >= 0, 0) * share)
@@ -248,6 +249,6 @@ def cross_entropy(
 def cross_entropy_backward(
     grad: Tensor, h: Tensor, weight: Tensor, targets: Tensor, errors: Tensor, out: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """`errors` is the forward pass's out. out = the gradient for h. Returns the other two."""
+    """out = the gradient for h. Returns those for weight and bias. `errors` is the forward out."""
     out.copy_(_matmul(errors, weight * grad))
     return gram(errors, h, 1)[0] * grad, errors.sum(0) * grad

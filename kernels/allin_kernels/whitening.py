@@ -18,8 +18,8 @@ def inverse_root(blocks: Tensor, ridge: float, floor: Tensor | float = 0.0) -> T
 def whiten(t: Tensor, y: Tensor | None, parts: int, ptr: Tensor, ridge: float) -> Tensor:
     """tₚ @ inverse_root(yₚᵀ tₚ, ridge) for each part, within each graph's rows.
 
-    Without y, t is centred first and stands for y too, and its floor is NOISE_FLOOR of its
-    uncentred squares.
+    Without y, t is centred first and also serves as y. The floor of `inverse_root` is then
+    NOISE_FLOOR times t's sum of squares before centring.
     """
 
     def by_part(block: Tensor) -> Tensor:  # [graphs, parts, longest, rank]

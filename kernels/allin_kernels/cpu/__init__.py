@@ -3,7 +3,7 @@
 
 # ruff: noqa: F401
 
-from . import arithmetic  # gives every kernel's vectors their operators
+from . import arithmetic  # importing it defines +, − and × for the kernels' vectors
 from .buffers import empty
 from .dense import covariance, expand, gram, project
 from .dropout import drop, drop_entries

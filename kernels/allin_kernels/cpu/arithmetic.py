@@ -34,7 +34,7 @@ _define(operator.mul, "fmul")
 
 @intrinsic
 def rectified(_: Any, vector: Any, gate: Any) -> Any:
-    """Zero in the lanes where `gate` is at most zero. A NaN in it lets its lane pass."""
+    """Returns `vector` with zeros where `gate` is at most zero. A NaN in `gate` keeps its lane."""
 
     def emit(_: Any, builder: Any, __: Any, values: Any) -> Any:
         zero = ir.Constant(values[0].type, None)

@@ -15,14 +15,14 @@ import torch
 from torch import Tensor
 
 _LARGE = 2**16  # floats
-_HUGE = 2**27  # floats. Where blocks are larger, memory is scarcer than time
+_HUGE = 2**27  # floats. A larger block is never kept, since memory then matters more than time
 _SLACK = 1.125  # a spare block serves a request that is up to this much smaller
 _IDLE_SECONDS = 10.0
 _STALE_REQUESTS = 64  # a block that so many requests have passed over is dropped
 
 
 class _Pool:
-    """Takes no lock, which a finaliser or a fork could find held. A deque's steps are atomic."""
+    """It uses a deque's atomic steps and no lock, which a finaliser or a fork could find held."""
 
     def __init__(self) -> None:
         self.spare: deque[tuple[np.ndarray, int]] = deque()  # with the request count at release
@@ -41,7 +41,8 @@ class _Pool:
                     return block
                 if self.requests - released < _STALE_REQUESTS:
                     self.spare.appendleft((block, released))
-            # Smaller blocks make way. A loop still settles, from its largest size downward.
+            # Nothing fits, so free the smaller blocks. A loop that repeats its requests still comes
+            # to reuse all of its blocks.
             for _ in range(len(self.spare)):
                 if len(self.spare[-1][0]) < size:
                     self.spare.pop()

@@ -18,6 +18,6 @@ def kernel(function: Callable[..., Any], counts_references: bool = True) -> Any:
 
 
 inline: Any = numba.njit(inline="always")
-# For kernels that only index their arrays. On a molecule, counting the references to those would
-# take a sixth of the time. A call that returns an array, even ravel(), would leak it.
+# A `leaf` only indexes its arrays, so it does not count references to them, which on a molecule
+# takes a sixth of the time. It must call nothing that returns an array: even ravel() would leak.
 leaf: Any = partial(kernel, counts_references=False)

@@ -1,4 +1,4 @@
-"""Building CSR matrices by counting sorts: of an edge list, and of a matrix of mostly zeros."""
+"""Counting sorts that build a CSR matrix from an edge list, or from a matrix of mostly zeros."""
 
 import numpy as np
 import torch
@@ -11,12 +11,12 @@ from .propagate import Sparse
 from .runtime import Matrix, array, matrix
 from .simd import LANES, item, load, nonzero_lanes, zeros
 
-_SPARSITY = 16  # cells for each entry, from which a sparse product beats a dense one
+_SPARSITY = 16  # a sparse product beats a dense one if at most one cell in so many is nonzero
 
 
 @kernel
 def _transposed(csr: Sparse, width: int) -> Sparse:
-    """Each of its rows is sorted by column, and entries at one position keep their order."""
+    """The result's rows are sorted by column, and entries at one position keep their order."""
     offsets, columns, values = csr
     cursors = np.zeros(width + 2, np.int64)
     for column in columns:
@@ -65,7 +65,7 @@ def _by_source(
 
 @kernel
 def _both_ways(by_source: Sparse, nodes: int) -> tuple[Sparse, Sparse, bool]:
-    """A, its transpose, and whether they are equal."""
+    """Returns A, its transpose, and whether they are equal."""
     rows = _transposed(by_source, nodes)
     columns, differences = _transposed(rows, nodes), 0
     for node in range(nodes):
@@ -116,9 +116,9 @@ def _numbered(
 def if_regular(
     edges: Tensor, nodes: int, batch: Tensor | None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
-    """From int64 ids: the edges in int32, where each graph starts, and each node's graph.
+    """Returns the edges in int32, the row where each graph starts, and each node's graph.
 
-    Returns None if an id is out of range, `batch` is not sorted, or an edge joins two graphs.
+    Returns None if an int64 id is out of range, `batch` is unsorted, or an edge joins two graphs.
     """
     graphs = np.empty(0, np.int64) if batch is None else array(batch)
     found = _numbered(array(edges), nodes, graphs)
@@ -127,7 +127,7 @@ def if_regular(
 
 @kernel
 def _nonzeros(x: Matrix, width: int, csr: Sparse) -> int:
-    """Returns their number, or -1 as soon as they are seen to be too many."""
+    """Fills `csr` with x's nonzeros. Returns their number, or -1 once they prove too many."""
     (data, stride), (offsets, columns, values), count = x, csr, 0
     rows = len(offsets) - 1
     for row in range(rows):
@@ -145,7 +145,7 @@ def _nonzeros(x: Matrix, width: int, csr: Sparse) -> int:
 
 
 def if_sparse(x: Tensor) -> tuple[Csr, Csr] | None:
-    """A dense matrix and its transpose, or None unless nearly all of it is zero."""
+    """Returns x and its transpose as CSR if nearly all of x is zero, and otherwise None."""
     room, width = x.numel() // _SPARSITY + x.shape[1], x.shape[1]
     offsets = np.zeros(len(x) + 1, np.int64)
     columns, values = np.empty(room, np.int32), np.empty(room, np.float32)

@@ -13,7 +13,7 @@ def place(
     both_ways: bool,
     cursors: np.ndarray,  # for each row that is wanted, where its next entry goes
     sources: np.ndarray,  # empty to count only
-    numbers: np.ndarray,  # of each entry's edge e, or ~e for its way back; empty if not wanted
+    numbers: np.ndarray,  # each entry's edge number e, or ~e if reversed; empty if not wanted
 ) -> None:
     """With `both_ways`, each edge is also placed reversed, and loops are left out."""
     for i in range(edges.shape[1]):

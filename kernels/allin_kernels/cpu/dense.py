@@ -16,7 +16,7 @@ from .slices import expand_rows
 _ROWS = 192  # a block of input and output rows that stays in the L2 cache
 _MIN_GRAM_ROWS, _GRAM_ROWS = 48, 384  # rows of a Gram block that one task owns
 _MIN_CHUNK, _MAX_CHUNKS, _MAX_PARTIAL_FLOATS = 2048, 64, 2**22
-_SHORT_CHUNK, _SHORT_CHUNKS = 384, 4  # fewer rows still make a few chunks, for the threads
+_SHORT_CHUNK, _SHORT_CHUNKS = 384, 4  # a short matrix still gets a few chunks, for threads
 _SUMMED = 2048  # float64 sums that stay in the L1 cache
 _SUM_COST = 30  # adding a float from memory takes about as long as this many operations
 
@@ -122,7 +122,7 @@ def _launch_gram(
     partial = partial_sums(shape[0], parts, a, b)
     chunks, bands = len(partial), max(1, ceil_div(a, _GRAM_ROWS))
     if chunks * parts * bands < (threads := torch.get_num_threads()):
-        # Bands share out a short product. Unlike chunks, they leave the order of sums alone.
+        # Too few tasks, so divide the result's rows into bands, which keeps the order of the sums.
         bands = max(bands, min(threads, a // _MIN_GRAM_ROWS))
     tasks, flops = chunks * parts * bands, 2 * shape[0] * parts * a * b
     is_symmetric = left is right and bf16 is None
@@ -148,7 +148,8 @@ def covariance(
 
 
 def chunks_for(rows: int, floats: int) -> int:
-    """How many chunks of rows each sum so many floats. It does not depend on the threads."""
+    """The number of chunks of rows, each of which gets a partial sum of `floats` numbers. It does
+    not depend on the number of threads, so neither does the rounding."""
     most = min(_MAX_CHUNKS, _MAX_PARTIAL_FLOATS // max(1, floats))
     count = max(rows // _MIN_CHUNK, min(rows // _SHORT_CHUNK, _SHORT_CHUNKS))
     count -= count % 2  # an odd chunk would leave a thread idle
@@ -160,7 +161,7 @@ def partial_sums(rows: int, *shape: int) -> np.ndarray:
 
 
 def total(partial: np.ndarray) -> np.ndarray:
-    """Over the first axis, in float64."""
+    """Adds up the partial sums along the first axis, in float64, and returns float32."""
     if len(partial) == 1:
         return partial[0]
     if len(partial) == 2:  # one float32 addition rounds as the float64 sum would

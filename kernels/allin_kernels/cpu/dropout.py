@@ -1,4 +1,4 @@
-"""The dropout mask on the CPU, and dropout on its own. `allin_kernels.dropout` defines the mask."""
+"""Dropout and its mask on the CPU. `allin_kernels.dropout` defines the mask."""
 
 from typing import Any
 
@@ -29,7 +29,7 @@ def dropout_of(seed: Tensor, probability: float) -> Dropout:
 
 
 def _mixed(builder: Any, bits: Any) -> Any:
-    """Of a number or a vector. numba's own arithmetic would widen it to 64 bits."""
+    """Emits `mix` for a number or a vector in 32 bits, which numba would widen to 64."""
     for shift, multiplier in (16, MULTIPLIER_1), (15, MULTIPLIER_2), (15, 1):
         shifted = builder.xor(bits, builder.lshr(bits, bits.type(shift)))
         bits = builder.mul(shifted, bits.type(multiplier))
@@ -45,13 +45,13 @@ def _mix(_: Any, bits: Any) -> Any:
 def mask_of(row: int, dropout: Dropout) -> RowMask:
     seed, threshold, gain = dropout
     key = _mix(uint32(_mix(uint32(row + (seed >> 32))) ^ uint32(seed)))  # type: ignore[call-arg]
-    # A threshold of 2²⁴ keeps nothing, and does not fit.
+    # A threshold of 2²⁴ should keep nothing, but overflows in the shift, so its gain is zero.
     return key, uint32(threshold << 8), float32(gain * (threshold < 2**24))
 
 
 @intrinsic
 def gains(_: Any, mask: Any, column: Any) -> Any:
-    """What multiplies LANES elements of a row, from `column` on."""
+    """The mask for LANES elements of a row from `column` on: the gain if kept, else zero."""
 
     def emit(_: Any, builder: Any, __: Any, values: Any) -> Any:
         key, least, gain = (builder.extract_value(values[0], i) for i in range(3))

@@ -19,7 +19,7 @@ from .simd import LANES, load, prefetch, summed, zeros
 
 _ROWS = 256
 EPILOGUE_COST = 100  # an element takes about as long as this many operations of a dense product
-_AHEAD = 3  # rows. One's work is too long for the CPU to look past it by itself
+_AHEAD = 3  # rows to prefetch, since one row's work is too long for the CPU to look past
 _NO_MOMENTS = float32(0), float32(0)
 
 
@@ -35,7 +35,7 @@ def _get(data: np.ndarray, at: int, count: int) -> Any:
 
 @inline
 def _centred(y: np.ndarray, at: int, affine: np.ndarray, j: int, mean: float32) -> Any:
-    """From column j of the row that starts `at`, and zero past its end."""
+    """Loads y + bias − mean from column j of the row at offset `at`, with zeros past its end."""
     count = affine.shape[1] - j
     if count >= LANES:
         return _get(y, at + j, LANES) + _get(affine, j, LANES) - mean
@@ -62,13 +62,13 @@ def forward_rows(
     count: int,
     y: Matrix,  # begins at row `start`, as do the other matrices
     affine: np.ndarray,
-    residual: Matrix,  # without data for none
+    residual: Matrix,  # has no data if there is no residual
     dropout: Dropout,
     out: Matrix,
 ) -> None:
     width, following = affine.shape[1], _moments(y, 0, affine) if count else _NO_MOMENTS
     for i in range(count):
-        # The next row's are begun early, so that their long chain of steps is not waited for.
+        # Start on the next row's moments now, so that their latency overlaps this row's work.
         (mean, inverse_deviation), mask = following, mask_of(start + i, dropout)
         following = _moments(y, min(i + 1, count - 1), affine)
         for j in range(0, width, LANES):

@@ -79,7 +79,7 @@ def first_layer(
     out: Tensor,
     bf16: bool | None = None,
 ) -> None:
-    """Each slice of the epilogue's y = expand(left, blocks); out = that epilogue's output."""
+    """Fills each slice of epilogue.y with expand(left, blocks), and `out` with the epilogue."""
     (y, affine, seed), small = epilogue, tuple(array(each.contiguous()) for each in blocks)
     flops = 2 * len(y) * sum(each.size for each in small)
     finish = matrix(y), array(affine), dropout_of(seed, probability), matrix(out)
@@ -104,7 +104,7 @@ def first_layer_backward(
     probability: float,
     bf16: bool | None = None,
 ) -> list[Tensor]:
-    """The gradient for affine, and then those for the blocks, which have these shapes."""
+    """Returns the gradient for affine, and then those for the blocks, which have `shapes`."""
     (y, affine, seed), floats = epilogue, sum(shape.numel() for shape in shapes)
     chunks = chunks_for(len(y), floats)
     sums = [np.zeros((chunks, *shape), np.float32) for shape in (affine.shape, *shapes)]

@@ -1,6 +1,6 @@
-"""b and a gated sum of Z₀, A Z and the Fₚ Fₚᵀ Z, for a few rows that stay in the cache.
+"""The shared form's sum b + g₀ Z₀ + g₁ A Z + Σₚ gₚ Fₚ Fₚᵀ Z, for rows that fit in the cache.
 
-Each function gives the sum or, from its `grad` and A transposed, the gradients for z and the gates.
+Given a `grad` and A transposed, the same functions compute the gradients for z and the gates.
 """
 
 import numpy as np
@@ -11,9 +11,9 @@ from .propagate import Sparse, propagate_rows
 from .runtime import Matrix
 from .simd import item
 
-_TILE = 48  # nodes, up to which one matrix for all the operators costs less than their products
+_TILE = 48  # up to so many nodes, it is cheaper to add all the operators into one dense matrix
 
-# The gates; b; z, [rows, 2 · width]; grad, [rows, width], empty on the way forward; and out.
+# The gates, b, z = [Z₀ | Z] of [rows, 2 · width], grad of [rows, width] or else empty, and out.
 Operands = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 Room = tuple[np.ndarray, np.ndarray, np.ndarray]  # a `workspace`, and two matrices
 
@@ -26,7 +26,7 @@ def _scale(a: np.ndarray, at: int, count: int, gain: float) -> None:
 
 @inline
 def _ends(start: int, operands: Operands) -> tuple[Block, Block]:
-    """What the operators multiply, Z or grad, and where their sum goes. Both begin at `start`."""
+    """Returns the operators' input (Z or grad) and the place for their sum, from row `start` on."""
     _, bias, z, grad, out = operands
     width, step = len(bias), out.shape[1]
     target = out.ravel(), (start + 1) * step - width, step
@@ -39,7 +39,7 @@ def _ends(start: int, operands: Operands) -> tuple[Block, Block]:
 def _add_identity(
     start: int, stop: int, gain: float, operands: Operands, gate_grads: np.ndarray
 ) -> None:
-    """Multiplies the operators' sum so far by `gain`, and adds what needs no other row."""
+    """Multiplies the sum so far by `gain`, and adds the identity term and b, or their gradients."""
     gates, bias, z, grad, out = operands
     width, both, given, result = len(bias), z.ravel(), grad.ravel(), out.ravel()
     gate = gates[0]
@@ -63,7 +63,7 @@ def sum_rows(
     f: Matrix,
     reduced: np.ndarray,  # Fᵀ Z or Fᵀ grad, times the gates
     operands: Operands,
-    gate_grads: np.ndarray,  # of which it adds to those for I and A
+    gate_grads: np.ndarray,  # the gradients for the gates of I and A are added to it
     panel: np.ndarray,
 ) -> None:
     gates, bias, z, grad, _ = operands
@@ -90,10 +90,10 @@ def sum_graph(
     csr: Sparse,
     f: Matrix,
     operands: Operands,
-    gate_grads: np.ndarray,  # which it adds to
+    gate_grads: np.ndarray,  # is added to
     room: Room,
 ) -> None:
-    """For all the rows of one graph."""
+    """Computes the sum, or its gradients, for the graph of a batch that has rows start:stop."""
     (gates, bias, z, grad, _), (panel, of_z, reduced) = operands, room
     if stop - start <= _TILE:
         _sum_small_graph(start, stop, csr, f, operands, gate_grads, room)
@@ -141,7 +141,7 @@ def _sum_small_graph(
     if not grad.size:
         return
 
-    # An operator's gate has the gradient <O, Z gradᵀ>, for O as it is given.
+    # The gradient for the gate of an operator O is the inner product of O with Z gradᵀ.
     transpose(source, size, width, spare, whole)
     rows = z.ravel(), (2 * start + 1) * width, 2 * width, 1
     multiply(rows, (spare, 0, whole), (tile, 0, whole), (size, width, whole), False, panel, None)

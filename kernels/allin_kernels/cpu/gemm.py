@@ -1,7 +1,7 @@
 """The one matrix product behind every dense CPU kernel: a 6 × LANES tile held in registers.
 
-`bf16` is None or True. numba compiles each apart, so the instructions of the second are never asked
-of a CPU that lacks them. With True, the operands are rounded in the cache, and sums stay float32.
+`bf16` is None or True, and not a bool, so that numba compiles the two apart and a CPU without
+bfloat16 never meets those instructions. True rounds the operands, and sums stay in float32.
 """
 
 from typing import Any
@@ -31,20 +31,20 @@ from .simd import (
 
 Left = tuple[np.ndarray, int, int, int]  # data, offset, row stride and column stride
 Block = tuple[np.ndarray, int, int]  # data, offset and row stride
-Tiles = tuple[int, int, int, int]  # rows, depth and columns; tile i starts at 6 i times the last
+Tiles = tuple[int, int, int, int]  # rows, depth, columns, and s: a's tile i starts at 6 i s
 
 TILE = 6  # rows
 DEPTH = 128  # a DEPTH × LANES panel is at most 32 KB, and stays in the L1 cache
 _PANEL, _PACKED_ROWS = DEPTH * LANES, 384
-_PAIRED_STRIDE = _PACKED_ROWS + 16  # off the multiples of 512 bytes, which share cache sets
-# A transposed left operand takes a cache line for each step. Where narrow panels read it many
-# times, a copy in the tiles' order makes the product 1.1 to 1.3 times as fast.
+_PAIRED_STRIDE = _PACKED_ROWS + 16  # not a multiple of 512 bytes, or rows would collide in cache
+# A transposed left operand reads a new cache line at each step. With narrow panels it is read many
+# times, so packing it first in the tiles' order makes the product 1.1 to 1.3 times as fast.
 _PACKS = LANES == NARROW
-# Wide steps have room for a second prefetch, which makes a tall Fᵀ H 1.2 times as fast. They are
-# also long enough for a small right operand to come straight from the L2 cache, with no panel.
+# With wide vectors a step has time for a second prefetch, which makes a tall Fᵀ H 1.2 times as
+# fast, and to read a small right operand straight from the L2 cache, without copying it to a panel.
 _IS_WIDE = LANES > NARROW
 _CACHED = 2**17  # floats
-_SHALLOW = 84  # steps of a short transposed product, whose left operand then shares the L1 cache
+_SHALLOW = 84  # the depth at which a transposed left operand fits the L1 cache beside the panel
 _MOST_NARROW = HALF if HALF < LANES else SHORT  # columns
 
 
@@ -57,7 +57,7 @@ def part(width: int, parts: int, index: int) -> tuple[int, int]:
 
 @inline
 def padded(count: int) -> int:
-    """To whole vectors, which need no masks."""
+    """Rounds a count up to whole vectors, which need no masks."""
     return (count + SHORT - 1) // SHORT * SHORT
 
 
@@ -122,7 +122,7 @@ def multiply_upper(
     is_packed = _PACKS and a[3] != 1 and columns > 2 * LANES
     band = _PACKED_ROWS if is_packed else max(rows, 1)
     is_direct = _IS_WIDE and depth * b[2] <= _CACHED and columns % LANES == 0 and _is_aligned(b)
-    # This sets the order of the sums, so no address may decide it.
+    # `most` sets the order of the sums, so it must not depend on an address, as `is_direct` does.
     most = _SHALLOW if _IS_WIDE and a[3] != 1 and DEPTH < depth <= 2 * DEPTH else DEPTH
     for k0 in range(0, max(depth, 1), most):
         for i in range(0, rows, band):
@@ -168,7 +168,7 @@ def _multiply_rounded(
 
 @inline
 def fill_panel(panel: np.ndarray, b: Block, rows: int, count: int, span: int, zero: Any) -> None:
-    """[rows, span], from `count` columns. `zero` is a vector of `span` lanes."""
+    """Copies `count` columns of b into a panel of [rows, span]. `zero` has `span` lanes."""
     if count == span:
         for k in range(rows):
             store(panel, k * span, span, load(b[0], b[1] + k * b[2], span, zero))
@@ -179,7 +179,7 @@ def fill_panel(panel: np.ndarray, b: Block, rows: int, count: int, span: int, ze
 
 @leaf
 def transpose(source: Block, rows: int, columns: int, out: np.ndarray, stride: int) -> None:
-    """Into [padded(columns), stride], where `stride` is at least padded(rows)."""
+    """Writes the transpose to `out`, [padded(columns), stride], with stride ≥ padded(rows)."""
     for i in range(0, rows, SHORT):
         for j in range(0, columns, SHORT):
             tile = source[0], source[1] + i * source[2] + j, source[2], rows - 1 - i, columns - j
@@ -193,14 +193,14 @@ def transpose(source: Block, rows: int, columns: int, out: np.ndarray, stride: i
 
 @inline
 def _row(tile: tuple[np.ndarray, int, int, int, int], i: int) -> Any:
-    """Past the last row, that one again."""
+    """Loads row i of a tile, or the last row if the tile has fewer."""
     data, at, stride, last, count = tile
     return load(data, at + min(i, last) * stride, count, short_zeros())
 
 
 @inline
 def _packed(a: Left, rows: int, depth: int, scratch: np.ndarray) -> Left:
-    """A transposed `a` as [tiles, depth, 6], after the panel."""
+    """Copies a transposed `a` into `scratch`, behind the panel, as [tiles, depth, 6]."""
     data, at, _, step = a
     for i in range(0, rows, 6):
         for k in range(depth):
@@ -212,7 +212,7 @@ def _packed(a: Left, rows: int, depth: int, scratch: np.ndarray) -> Left:
 
 @leaf
 def _pair_rows(source: Block, rows: int, count: int, target: Block) -> None:
-    """Rows 2 k and 2 k + 1 become row k."""
+    """Rounds rows 2 k and 2 k + 1 to bfloat16, and interleaves them as row k of `target`."""
     data, at, stride = source
     for k in range(0, rows, 2):
         first = load(data, at + k * stride, count, zeros())
@@ -222,7 +222,7 @@ def _pair_rows(source: Block, rows: int, count: int, target: Block) -> None:
 
 @inline
 def _pair_left(a: Left, rows: int, depth: int, scratch: np.ndarray) -> Left:
-    """`a` in pairs along its depth, after the panel. One of its strides is 1."""
+    """Copies `a` behind the panel, as pairs of bfloat16 along its depth. One stride must be 1."""
     data, at, stride, step = a
     if step != 1:
         for i in range(0, rows, LANES):
@@ -270,7 +270,7 @@ def _tile_loop(
     span: int,
     zero: Any,
 ) -> None:
-    """`zero` is a vector of `span` lanes."""
+    """Multiplies `a` by one panel, six rows at a time. `zero` is a vector of `span` lanes."""
     a_data, a_at, a_row, a_step = a
     b_data, b_at, b_row = panel[0], panel[1], panel[2] if _IS_WIDE and span == LANES else LANES
     c_data, c_at, c_row = c
@@ -279,7 +279,7 @@ def _tile_loop(
     far = 2 * ahead
     if _IS_WIDE and a_step != 1:  # a few steps on, and the same columns under the next panel
         ahead, far = 8 * a_step, steps * a_step
-    prefetches = span > SHORT  # so short a step has no room for them
+    prefetches = span > SHORT  # the shortest steps have no time to spare for prefetches
     for i in range(0, rows, 6):
         last = min(6, rows - i) - 1  # a short tile repeats its last row
         at, to = a_at + i * apart, c_at + i * c_row

@@ -19,7 +19,7 @@ _EXP_COST = 200  # an exponential takes about as long as this many operations of
 def _gathered(
     start: int, stop: int, targets: np.ndarray, source: Matrix, width: int, out: np.ndarray
 ) -> int:
-    """Copies the rows that have a target, and counts them."""
+    """Copies the rows that have a target to `out`, and returns their number."""
     count = 0
     for row in range(start, stop):
         if targets[row] >= 0:
@@ -32,7 +32,7 @@ def _gathered(
 def _softmax_error(
     logits: np.ndarray, bias: np.ndarray, target: int, share: float, out: np.ndarray
 ) -> float:
-    """Returns this share of the loss, and out = its gradient."""
+    """Returns `share` times one row's loss, and fills `out` with its gradient for the logits."""
     top, mass = float32(-np.inf), float32(0)
     for j in range(len(bias)):
         logits[j] += bias[j]

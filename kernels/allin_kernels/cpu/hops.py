@@ -1,4 +1,4 @@
-"""Π R, Π A R … Π Aᵏ R on each graph of a batch, and its adjoint, in one pass inside the cache."""
+"""The centred hops Π R, Π A R … Π Aᵏ R of each graph, and their adjoint, inside the cache."""
 
 import numpy as np
 import torch
@@ -17,7 +17,8 @@ _COST = 64  # operations, for each float of the hops
 
 @leaf
 def centre(t: Block, size: int, width: int, out: Block, means: np.ndarray) -> None:
-    """`out` may be t. Sums are about the first row, so a large offset costs no precision."""
+    """Subtracts each column's mean, and stores it in `means`. `out` may be t. The first row is
+    subtracted before summing, so that a large offset costs no precision."""
     (data, at, stride), zero, minus = t, short_zeros(), np.float32(-1)
     for j in range(0, width, SHORT):
         count, total = min(SHORT, width - j), zero
@@ -89,7 +90,7 @@ def _adjoint(
 
 
 def centred_hops(r: Tensor, csr: Csr, ptr: Tensor, hops: int) -> tuple[Tensor, Tensor]:
-    """The hops side by side, and each graph's means."""
+    """Returns the centred hops, [n, (hops + 1) · rank], and each graph's column means."""
     out = empty(r.shape[0], (hops + 1) * r.shape[1], r)
     means = np.zeros((ptr.shape[0] - 1, out.shape[1]), np.float32)
     run(

@@ -1,4 +1,4 @@
-"""A sum of products with constant inputs and its epilogue, in one pass each way over blocks."""
+"""The input layer's products and its epilogue, in one pass each way over blocks of rows."""
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from .skipping import multiply_or_skip, pays
 from .slices import ROWS
 
 Input = tuple[Matrix, int, bool]  # a constant, its width, and whether its zeros are worth skipping
-_INPUTS = 3  # always so many, of which some may have no columns, so that numba compiles once
+_INPUTS = 3  # fewer are padded with empty ones, so that numba compiles only one signature
 
 
 @kernel
@@ -54,7 +54,7 @@ def _backward(
     y: Matrix,
     affine: np.ndarray,
     dropout: Dropout,
-    y_grad: Matrix,  # without data if it need not reach memory
+    y_grad: Matrix,  # has no data if the caller does not need it
     weight_grads: np.ndarray,  # [chunks, the inputs' columns, width]
     affine_grads: np.ndarray,  # [chunks, 3, width]
     rows: int,

@@ -1,12 +1,14 @@
 """A residual layer in two passes each way, over blocks of rows that stay in the cache.
 
-Rows meet only in A's narrow input and in the Gram blocks. The first pass makes those, and the
-second uses them. H W and the gradients between the stages never reach memory.
+A row depends on other rows only through A's input, the narrow matrix `near`, and the Gram blocks Fᵀ
+Z. The first pass sends each block's part of those, and the second receives them. H W and the
+gradients between the stages never reach memory.
 
-A y that has only the columns for I and for A is completed a block at a time, from the Gram blocks.
+To save memory, y may hold only the columns for I and A. The rest is recomputed from the Gram
+blocks.
 
-A batch has no Gram blocks. K's columns go beside A's into the narrow matrix, and `segment_product`
-takes them from there, between the passes.
+A batch has no Gram blocks. There K's columns go into `near` too, and `segment_product` applies K to
+them between the passes.
 """
 
 import numpy as np
@@ -28,7 +30,7 @@ from .skipping import LEAST_ROWS, add_sampled, multiply_or_skip, pays
 from .slices import ROWS, Slice, copy_rows, expand_rows, reduce_rows, slice_of
 
 Shape = tuple[int, int, int, int]  # rows; all columns, and those for I and for A
-Replay = tuple[Matrix, np.ndarray, Dropout]  # an epilogue's y, without data for none, and the rest
+Replay = tuple[Matrix, np.ndarray, Dropout]  # an epilogue's y, affine and dropout; empty if unused
 
 
 @kernel
@@ -44,7 +46,7 @@ def _send(
     scratch: np.ndarray,
     bf16: bool | None,
 ) -> None:
-    """Keeps a block's columns for I and those that `near` holds, and reduces the others."""
+    """Copies z's columns for I to `kept` and the next to `near`, and adds Fᵀ z to `grams`."""
     _, width, identity, _ = shape
     copy_rows((z, 0, width), (kept[0], start * kept[1], kept[1]), count, identity)
     copy_rows((z, identity, width), (near[0], start * near[1], near[1]), count, near[1])
@@ -53,7 +55,7 @@ def _send(
 
 @kernel
 def _whole(y: Matrix, start: int, count: int, spare: np.ndarray, shape: Shape) -> Matrix:
-    """A block of y with room for all the columns."""
+    """Returns a block of y at full width, as a copy in `spare` if y lacks K's columns."""
     if y[1] >= shape[1]:
         return rows_from(y, start)
     copy_rows((y[0], start * y[1], y[1]), (spare, 0, shape[1]), count, shape[2] + shape[3])
@@ -143,7 +145,7 @@ def _backward_send(
 
 @kernel
 def _replay(start: int, count: int, replayed: tuple[Replay, Replay], out: Matrix) -> None:
-    """A block of h, as the sum of what the epilogues before it gave."""
+    """Recomputes a block of h, as the sum of the outputs of the epilogues before this layer."""
     for number, (y, affine, dropout) in enumerate(replayed):
         if len(y[0]):
             residual = out[0][: number * len(out[0])], out[1]
@@ -196,7 +198,7 @@ def _backward_receive(
 
 
 def _prepared(h: Tensor, mixing: Mixing) -> tuple[Shape, Slice, Tensor, np.ndarray]:
-    """The shape, the factors, the narrow matrix, and the room for the Gram blocks."""
+    """Returns the shape, the factors, an empty `near`, and zeroed partial Gram blocks."""
     (rows, width), (_, factors, parts, identity, adjacent, segments) = h.shape, mixing
     start, near = identity + adjacent, empty(rows, width - identity if segments else adjacent, h)
     sizes = ceil_div(factors.shape[1], parts), ceil_div(width - start, parts)
@@ -215,7 +217,7 @@ def _within_graphs(mixing: Mixing, near: Tensor, out: Tensor) -> None:
 def _input(
     h: Tensor | list[Epilogue], probability: float
 ) -> tuple[Matrix, tuple[Replay, ...], Tensor]:
-    """h and its epilogues as the kernel takes them, and enough rows of h to judge its zeros."""
+    """Returns h and the epilogues to replay, and a sample of h's rows in which to count zeros."""
     none = (np.empty(0, np.float32), 0), np.empty((0, 0), np.float32), (0, 0, 0.0)
     if isinstance(h, Tensor):
         return matrix(h), (none, none), h
@@ -264,12 +266,13 @@ def layer_backward(
     blocks: Tensor | None = None,
     bf16: bool | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """h may come as the one or two epilogues whose outputs add up to it. They ignore its gradient
-    where it is zero, so `out` then need not hold it there."""
+    """h may be given as the one or two epilogues whose outputs add up to it. Their ReLU and dropout
+    discard the gradient wherever h is zero, so `out` may then be incomplete at those entries."""
     (shape, factors, near, grams), flops = _prepared(grad, mixing), 2 * len(grad) * weight.numel()
     incoming, is_in_place = matrix(grad), out.data_ptr() == grad.data_ptr()
-    # Fresh pages are slow, and a buffer of its own would lie idle at the next step's peak. So
-    # I's columns wait in `out` if it is free, or else in one the size of the last layer's y.
+    # The gradient for I's columns must wait between the passes, and uses `out` if that is free.
+    # Otherwise it takes a buffer of the size of the last layer's y, so that the pool can reuse it
+    # for that y, and it does not lie idle at the next step's peak of memory.
     is_taken = is_in_place or (isinstance(h, Tensor) and out.data_ptr() == h.data_ptr())
     columns = shape[1] if mixing.segments else mixing.identity + mixing.adjacent
     waiting = empty(len(y), columns, y) if is_taken else out

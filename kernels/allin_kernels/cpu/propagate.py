@@ -41,13 +41,13 @@ def sparse(csr: Csr) -> Sparse:
 
 @inline
 def _rows(rows: range, csr: Sparse, h: Block, out: Block, count: int, span: int, zero: Any) -> None:
-    """`count` columns, read as `span`: a constant, which needs no mask. Masks are slow."""
+    """Computes `count` columns. Loads take the constant `span`, since masked loads are slow."""
     (offsets, columns, values), (source, at, stride), (target, to, step) = csr, h, out
     last_whole = len(source) - span
     ahead = min(_AHEAD, len(columns) - item(offsets, rows.stop))
     for row in rows:
         begin, end, total = item(offsets, row), item(offsets, row + 1), zero
-        if count == span and end - begin <= ROW_CHUNK:  # nearly every row, so it tests nothing more
+        if count == span and end - begin <= ROW_CHUNK:  # the usual case, in a loop with no tests
             for entry in range(begin, end):
                 prefetch(source, item(columns, entry + ahead) * stride + at, span)
                 vector = load(pinned(source, item(columns, entry) * stride + at), 0, span, zero)

@@ -1,8 +1,8 @@
 """Calling the numba kernels: on threads, and with tensors as arrays.
 
-Kernels are serial and release the GIL, and `run` shares out their tasks. numba's threading layers
-are each unsafe either after a fork or under Python threads. Tasks do not depend on the number of
-threads, so neither do results.
+Kernels are serial and release the GIL, and `run` divides their tasks among threads. It replaces
+numba's threading layers, each of which is unsafe either after a fork or under Python threads. Tasks
+do not depend on the number of threads, so neither do results.
 """
 
 from collections.abc import Callable

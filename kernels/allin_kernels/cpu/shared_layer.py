@@ -19,7 +19,7 @@ from .skipping import multiply_or_skip, pays
 _ROWS = 240
 _NONE = np.empty((0, 0), np.float32)
 
-# H; W, or on the way back its transpose; and the gradient for H. Each may be empty.
+# H, W (transposed in the backward pass), and the gradient for H. Each may be empty.
 Products = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
@@ -85,7 +85,7 @@ def _blocks(
     operands: Operands,
     products: Products,
     skips: bool,
-    sums: np.ndarray,  # [tasks, gates + width]: the gradients for those and for b
+    sums: np.ndarray,  # [tasks, gates + width]: the gradients for the gates and for b
     weight_grads: np.ndarray,  # [tasks, features, 2 · width], or empty
 ) -> None:
     (gates, bias, z, grad, out), (h, weight, h_grad) = operands, products
@@ -121,7 +121,7 @@ def _blocks(
 
 @kernel
 def _transposed(weight: np.ndarray) -> np.ndarray:
-    """With its sides padded."""
+    """Returns the transpose, with both of its sizes padded to whole vectors."""
     rows, columns = weight.shape
     out = aligned(padded(columns) * padded(rows))
     transpose((weight.ravel(), 0, columns), rows, columns, out, padded(rows))
@@ -167,7 +167,7 @@ def forward(
 def backward(
     grad: Tensor, saved: Saved, transposed: Csr, needs: tuple[bool, ...]
 ) -> tuple[Tensor | None, Tensor | None, Tensor, Tensor]:
-    """The gradients for h and the weight, as `needs` asks, and for the gates and b."""
+    """Returns the gradients for h and the weight, if `needs` asks, and for the gates and b."""
     (h, weight, _, f, _, z, of_z), count = saved, saved.gates.shape[0]
     z_grad, of_grad = empty(z.shape[0], z.shape[1], z), None if of_z is None else gram(f, grad, 1)
     if weight is None:

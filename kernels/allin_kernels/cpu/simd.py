@@ -26,7 +26,7 @@ HALF = max(NARROW, LANES // 2)
 HAS_AVX2 = "+avx2" in _FEATURES
 HAS_BFLOAT16 = "+avx512f" in _FEATURES and "+avx512bf16" in _FEATURES
 
-FLAGS = ["contract"]  # numba would allow an operation with none to be reordered
+FLAGS = ["contract"]  # numba would let LLVM reorder an operation that has no flags
 
 _INT32 = ir.IntType(32)
 
@@ -75,7 +75,7 @@ def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
 
 
 def _registers(builder: Any, vector: Any) -> list[Any]:
-    """An AVX-512 instruction that LLVM cannot split takes 16 lanes at a time."""
+    """Splits a vector into registers of 16 lanes, for the instructions that LLVM cannot split."""
     return [_shuffled(builder, vector, vector, range(i, i + 16)) for i in range(0, LANES, 16)]
 
 
@@ -86,7 +86,7 @@ def _joined(builder: Any, registers: list[Any]) -> Any:
 
 
 def _rounded(builder: Any, low: Any, high: Any) -> Any:
-    """Two registers of floats as one of bfloat16. LLVM upgrades these integer signatures."""
+    """Rounds two registers of floats into one of bfloat16, which LLVM lets us type as integers."""
     name = "llvm.x86.avx512bf16.cvtne2ps2bf16.512"
     return _call(builder, name, ir.VectorType(ir.IntType(16), 32), high, low)
 
@@ -115,9 +115,9 @@ def item(_: Any, array: Any, offset: Any) -> Any:
 
 @intrinsic
 def pinned(_: Any, array: Any, offset: Any) -> Any:
-    """array[offset:], only for `load`, with its address in a register of its own.
+    """array[offset:], for use only by `load`, with its address pinned in one register.
 
-    LLVM would add two registers in every operand, which splits each instruction on Intel's cores.
+    LLVM would otherwise address it as base + index, which costs Intel's cores an extra operation.
     """
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
@@ -170,7 +170,7 @@ def summed(_: Any, vector: Any) -> Any:
 
 @intrinsic
 def transposed(_: Any, rows: Any) -> Any:
-    """Of a tuple of SHORT vectors of SHORT lanes, in three rounds of AVX's own shuffles."""
+    """Transposes a tuple of SHORT vectors of SHORT lanes, in three rounds of AVX's shuffles."""
     rounds = {
         1: ([0, 8, 1, 9, 4, 12, 5, 13], [2, 10, 3, 11, 6, 14, 7, 15]),
         2: ([0, 1, 8, 9, 4, 5, 12, 13], [2, 3, 10, 11, 6, 7, 14, 15]),

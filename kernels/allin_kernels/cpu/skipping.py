@@ -1,6 +1,6 @@
 """Products that skip the zeros of a matrix, of which ReLU and dropout leave many.
 
-A row's nonzeros are the bits of a word, and each picks a row of a panel that stays in the L1 cache.
+A 64-bit word marks a row's nonzeros. Each set bit picks a row of a panel that is in the L1 cache.
 """
 
 from typing import Any
@@ -33,16 +33,16 @@ from .simd import (
 
 _BITS = LONG  # a panel's rows, and the columns of each of its one or two squares
 _SQUARE = _BITS * _BITS
-# A panel's columns fill eight registers. AVX-512 multiplies faster than it loads, so two rows of
-# the left operand share each load.
+# A panel is eight registers wide. AVX-512 multiplies faster than it loads, so there each load
+# serves two rows of the left operand.
 _WIDTH, _TOGETHER = (2 * _BITS, 2) if LANES == LONG else (_BITS, 1)
-# The densities at which the dense product is level with `_multiply_skipping` and `add_sampled`.
+# Above these densities, the dense product beats `_multiply_skipping` and `add_sampled`.
 _LEVEL, _SAMPLED_LEVEL = (0.45, 0.28) if LANES == LONG else (0.55, 0.4)
 _JUDGED_ROWS, LEAST_ROWS = 64, 1024
 
 
 def pays(h: Tensor, columns: int, is_sampled: bool = False) -> bool:
-    """Whether h is worth skipping through, in a product that has so many columns."""
+    """Whether skipping h's zeros is faster, in a product whose result has so many columns."""
     if not HAS_AVX2 or h.shape[0] < LEAST_ROWS or h.shape[1] < _BITS:
         return False
     sample = h.numpy(force=True)[:: h.shape[0] // _JUDGED_ROWS] != 0
@@ -52,7 +52,7 @@ def pays(h: Tensor, columns: int, is_sampled: bool = False) -> bool:
 
 @leaf
 def _transpose_bits(words: np.ndarray) -> None:
-    """Of a 64 × 64 matrix, by swapping the corners of ever smaller squares."""
+    """Transposes a 64 × 64 matrix of bits, by swapping the corners of ever smaller squares."""
     size, low = uint64(32), uint64(2**32 - 1)
     while size:
         i = uint64(0)
@@ -67,9 +67,9 @@ def _transpose_bits(words: np.ndarray) -> None:
 
 @leaf
 def _mark(a: Left, rows: int, steps: int, words: np.ndarray) -> None:
-    """Bit k of words[i] is set if a[i, k] is not zero. One of a's strides is 1.
+    """Sets bit k of words[i] if a[i, k] is not zero. One of a's strides must be 1.
 
-    If that is the first, `words` needs room for a whole number of squares.
+    If it is the row stride, `words` needs room for `rows` rounded up to a multiple of 64.
     """
     data, at, stride, step = a
     if step == 1:
@@ -135,7 +135,7 @@ def _multiply_skipping(
 def _rows(
     a: Left, bits: uint64, is_pair: bool, panel: np.ndarray, c: Block, count: int, is_added: bool
 ) -> None:
-    """One row of a product, or two that share their loads, over the steps in `bits`."""
+    """Computes one row of the product, or two with `is_pair`, over the steps set in `bits`."""
     (data, at, stride, step), is_wide = a, _WIDTH > _BITS and count > _BITS
     low = high = next_low = next_high = zero = long_zeros()
     for r in range(_TOGETHER):

@@ -1,4 +1,4 @@
-"""Copy, expand and gram for a block of rows, and a slice of a layer's columns."""
+"""Copy, expand and gram, restricted to a block of rows and a slice of a layer's columns."""
 
 import numpy as np
 from torch import Tensor
@@ -8,9 +8,9 @@ from .gemm import Block, multiply, part
 from .runtime import Matrix, matrix
 from .simd import LANES, SHORT, load, prefetch, short_zeros, store, zeros
 
-ROWS = 252  # in a block: whole tiles
+ROWS = 252  # the rows of a block, which are a whole number of tiles
 
-Slice = tuple[Matrix, int, int, int]  # the constant and its width; the first column and how many
+Slice = tuple[Matrix, int, int, int]  # the left matrix, its width, and the slice's start and size
 
 
 def slice_of(left: Tensor, first: int, columns: int) -> Slice:

@@ -1,8 +1,8 @@
-"""Sharing a kernel's tasks among threads, each of which takes pieces until none is left.
+"""Dividing a kernel's tasks among threads, each of which takes pieces until none is left.
 
-After each of its own ops, torch's OpenMP threads spin for milliseconds, and would take the cores
-from any other threads. So on Linux the work goes to that same team. Its members call the kernel's
-machine code: through Python, their wait for the GIL would outlast a short kernel.
+After each of torch's ops its OpenMP threads spin for milliseconds, and would take the cores from
+any other threads. So on Linux the work goes to that same team. Its members call the kernel's
+machine code directly, since waiting for the GIL would take longer than a short kernel does.
 """
 
 import ctypes
@@ -31,7 +31,7 @@ _compiled: dict[Any, np.ndarray] = defaultdict(lambda: np.empty((0, 2), np.int64
 
 
 def on_torchs_team(function: Any, tasks: int, pieces: int, arguments: tuple[Any, ...]) -> None:
-    """The whole team is woken, since OpenMP ends the threads that a smaller one leaves out."""
+    """Always wakes the whole team, since OpenMP ends the threads that a smaller team leaves out."""
     team = _parallel(), torch.get_num_threads()
     if (status := _launch(_compiled[function], team, tasks, pieces, arguments)) == _NOT_COMPILED:
         given = numba.typeof(arguments)
@@ -69,7 +69,7 @@ def _launch(known: np.ndarray, team: tuple[int, int], tasks: int, pieces: int, g
 
 
 def _key(arguments: Any) -> int:
-    """Of a tuple's types. It must be the same in every process, since `_launch` is cached."""
+    """Hashes a tuple's types. `_launch` is cached on disk, so every process must get this value."""
     return int.from_bytes(blake2b(str(arguments).encode(), digest_size=7).digest())
 
 
@@ -96,7 +96,7 @@ def _in_parallel(_: Any, team: Any, job: Any) -> Any:
 
 
 def _member(context: Any, module: Any, state_type: Any, arguments: Any) -> Any:
-    """What each thread runs: `work` of `on_own_pool`, in LLVM's terms."""
+    """Emits the function that each thread runs, which is the loop `work` of `on_own_pool`."""
     member = ir.Function(module, ir.FunctionType(ir.VoidType(), [state_type]), "member")
     member.linkage = "internal"
     start, take, call, stop = (member.append_basic_block() for _ in range(4))
@@ -126,7 +126,7 @@ def _member(context: Any, module: Any, state_type: Any, arguments: Any) -> Any:
 
 
 def _borrowed(context: Any, builder: Any, kind: Any, value: Any) -> Any:
-    """Arrays without their reference counts, for which the threads would contend at every slice."""
+    """Strips arrays of their reference counts, for which threads would contend at every slice."""
     if isinstance(kind, types.Array):
         array = context.make_array(kind)(context, builder, value)
         array.meminfo = array.meminfo.type(None)
@@ -139,7 +139,7 @@ def _borrowed(context: Any, builder: Any, kind: Any, value: Any) -> Any:
 
 @cache
 def _parallel() -> int | None:
-    """Looked up through torch's own library, which may have its own copy of OpenMP."""
+    """The address of GOMP_parallel. It is looked up through torch, which may bundle OpenMP."""
     entry = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
     return None if entry is None else ctypes.cast(entry, ctypes.c_void_p).value
 
@@ -152,6 +152,6 @@ def _helpers(process: int, count: int) -> ThreadPoolExecutor:
 
 _HAS_TEAM = sys.platform == "linux" and torch.backends.openmp.is_available() and _parallel()
 together = on_torchs_team if _HAS_TEAM else on_own_pool
-# The least operations that repay a thread: about 20 µs of them on the team, and 0.1 ms in the pool.
+# A thread is worth waking for so many operations: about 20 µs on the team, and 0.1 ms in the pool.
 FLOPS_PER_THREAD = 2e6 if _HAS_TEAM else 1e7
 FLOPS_PER_PIECE = 1e7 if _HAS_TEAM else 1e8  # in the pool, each piece waits for the GIL

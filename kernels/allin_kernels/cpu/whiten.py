@@ -1,6 +1,6 @@
 """The whitened factors of each graph, from its features, in one pass inside the cache.
 
-A small graph's dozen products and four Cholesky factors would each cost less than their launch.
+A small graph's dozen products and four Cholesky factors would each cost less than a call to torch.
 """
 
 import numpy as np
@@ -41,8 +41,8 @@ def _solve(
         work[np.uint64(i * stride + half + i)] = 1
         work[np.uint64(i * stride + i)] += ridge
     for j in range(rank):
-        # No true pivot is below the ridge. One that is comes from rounding alone, as where the
-        # hops make a symmetric graph's nodes all alike, and its direction is left out.
+        # In exact arithmetic no pivot is below the ridge. A smaller one is rounding noise, as when
+        # the hops make all nodes of a symmetric graph alike, so its direction is left out.
         diagonal, first = item(work, j * stride + j), j // SHORT * SHORT
         inverse = np.float32(1) / diagonal if diagonal > ridge / 2 > 0 else np.float32(0)
         # Of the pivot's row, only the `half` columns after the pivot matter.
@@ -60,7 +60,7 @@ def _solve(
 
 @leaf
 def _even(f: Block, size: int, rank: int, spare: Block) -> None:
-    """Brings the rows to about their root-mean-square length."""
+    """Scales each row to about the root-mean-square length of all the rows."""
     (data, at, stride), zero, total = f, short_zeros(), np.float64(0)
     gains, place = spare[:2]
     for i in range(size):
@@ -137,7 +137,7 @@ def _factors(
                 values, total = y[0][start * rank : stop * rank], np.float32(LEAST_SHIFT)
                 for i in range(len(values)):
                     total += abs(item(values, i))
-                values *= np.float32(1) / total  # else yᵀ t would be a fourth power of X
+                values *= np.float32(1) / total  # or yᵀ t, a fourth power of X, could overflow
             _times((x[0], rows[1], 1, x[1]), sparse_x[1], y, m, (features, size, rank), panel)
             _times(rows, sparse_x[0], m, t, (size, features, rank), panel)
             _solve(t, y, y, (size, rank), (TURNING_RIDGE, 0.0), scratch)
@@ -162,7 +162,7 @@ def whitened_factors(
     ptr: Tensor,
     hops: int,
 ) -> Tensor:
-    """A sparse x, given with its transpose, needs a C."""
+    """Returns [n, (hops + 1) · rank]. A sparse x must come with its transpose, and needs a C."""
     starts, rows, columns = array(ptr), sparse(forward), sparse(backward)
     if isinstance(x, Tensor):
         width, features = x.shape[1], (matrix(x), (rows, rows))

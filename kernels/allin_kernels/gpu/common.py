@@ -1,7 +1,7 @@
-"""What the Triton kernels share: launching, precision, and addressing tiles.
+"""What all the Triton kernels use: launching, precision, and addressing tiles.
 
-Every grid has one axis, which alone has no limit of 65,535. Widths are compile-time constants,
-so that loads vectorise; counts of nodes, edges and graphs never are.
+Grids use only the first axis, since the others are limited to 65,535. Widths are compile-time
+constants, so that loads vectorise. Counts of nodes, edges and graphs never are.
 """
 
 from functools import cache
@@ -25,7 +25,7 @@ class Tile(NamedTuple):
     stages: int
 
     def fitted(self, rows: int | None, columns: int, depth: int | None) -> "Tile":
-        """No larger than the matrix needs. None stands for a count of nodes."""
+        """Shrinks the tile to the matrix. None stands for a count of nodes, which sets no limit."""
         sizes = [
             limit if size is None else min(limit, max(16, power_of_2(size)))
             for limit, size in zip(self[:3], (rows, columns, depth), strict=True)
@@ -72,7 +72,7 @@ def launch(kernel: Any, programs: int, first: Tensor, *arguments: Any, **options
 
 
 def precision(*operands: Tensor) -> str:
-    """How `dot` multiplies: as the narrowest operand and torch's matmul precision ask."""
+    """The precision for `dot`, from the narrowest operand and torch's matmul precision."""
     if any(operand.dtype == torch.bfloat16 for operand in operands):
         return "bf16"
     allows_tf32 = torch.backends.cuda.matmul.fp32_precision == "tf32"

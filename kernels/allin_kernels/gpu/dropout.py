@@ -1,4 +1,4 @@
-"""The dropout mask in Triton, and dropout on its own. `allin_kernels.dropout` defines the mask."""
+"""Dropout and its mask in Triton. `allin_kernels.dropout` defines the mask."""
 
 import torch
 import triton
@@ -9,7 +9,7 @@ from .. import dropout
 from ..layout import Csr, ceil_div, row_major
 from .common import launch, load_tile, power_of_2, store_tile
 
-_FLOATS, _MOST_COLUMNS = 1024, 128  # of a program. Not tuned on a GPU
+_FLOATS, _MOST_COLUMNS = 1024, 128  # the size of a program's tile, not tuned on a GPU
 
 _MULTIPLIER_1 = tl.constexpr(dropout.MULTIPLIER_1)
 _MULTIPLIER_2 = tl.constexpr(dropout.MULTIPLIER_2)
@@ -27,7 +27,7 @@ def _mix(bits: tl.tensor) -> tl.tensor:
 def gains(
     rows: tl.tensor, columns: tl.tensor, seed: tl.tensor, threshold: tl.tensor, gain: tl.tensor
 ) -> tl.tensor:
-    """What multiplies the elements at these positions, which are broadcast together."""
+    """The mask at these positions, which are broadcast together: the gain if kept, else zero."""
     halves = tl.load(seed)
     keys = _mix(_mix(rows.to(tl.uint32) + (halves >> 32).to(tl.uint32)) ^ halves.to(tl.uint32))
     bits = _mix(keys + columns.to(tl.uint32) * _STRIDE)

@@ -12,7 +12,7 @@ from ..layout import ceil_div, row_major
 from .common import launch, load_tile, power_of_2, store_tile
 from .dropout import gains
 
-# The fastest on an H100 at width 320. Forward, 16-bit rows are best left to one warp.
+# These were the fastest on an H100 at width 320. The forward warps depend on an element's bytes.
 _FLOATS, _FORWARD_WARPS = 1024, {4: 4, 2: 1}
 _BACKWARD_WARPS, _BACKWARD_PROGRAMS = 2, 2112
 
@@ -58,7 +58,7 @@ def _aside(
     START: tl.constexpr,
     STOP: tl.constexpr,
 ) -> tuple[Any, Any, Any]:
-    """Where columns START:STOP of a tile lie in `aside`; the mask of those, and of the others."""
+    """Returns the addresses in `aside` of columns START:STOP, their mask, and that of the rest."""
     at = aside + rows.to(tl.int64)[:, None] * (STOP - START) + (columns - START)[None, :]
     is_row, is_column = (rows < nodes)[:, None], ((columns >= START) & (columns < STOP))[None, :]
     return at, is_row & is_column, is_row & ~is_column
@@ -104,7 +104,7 @@ def epilogue_kernel(
 def epilogue_backward_kernel(
     y: tl.tensor,
     y_stride: tl.tensor,
-    inverse_deviations: tl.tensor,  # if y is normalised already, or None
+    inverse_deviations: tl.tensor,  # None unless y is normalised already
     affine: tl.tensor,
     grad: tl.tensor,
     grad_stride: tl.tensor,
@@ -160,7 +160,7 @@ def epilogue_backward_kernel(
 
 
 def _tile(width: int, warps: int) -> dict[str, int]:
-    """Whole rows, about _FLOATS to a program. A wider row gets more warps."""
+    """A program takes whole rows, about _FLOATS floats in all. A wider row gets more warps."""
     columns = power_of_2(width)
     more_warps = min(16, warps * max(1, columns // _FLOATS))
     return {"ROWS": max(1, _FLOATS // columns), "COLUMNS": columns, "num_warps": more_warps}
@@ -176,7 +176,7 @@ def epilogue(
     aside: Tensor | None = None,
     start: int = 0,
 ) -> None:
-    """`aside` first replaces y's columns from `start` on."""
+    """If `aside` is given, it is first copied over y's columns from `start` on."""
     y, tile = row_major(y), _tile(y.shape[1], _FORWARD_WARPS[y.element_size()])
     residual = None if residual is None else row_major(residual)
     residual_stride = 0 if residual is None else residual.stride(0)
@@ -199,8 +199,8 @@ def epilogue_backward(
     start: int = 0,
     inverse_deviations: Tensor | None = None,
 ) -> Tensor:
-    """`aside` gets the columns from `start` on, in place of `out`. With `inverse_deviations`, y is
-    as `finish` leaves it."""
+    """If `aside` is given, the columns from `start` on go there instead of to `out`. With
+    `inverse_deviations`, y is already normalised, as `finish` stores it."""
     grad, y = row_major(grad), row_major(y)
     tile = _tile(y.shape[1], _BACKWARD_WARPS)
     programs = min(_BACKWARD_PROGRAMS, ceil_div(len(y), tile["ROWS"]))

@@ -1,6 +1,6 @@
 """A layer's last products and its epilogue in one pass, for TF32. y never reaches memory.
 
-The backward pass gets y normalised, which float16 holds with as many bits as TF32 would keep.
+The backward pass gets the normalised y in float16, which has as many bits of precision as TF32.
 """
 
 import triton
@@ -14,11 +14,11 @@ from .epilogue import EPSILON, activated, affine_row
 from .expand import depth_major, product_tile
 
 _TILE = Tile(32, 64, 32, 4, 4)  # three programs fit a multiprocessor. Not tuned on a GPU
-_MOST_COLUMNS = 320  # of all the slices' tiles, which stay in registers
+_MOST_COLUMNS = 320  # in all the slices' tiles together, which must stay in registers
 
 
 def fits_registers(width: int, slices: int) -> bool:
-    """Slices must be equal, and aligned: unvectorised loads need a register pair each."""
+    """`finish` needs equal slices, and aligned ones, since other loads take more registers."""
     columns = _TILE.fitted(None, width // slices, None).columns
     is_small = width <= slices * columns <= _MOST_COLUMNS
     return is_small and width % (16 * slices) == 0
@@ -35,7 +35,7 @@ def finish_kernel(
     factors_stride: tl.tensor,
     blocks: tl.tensor,  # [PARTS, SLICE, RANK]
     affine: tl.tensor,
-    residual: tl.tensor,  # or None. It, out and unit are contiguous
+    residual: tl.tensor,  # or None. This, `out` and `unit` are contiguous
     out: tl.tensor,
     unit: tl.tensor,
     inverse_deviations: tl.tensor,
@@ -105,8 +105,11 @@ def finish(
     unit: Tensor,
     out: Tensor,
 ) -> Tensor:
-    """out = epilogue(y), where y is the two of `near`, times their `weights` if any, beside
-    expand(factors, blocks). Fills `unit`, and returns each row's inverse deviation."""
+    """out = epilogue(y), with y = [near[0] @ weights[0] | near[1] @ weights[1] | expand(factors,
+    blocks)]. Without `weights`, `near` is used as it is.
+
+    Fills `unit` with the normalised y, and returns each row's inverse deviation.
+    """
     (identity, adjacent), (parts, rank, columns) = near, blocks.shape
     tile = choose_tile(_TILE, _TILE, 1, *near, factors[:, :rank]).fitted(None, columns, None)
     weights = None if weights is None else depth_major(weights, out)

@@ -98,8 +98,8 @@ def partial_grams(
 def gram(
     left: Tensor, right: Tensor, parts: int, column_major: bool = False, gain: float = 1.0
 ) -> Tensor:
-    """`expand` takes column-major blocks without a copy."""
+    """`column_major` lays the blocks out so that `expand` can read them without a copy."""
     partial = partial_grams(left, right, parts, None, column_major, gain)
-    # A tree over at most PROGRAMS terms, which float64 would not measurably improve.
+    # This sums at most PROGRAMS terms as a tree, which float64 would not measurably improve.
     blocks = partial[0] if len(partial) == 1 else partial.sum(0)
     return blocks.mT if column_major else blocks

@@ -1,4 +1,4 @@
-"""A linear head with its cross-entropy. One pass turns the logits into their own gradient."""
+"""A linear head with its cross-entropy. One pass overwrites the logits with their gradient."""
 
 import torch
 import triton
@@ -10,7 +10,7 @@ from .common import launch, load_tile, power_of_2, store_tile
 from .expand import expand
 from .gram import gram
 
-_FLOATS, _MOST_COLUMNS = 1024, 256  # of a program's tile. Not tuned on a GPU
+_FLOATS, _MOST_COLUMNS = 1024, 256  # the size of a program's tile, not tuned on a GPU
 
 
 @triton.jit

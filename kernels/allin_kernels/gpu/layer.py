@@ -1,8 +1,8 @@
-"""A residual layer with no copies: each operator works in place, and the residual rides a product.
+"""A residual layer without copies: the operators work in place on their columns of H W.
 
-A cannot work in place, and nor can K in a batch, whose programs read each other's rows. So those
-columns pass through a narrow matrix beside the epilogue.
-With factors in float16, y is float16 too, and is as `finish` leaves it.
+A cannot work in place, and nor can K in a batch, because programs read each other's rows. Those
+columns pass through the narrow matrix `near`, which the epilogue reads or writes. If the factors
+are in float16, y is too, and holds the normalised values that `finish` stores.
 """
 
 import torch
@@ -28,7 +28,7 @@ def layer(
     y: Tensor,
     out: Tensor,
 ) -> Tensor | None:
-    """Returns what the backward pass needs beside a y in float16."""
+    """If y is in float16, returns each row's inverse deviation, for the backward pass."""
     adjacency, factors, parts, identity, adjacent, segments = mixing
     z = y if y.dtype == h.dtype else h.new_empty(h.shape)
     if beats_cublas(h.device, h.dtype):

@@ -12,7 +12,7 @@ from torch import Tensor
 from ..layout import PADDING, ROW_CHUNK, Csr, ceil_div, row_major
 from .common import launch, power_of_2, store_tile
 
-# One warp that loads 16 bytes a thread takes 0.7 of the time of a tile eight times as large.
+# A tile for one warp, at 16 bytes a thread, takes 0.7 of the time of one eight times as large.
 _TILE_BYTES, _MAX_COLUMNS, _UNROLL = 512, 128, 8
 _SUMMING_WARPS = 8  # each tile writes a row of sums, so there should be few tiles
 

@@ -38,7 +38,7 @@ def small_graphs_kernel(
     COLUMNS: tl.constexpr,
     DEPTH: tl.constexpr,
 ) -> None:
-    """A tile of rows may straddle graphs, so nothing is padded; a mask keeps the graphs apart."""
+    """A tile of rows may span several graphs, so nothing is padded. A mask keeps them apart."""
     RANK: tl.constexpr = (KEY_WIDTH + PARTS - 1) // PARTS
     ACROSS: tl.constexpr = ((VALUE_WIDTH + PARTS - 1) // PARTS + COLUMNS - 1) // COLUMNS
     index = tl.program_id(0) // ACROSS % PARTS
