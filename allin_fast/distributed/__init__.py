@@ -1,1 +1,1 @@
-"""Several processes that share one run."""
+"""Running one job on several processes, which are called ranks."""

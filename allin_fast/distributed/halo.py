@@ -16,22 +16,22 @@ _BUFFER_FLOATS = 2**29
 
 
 def exchanged_columns(nodes: int) -> int:
-    """At a time. That bounds the buffers, which may have a row for every node of the graph."""
+    """How many columns to exchange at a time, since a buffer may have a row for every node."""
     return 8 * min(8, max(1, _BUFFER_FLOATS // (8 * nodes)))
 
 
 class Halo(NamedTuple):
-    """The extended rows are a rank's own and their neighbours, in the order of the whole graph."""
+    """Fetches the extended rows: this rank's nodes and their neighbours, in the graph's order."""
 
     ranks: Ranks
-    wanted: Tensor  # our rows, as each rank in turn wants them
+    wanted: Tensor  # the local rows to send, grouped by the rank that wants them
     sent: list[int]
     received: list[int]
     columns: int
 
     @staticmethod
     def renumbering(columns: Tensor, bounds: Tensor, ranks: Ranks) -> "Halo":
-        """Turns the node ids in `columns` into extended rows. Rank r starts at node bounds[r]."""
+        """Rewrites the node ids in `columns` as extended rows. Rank r starts at node bounds[r]."""
         is_needed = torch.zeros(int(bounds[-1]), dtype=torch.bool)
         for block in memmap.blocks(columns):
             is_needed[block] = True
@@ -53,7 +53,8 @@ class Halo(NamedTuple):
 
 
 class DistributedMatrix(SparseMatrix):
-    """Its products are collective, and outside autograd. Column sums are of this rank's rows."""
+    """This rank's rows of a partitioned matrix. Every rank must take part in each product, which
+    has no gradient. Column sums cover only this rank's rows."""
 
     halos: tuple[Halo, Halo]  # of `rows` and of `columns`
 

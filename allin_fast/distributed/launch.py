@@ -1,7 +1,7 @@
 """Joining the processes that `torchrun` started, and stopping them all when one fails.
 
-A thread in each process trades its status with the others once a second. Work has no time limit,
-since a rank may wait long for another's download; only that trade has one.
+A thread in each process exchanges its status with the others once a second. Only that exchange has
+a time limit. The work has none, since a rank may wait long for another's download.
 """
 
 import logging
@@ -27,7 +27,7 @@ log = logging.getLogger("allin_fast")
 
 @contextmanager
 def launched(device: str | None) -> Iterator[Ranks]:
-    """Around a command's work. No process leaves it before all have finished."""
+    """Joins the ranks for a command's work. None leaves the block before all have finished."""
     names = "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"
     if not all(name in os.environ for name in names) or os.environ["WORLD_SIZE"] == "1":
         yield ALONE
@@ -39,13 +39,13 @@ def launched(device: str | None) -> Iterator[Ranks]:
     try:
         dist.init_process_group("gloo", timeout=limit)
         group: Any = dist.new_group(backend=backend, timeout=timedelta(days=30))
-        if "nccl" in backend:  # it starts at its first use, which the store's time limit bounds
+        if "nccl" in backend:  # NCCL connects at its first use, which must be within the time limit
             dist.all_reduce(torch.zeros(1, device="cuda"), group=group)
         watch = _Watch(rank, world_size, limit)
     except RuntimeError as error:
         raise InputError(f"the {world_size} processes could not join: {error}") from error
     if rank:
-        log.setLevel(logging.ERROR)  # the first speaks for all
+        log.setLevel(logging.ERROR)  # the main rank logs for all
     watch.start()
     try:
         yield Ranks(rank, world_size, local_rank, local_world_size, group)
@@ -58,11 +58,11 @@ def launched(device: str | None) -> Iterator[Ranks]:
 
 @contextmanager
 def before_stopping(act: Callable[[], None]) -> Iterator[None]:
-    """If a process fails meanwhile, another thread does this before the command ends."""
+    """Calls `act`, perhaps on another thread, before the command ends because a process failed."""
     _last_acts.append(act)
     try:
         yield
-    except RuntimeError:  # a lost peer may show in our own exchange first
+    except RuntimeError:  # one of the work's exchanges may notice a lost peer before the watch does
         if dist.is_available() and dist.is_initialized():
             act()
         raise
@@ -71,7 +71,7 @@ def before_stopping(act: Callable[[], None]) -> Iterator[None]:
 
 
 def _claim_gpu(device: str | None, local_rank: int, local_world_size: int) -> str:
-    """Gives this process its own GPU. Returns the backend for torch.distributed."""
+    """Selects a separate GPU for this process. Returns the backend for torch.distributed."""
     if not (device or "cuda").startswith("cuda") or not torch.cuda.is_available():
         return "gloo"
     if device not in (None, "cuda"):
@@ -100,16 +100,16 @@ class _Watch(threading.Thread):
         self.status = status
         self.has_ended.set()
         self.join()
-        # Dropping the group joins its threads. One that is still freeing the last trade's tensors
-        # when Python exits would abort the process. The work's group cannot be destroyed after a
-        # failure: NCCL could wait for exchanges that the others will never finish.
+        # Destroying this group waits for its threads, which would abort the process if they were
+        # still freeing tensors when Python exits. The work's group is not destroyed after a
+        # failure, since NCCL could wait for exchanges that the other ranks will never finish.
         dist.destroy_process_group(self.group)
         del self.group
 
     def run(self) -> None:
         statuses = [_WORKING] * self.world_size
         while _WORKING in statuses:
-            self.has_ended.wait(_PULSE_SECONDS)  # one that is done is paced by the others
+            self.has_ended.wait(_PULSE_SECONDS)  # once done, it waits in the exchange instead
             try:
                 dist.all_gather_object(statuses, self.status, self.group)
             except RuntimeError:
@@ -121,7 +121,7 @@ class _Watch(threading.Thread):
                 self._halt(f"process {rank} has stopped: {cause}")
 
     def _halt(self, cause: str) -> None:
-        """The main thread may be waiting for the lost process, where nothing can interrupt it."""
+        """Exits at once, since the main thread may be stuck waiting for the lost process."""
         try:
             for act in list(_last_acts):
                 act()

@@ -1,4 +1,4 @@
-"""The nodes of one graph that a rank holds. Alone, it holds them all."""
+"""The range of a partitioned graph's nodes that one rank holds. A single process holds them all."""
 
 from typing import NamedTuple
 
@@ -18,18 +18,18 @@ class RowPartition(NamedTuple):
         return slice(self.start, self.stop)
 
     def among(self, nodes: Tensor) -> tuple[Tensor, Tensor]:
-        """Where this rank's nodes stand in `nodes`, and their rows in its own matrices."""
+        """Returns the positions in `nodes` of those that this rank holds, and their local rows."""
         places = ((self.start <= nodes) & (nodes < self.stop)).nonzero()[:, 0]
         return places, nodes[places] - self.start
 
     def ascending(self, nodes: Tensor) -> tuple[Tensor, Tensor]:
-        """`among`, in the order of the rows."""
+        """As `among`, sorted by local row."""
         places, rows = self.among(nodes)
         rows, order = rows.sort()
         return places[order], rows
 
     def picked(self, matrix: Tensor, nodes: Tensor) -> Tensor:
-        """These nodes' rows, on every rank. Each gives its own rows of the matrix."""
+        """Returns the rows of `nodes` on every rank. `matrix` holds only this rank's rows."""
         places, rows = self.among(nodes.to(matrix.device))
         part = memmap.taken(matrix, rows)
         if self.ranks.world_size == 1:

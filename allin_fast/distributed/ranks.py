@@ -1,4 +1,4 @@
-"""The processes that share a run, and what they tell each other. Alone, each call is a no-op.
+"""The processes of a run, and their collectives. In a single process, these exchange nothing.
 
 Every rank must make the same calls in the same order.
 """
@@ -32,7 +32,7 @@ class Ranks:
         return self.rank == 0
 
     def for_work(self, can_share: bool) -> "Ranks | None":
-        """Work that cannot be shared goes to the main rank alone. The others get None."""
+        """The ranks that do some work. If it cannot be divided, all but the main rank get None."""
         if can_share or self.world_size == 1:
             return self
         log.warning("This task is not shared among processes, so only the first one works.")
@@ -54,14 +54,14 @@ class Ranks:
         return out
 
     def gather(self, rows: Tensor) -> Tensor:
-        """All the ranks' rows in order on the first, and no rows on the others."""
+        """Concatenates all the ranks' rows on the main rank. The others get no rows."""
         if self.world_size == 1:
             return rows
         counts, sent = self.all_gather_object(len(rows)), [len(rows)] + [0] * (self.world_size - 1)
         return self.all_to_all(rows, sent, counts if self.is_main else [0] * self.world_size)
 
     def all_gather(self, rows: Tensor) -> Tensor:
-        """All the ranks' rows in order, on each."""
+        """Concatenates all the ranks' rows, and gives the result to every rank."""
         if self.world_size == 1:
             return rows
         counts = self.all_gather_object(len(rows))
@@ -71,14 +71,14 @@ class Ranks:
         return out
 
     def all_gather_object(self, value: Value) -> list[Value]:
-        """Each rank's small value."""
+        """Returns every rank's value. Values are pickled, so they should be small."""
         values = [value] * self.world_size
         if self.world_size > 1:
             dist.all_gather_object(values, value, self.group)
         return values
 
     def broadcast_result(self, compute: Callable[[], Value]) -> Value:
-        """Only the main rank computes it."""
+        """Calls `compute` on the main rank alone, and returns its result on every rank."""
         values: list[Any] = [compute() if self.is_main else None]
         if self.world_size > 1:
             dist.broadcast_object_list(values, 0, self.group)
@@ -100,7 +100,7 @@ class Ranks:
             self.all_gather_object(None)
 
     def sum_gradients(self, parameters: Iterable[nn.Parameter]) -> None:
-        """In one message. A parameter that no rank has used keeps None, so that Adam skips it."""
+        """Sums in one message. A parameter that no rank used keeps None, so that Adam skips it."""
         if self.world_size == 1:
             return
         parameters = list(parameters)

@@ -1,4 +1,4 @@
-"""The graphs of a batch: which rows are whose, and sums over each."""
+"""The graphs of a batch: the graph that each row belongs to, and sums over each graph."""
 
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ class Batching(NamedTuple):
 
     segments: Segments
     members: SparseMatrix  # [graphs, nodes], ones
-    order: Tensor | None  # the caller's row at each of our positions
+    order: Tensor | None  # for each sorted row, the caller's row; None if already sorted
     position: Tensor | None  # its inverse
 
     @staticmethod
@@ -52,7 +52,7 @@ class Batching(NamedTuple):
 def read_batch(
     batch: Tensor | None, ptr: Tensor | None, num_nodes: int, device: torch.device
 ) -> Batching | None:
-    """None for a single graph."""
+    """Checks `batch` and `ptr`. Returns None if they describe a single graph."""
     order = None
     if ptr is not None:
         ptr = _checked("ptr", ptr, device)

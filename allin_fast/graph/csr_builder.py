@@ -1,4 +1,4 @@
-"""Some nodes' incoming edges as CSR, from a list that is read in blocks and never copied."""
+"""The incoming edges of a range of nodes as CSR, from an edge list that is read in blocks."""
 
 from collections.abc import Callable, Iterator
 from itertools import pairwise
@@ -20,27 +20,27 @@ def is_large(edges: int) -> bool:
 
 
 class EdgeList(NamedTuple):
-    """On the CPU, and perhaps in a file."""
+    """Edges on the CPU, which may be mapped from a file."""
 
     ends: Tensor  # [2, E], with sources in row 0
     num_nodes: int
     weights: Tensor | None = None
-    features: Callable[[Tensor], Tensor] | None = None  # of the edges with these numbers
+    features: Callable[[Tensor], Tensor] | None = None  # looks up features by edge number
 
 
 class Incoming(NamedTuple):
-    """Sorted by target and source. A node without a loop has been given one, of weight 1."""
+    """Edges sorted by target and then source. A node without a loop is given one, of weight 1."""
 
     offsets: Tensor
     sources: Tensor  # int32
     weights: Tensor | None
-    degrees: Tensor  # this and the rest are for each node, without the added loops
+    degrees: Tensor  # this and the fields below are per node, and leave out the added loops
     strengths: Tensor | None  # the sum of |weight|
     means: Tensor | None  # of the features
 
 
 def counted(edges: EdgeList, rows: range, way: str) -> Tensor:
-    """The entries of each row, before repeats merge. `way` is "forward", "backward" or "both"."""
+    """Counts each row's entries, with repeats. `way` is "forward", "backward" or "both"."""
     counts = np.zeros(len(rows), np.int64)
     _place(edges, rows, way, counts, np.empty(0, np.int32), np.empty(0, np.int64))
     return torch.from_numpy(counts)
@@ -51,7 +51,8 @@ def incoming(edges: EdgeList, rows: range, way: str) -> Incoming:
     counts = counted(edges, rows, way)
     offsets = torch.cat([counts.new_zeros(1), counts.cumsum(0)])
     total, has_values = int(offsets[-1]), edges.weights is not None or edges.features is not None
-    # Finished blocks overwrite the entries that they have used up. Added loops need a head start.
+    # Sorted blocks are written over the unsorted entries, in the same array. Those start len(rows)
+    # places in, which leaves room for the added loops.
     sources, numbers = np.empty(len(rows) + total, np.int32), np.empty(total * has_values, np.int64)
     _place(edges, rows, way, offsets[:-1].numpy().copy(), sources[len(rows) :], numbers)
 
@@ -72,7 +73,7 @@ def incoming(edges: EdgeList, rows: range, way: str) -> Incoming:
 
 
 def row_blocks(offsets: Tensor) -> Iterator[tuple[slice, slice, Tensor]]:
-    """Some rows at a time, their entries, and each entry's row within the block."""
+    """Yields a slice of rows, the slice of their entries, and each entry's row in the block."""
     marks = torch.arange(0, int(offsets[-1]) + 1, memmap.BLOCK_ELEMENTS)
     cuts = sorted({*torch.searchsorted(offsets, marks).tolist(), len(offsets) - 1})
     for start, stop in pairwise(cuts):
@@ -92,7 +93,7 @@ def _place(edges: EdgeList, rows: range, way: str, *out: np.ndarray) -> None:
 def _sorted(
     edges: EdgeList, nodes: Tensor, target: Tensor, source: Tensor, numbers: Tensor, way: str
 ) -> Incoming:
-    """The rows of the nodes `own`, into which `target` counts."""
+    """Sorts and merges the entries of one block of rows. `target` indexes `nodes`."""
     count, keys = len(nodes), target << 32 | source
     edge = numbers.maximum(~numbers)
     weights = None if edges.weights is None else edges.weights[edge].double()

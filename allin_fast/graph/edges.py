@@ -13,7 +13,7 @@ from ..core.tensors import is_transformed, sum_by
 def edge_list(
     edge_index: Any, num_nodes: int, edge_weight: Tensor | None, flow: str
 ) -> tuple[Tensor, Tensor | None]:
-    """[2, E] with sources in row 0, and [E] weights if there are any. The ids may be no copy."""
+    """Returns edges [2, E] with sources in row 0, perhaps not a copy, and any weights [E]."""
     checks.one_of("flow", flow, ("source_to_target", "target_to_source"))
     if _is_matrix(edge_index):
         if edge_weight is not None:
@@ -26,12 +26,12 @@ def edge_list(
 
 
 def is_learnable(source: Any) -> bool:
-    """Of an `edge_weight`, or of a sparse matrix."""
+    """Whether an `edge_weight` or a sparse matrix requires a gradient."""
     return source.requires_grad if isinstance(source, Tensor) else source.requires_grad()
 
 
 def present_weights(source: Any) -> Tensor:
-    """[E], from an `edge_weight` or a sparse matrix that `edge_list` has accepted."""
+    """The current weights [E] of an `edge_weight` or a sparse matrix that `edge_list` accepted."""
     weights = _matrix_entries(source, source.size(0))[1] if _is_matrix(source) else source
     assert weights is not None
     return weights.flatten()
@@ -40,7 +40,7 @@ def present_weights(source: Any) -> Tensor:
 def undirected(
     edges: Tensor, num_nodes: int, weights: Tensor | None = None, features: Tensor | None = None
 ) -> tuple[Tensor, Tensor | None, Tensor | None]:
-    """No loops, and one edge each way for each pair.
+    """Drops the loops, and gives each connected pair one edge in each direction.
 
     Weights add within a direction, and the larger direction wins. Features are averaged.
     """

@@ -1,4 +1,4 @@
-"""Where a graph's entries are. Its matrices share that, and each adds only its values."""
+"""The positions of a graph's entries, which all of its matrices reuse with different values."""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -14,17 +14,18 @@ from ..ops.sparse import SparseMatrix
 from .csr_builder import row_blocks
 from .edges import degree_factors
 
-# A block's rows, and for each of its entries: the row within it, the column and the weight.
+# A block's slices of rows and of entries, and each entry's row in the block, column and weight.
 _Entries = Iterator[tuple[slice, slice, Tensor, Tensor, Tensor]]
 
 
 class Pattern(NamedTuple):
-    """On the CPU, with a loop at every node. Without `loops`, a method takes magnitudes too."""
+    """A CSR structure on the CPU, with a loop at every node. Given loops=False, a method ignores
+    the loops and takes the magnitudes of the weights."""
 
     offsets: Tensor
     columns: Tensor
     weights: Tensor | None
-    halo: Halo | None = None  # if other ranks hold rows
+    halo: Halo | None = None  # None unless the graph is partitioned
 
     def equals(self, other: "Pattern") -> bool:
         pairs = zip(self[:3], other[:3], strict=True)
@@ -47,7 +48,7 @@ class Pattern(NamedTuple):
         return Csr(self.offsets, self.columns, values)
 
     def matrix(self, reverse: "Pattern", values: Callable[["Pattern"], Csr]) -> SparseMatrix:
-        """Stored once if this pattern is its own reverse."""
+        """Builds a matrix and its transpose, which are stored once if `reverse` is this pattern."""
         rows = values(self)
         columns = rows if reverse is self else values(reverse)
         if self.halo is None or reverse.halo is None:

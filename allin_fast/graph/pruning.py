@@ -1,4 +1,4 @@
-"""A graph's matrix without the entries that some wanted rows of its products do not need."""
+"""Drops the entries of a sparse matrix that the wanted rows of its products do not need."""
 
 from collections.abc import Callable
 
@@ -13,7 +13,7 @@ from .csr_builder import row_blocks
 
 
 def with_only_rows(matrix: SparseMatrix, rows: Tensor) -> SparseMatrix:
-    """The same shape, with zeros in all other rows. Every rank must call it."""
+    """Returns the matrix with zeros in all rows but `rows`. Every rank must call it."""
     device, count = matrix.rows.offsets.device, len(matrix.rows.offsets) - 1
     is_row = is_column = torch.zeros(count, dtype=torch.uint8, device=device).index_fill_(
         0, rows, 1

@@ -1,4 +1,4 @@
-"""A caller's edges and batch, as a checked int32 list in our order of the nodes."""
+"""Checks a caller's edges and batch, and returns int32 edges with the nodes sorted by graph."""
 
 from typing import Any, TypeGuard
 
@@ -23,7 +23,7 @@ def read_graph(
     ptr: Tensor | None,
     flow: str,
 ) -> tuple[Tensor, Tensor | None, Batching | None]:
-    """The edges, [2, E], which are a copy; their weights; and the graphs, if there are several."""
+    """Returns a copy of the edges [2, E], their weights, and the batch if it has several graphs."""
     is_usual = edge_weight is None and ptr is None and flow == "source_to_target"
     if is_usual and (found := _in_one_pass(edge_index, num_nodes, batch)):
         return found[0], None, found[1]
@@ -38,9 +38,10 @@ def read_graph(
 def _in_one_pass(
     edges: Any, num_nodes: int, batch: Tensor | None
 ) -> tuple[Tensor, Batching | None] | None:
-    """For what a PyG loader gives, where thirty small ops would take a tenth of a layer's time.
+    """Reads a PyG loader's batch in one kernel. Thirty small ops would take a tenth of a layer's
+    time.
 
-    None leaves any other input, and the naming of faults, to those ops.
+    Returns None for any other input, or a faulty one, which the general path then reads or rejects.
     """
     if not (_are_ids(edges) and edges.shape[:-1] == (2,)) or is_large(edges.shape[1]):
         return None

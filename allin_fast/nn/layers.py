@@ -1,4 +1,4 @@
-"""The layers of one pass through a model, the one loop over them, and each plan's computation."""
+"""The layers of one pass through a model, the loop over them, and how each plan is carried out."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -30,13 +30,13 @@ class Layer(NamedTuple):
     number: int
     form: Form
     plan: Plan
-    weight: Tensor  # gated
+    weight: Tensor  # as `Form.gated_weight` returns it
     affine: Tensor  # [3, width]: the bias, and the norm's scale and shift
     seed: Tensor
     dropout: float
 
     def finish(self, y: Tensor, h: Tensor | None, first_row: int = 0) -> Tensor:
-        """From the form's output y, for rows that start at this one."""
+        """Applies the epilogue to the form's output y, whose rows start at `first_row`."""
         residual, seed = h if self.number else None, from_row(self.seed, first_row)
         return epilogue(y, self.affine, residual, seed, self.dropout, self.plan.backend)
 
@@ -77,8 +77,8 @@ class OnWholeGraph:
         context: list[Tensor],
         inputs_key: tuple[Any, ...],
     ) -> None:
-        """The first layer also takes the columns of `context`. `inputs_key` tells its input from
-        that of another model on these operators."""
+        """The columns of `context` are appended to the first layer's input. `inputs_key` names that
+        input in the operators' cache, which several models may use."""
         self.operators, self.working, self.context = operators, working, context
         self.inputs_key, self.fused, last = inputs_key, None, layers[-1]
         if last.number and isinstance(last.form, Concatenated) and last.plan.path is Path.FUSED:
@@ -119,7 +119,7 @@ class OnWholeGraph:
         return layer.finish(y, None)
 
     def _noted(self, layer: Layer, y: Tensor) -> Epilogue:
-        """The fused layers may replay the first one's epilogue, and not keep its output."""
+        """Tells the fused layers of the first epilogue, so that they can recompute its output."""
         first = Epilogue(y, layer.affine, layer.seed)
         if self.fused is not None:
             self.fused.follow(first)

@@ -18,21 +18,21 @@ from .walks import return_probabilities
 
 # All of these were chosen on validation data.
 _SHARES = 1, 2, 1, 1  # of a concatenated layer's width, for I, A, K, and any K of the edges
-# Where all the features together have a deviation of 1, the edges' have this together, and each
-# walk has this share of the `structure_weight` that a logarithm has.
+# The features are scaled to a total deviation of 1, and those of the edges to _EDGE_SIZE. Each
+# logarithm is scaled to `structure_weight`, and each walk to _WALK_SHARE of that.
 _EDGE_SIZE, _WALK_SHARE = 0.5, 0.5
 _LABEL_GAIN = 0.5
-# The norm undoes the size of the input's weights. What is learned soon outweighs small ones.
+# The first weights start small, so that learning soon outweighs them. The norm undoes their size.
 _FIRST_WEIGHTS = 0.05
-_CONSTANT = 1e-10  # a variance
+_CONSTANT = 1e-10  # a column with no more variance than this counts as constant
 
 
 class ResidualNetwork(LayerStack):
     """H₀ = finish([X | structure | labels] W), and then H ← H + finish(form(H)) in each layer.
 
     `finish` is bias, layer norm, ReLU and dropout. The arguments are those of `AllIn`, but
-    `num_layers` leaves out the input, and C serves only the one covariance, that of the last hop.
-    The first weights belong to one set of features, so `calibrate` must come before any pass.
+    `num_layers` does not count the input layer, and C is used only for the last hop's covariance.
+    The first weights depend on the features, so call `calibrate` before any pass.
     """
 
     mean: Tensor  # of each of the first layer's columns
@@ -91,7 +91,7 @@ class ResidualNetwork(LayerStack):
         return operators.sorted_x().to(operators.factors[0].dtype, copy=operators.x.is_inference())
 
     def _structure(self, operators: Operators, edge_attr: Tensor | None) -> Tensor:
-        """The logarithms of the degree and of a bag's number of words, walks, and edges' means."""
+        """Columns for log degree, log word count if X is sparse, walks, and mean edge features."""
         graph, inputs, backend = operators.graph, self.first_input(operators), operators.backend
         columns, dtype = [graph.log_degrees()], operators.factors[0].dtype
         if isinstance(inputs, SparseMatrix):
@@ -129,7 +129,7 @@ class ResidualNetwork(LayerStack):
         self.mixers[0].weight.copy_(nn.init.uniform_(self.mixers[0].weight.cpu(), -bound, bound))
 
     def first_weights(self, operators: Operators, affine: Tensor) -> tuple[Tensor, Tensor]:
-        """((X − mean) gain) W, with X left as it is, which keeps a sparse one sparse."""
+        """Folds the mean and gain into the weight and bias, so that a sparse X stays sparse."""
         with torch.autocast(affine.device.type, enabled=False):
             weight = self.mixers[0].weight * self.gain[:, None]
             return weight, torch.cat([affine[:1] - self.mean[None] @ weight, affine[1:]])
@@ -154,5 +154,5 @@ def _moments(matrix: Tensor | SparseMatrix, ranks: Ranks) -> tuple[Tensor, Tenso
 
 
 def _to_size(size: float, variances: Tensor) -> Tensor:
-    """A constant column was never learned from, so it must not count if it varies later."""
+    """Gains to this deviation. A constant column gets 0, since its weights are never trained."""
     return torch.where(variances > _CONSTANT, size * variances.clamp(min=_CONSTANT).rsqrt(), 0)

@@ -13,7 +13,7 @@ from ..ops.sparse import SparseMatrix
 from ..ops.whiten import cached_graphs
 from .forms import Concatenated, Form, Shared, Summed
 
-_PRECOMPUTED_WIDTH = 4  # in chunks, A H is kept if H is at most so many times as wide as H W_A
+_PRECOMPUTED_WIDTH = 4  # in chunks, A H is kept only if H is at most so many times as wide as H W_A
 
 
 class Path(Enum):
@@ -47,11 +47,11 @@ def plan_layer(
     is_repeated: bool = False,
     chunks_on: str | None = None,
 ) -> Plan:
-    """Without `h`, the layer is residual: it takes the layer before it, and is added to that.
+    """Plans a layer whose input is `h`, or without `h`, a residual layer that follows another.
 
-    Of h, only the kind and the width matter, and whether it needs a gradient. `is_repeated` says
-    that later steps will bring this h and these operators again. `chunks_on` names the backend of
-    a run that takes a chunk of rows at a time.
+    Only h's type, its width and whether it needs a gradient matter. `is_repeated` says that later
+    steps will bring this h and these operators again. `chunks_on` names the backend of a run that
+    takes a chunk of rows at a time.
     """
     width = h.shape[1] if isinstance(h, Tensor) else form.out_channels
     name = form.name if any(form.widths[1:]) else "linear"
@@ -109,13 +109,13 @@ def _in_chunks(form: Form, operators: Operators, width: int, is_repeated: bool) 
     if is_repeated and width <= _PRECOMPUTED_WIDTH * adjacent:
         return Path.PRECOMPUTED
     ranks = sum(f.shape[1] for f in form.used_factors(operators.factors, parts))
-    # Products for each row, there and back: through Hᵀ F, or through H W.
+    # Compare the multiplications for a row, forward and backward, by way of Hᵀ F and of H W.
     sums_win = 2 * ranks * width < sum(covariances) * (3 * width + 2 * ranks // parts)
     return Path.SUMS_FIRST if sums_win else Path.WEIGHTS_FIRST
 
 
 def _stores_halves(form: Form, operators: Operators) -> bool:
-    """That halves the bytes of F and y, and under TF32 it loses no bit that a product would use."""
+    """Whether to keep F and y in float16, which has all the bits that a TF32 product uses."""
     if operators.backend != "triton" or torch.backends.cuda.matmul.fp32_precision != "tf32":
         return False
     slices, factors = operators.parts + 2, operators.factors[0]

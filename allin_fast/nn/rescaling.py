@@ -1,6 +1,6 @@
 """Operators that first bring each graph's features to a common scale, for pre-trained encoders.
 
-The statistics are each graph's own, so that its output never depends on its batch mates.
+Statistics are taken for each graph, so that its output never depends on the rest of its batch.
 """
 
 import torch
@@ -22,7 +22,7 @@ class RescaledOperators(Operators):
 
 
 def _rescaled(x: Tensor, graph: GraphLike) -> Tensor:
-    """Z-scores; but 0/1, constant and mostly zero columns get a largest magnitude of 1."""
+    """Z-scores each column, but only divides a 0/1, constant or mostly zero one by its peak."""
     batching = graph.batching
     owner = x.new_zeros(len(x), dtype=torch.int64) if batching is None else batching.graph_of.long()
     sizes = owner.bincount(minlength=1)[:, None].clamp(min=1)

@@ -1,4 +1,4 @@
-"""An encoder that shares its weights across the channels of X C.
+"""The channel-shared encoder, which applies the same weights to every channel of X C.
 
 Those channels are exchangeable. A network that only learns how to mix the operators cannot overfit
 one draw of C, and works at any width of C.
@@ -24,7 +24,7 @@ _BLOCK_ROWS = 2048
 
 
 class ChannelShared(Encoder):
-    """Two rounds. Each mixes a node's signals, with weights that depend on how they agree."""
+    """Two rounds, each of which mixes a node's signals with weights set by how well they agree."""
 
     projection_dim: int
 
@@ -59,7 +59,7 @@ class ChannelShared(Encoder):
         ptr: Tensor | None = None,
         edge_attr: Tensor | None = None,
     ) -> Tensor:
-        """[nodes, out_channels], from edges, a `Graph` or the result of `prepare`."""
+        """Returns [nodes, out_channels]. `edge_index` may be a `Graph` or come from `prepare`."""
         operators = self.prepare(
             x, edge_index, edge_weight=edge_weight, batch=batch, ptr=ptr, edge_attr=edge_attr
         )
@@ -75,7 +75,7 @@ class ChannelShared(Encoder):
             return graph.unsort_rows(self.second(signals, degrees, self.projection_dim)).to(result)
 
     def _signals(self, operators: Operators, means: SparseMatrix, degrees: Tensor) -> list[Tensor]:
-        """Each is [n, h], in the graph's order."""
+        """The first round's signals, each [n, h] with its rows in the graph's order."""
         graph, backend, dtype = operators.graph, operators.backend, degrees.dtype
 
         def project(features: Tensor, c: Tensor | None) -> Tensor:
@@ -101,7 +101,7 @@ class ChannelShared(Encoder):
         return signals
 
     def spread(self, r: Tensor, means: SparseMatrix, operators: Operators) -> Iterator[Tensor]:
-        """Means over neighbours, and then diffusions."""
+        """Yields the mean over neighbours for each hop, and then higher powers of A times r."""
         h = r
         for _ in range(self.hops * self.propagates):
             yield (h := means.times(h, operators.backend))

@@ -1,4 +1,4 @@
-"""What the paper's model and the default network share: a stack of layers on prepared operators."""
+"""Layers on prepared operators: the base class of the paper's model and the default network."""
 
 from functools import partial
 from typing import Any
@@ -92,7 +92,7 @@ class LayerStack(Encoder):
         is_reused: bool = True,
         chunks_on: str | None = None,
     ) -> list[Layer]:
-        """For one pass, with these `dropout_seeds`."""
+        """The layers of one pass. `seeds` come from `dropout_seeds`."""
         wide = torch.promote_types(operators.factors[0].dtype, torch.float32)
         affines, dropout = self.affine.to(wide).unbind(), self.dropout * self.training
         weights = [self.first_weights(operators, affines[0])]
@@ -101,7 +101,7 @@ class LayerStack(Encoder):
         return [Layer(i, *each, *weights[i], seeds[i], dropout) for i, each in enumerate(planned)]
 
     def dropout_seeds(self, graph: GraphLike) -> list[Tensor]:
-        """For the dropout after each layer, and then for that on the input, if there is any."""
+        """One seed for each layer's dropout, and then one for the input's, if it has any."""
         device, drops = self.affine.device, self.training and self.dropout
         draw = partial(torch.randint, 2**31) if drops else torch.zeros
         seeds = [draw([len(self.mixers)], dtype=torch.int64, device=device)]
@@ -113,10 +113,10 @@ class LayerStack(Encoder):
         self.first_input(operators)
 
     def first_input(self, operators: Operators) -> Tensor | SparseMatrix:
-        """What the first layer takes through the input's dropout. Kept with the operators."""
+        """The first layer's input before dropout. It is cached with the operators."""
         key = "inputs", self.walk_length, self.seed
         if key not in operators.cache:
-            # It outlives this call, so it is built as the factors were, whatever the mode is now.
+            # Later calls reuse it, so its gradient mode follows the factors', and not the caller's.
             with (
                 checks.reusable(),
                 torch.set_grad_enabled(operators.factors[0].requires_grad),

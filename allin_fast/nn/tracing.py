@@ -18,7 +18,8 @@ def is_recorded() -> bool:
 
 
 def as_one_op(name: str, build: Callable[..., nn.Module]) -> Callable[..., Tensor]:
-    """Returns call(module, settings, inputs), where build(**settings) is such a module."""
+    """Registers the op, and returns call(module, settings, inputs). The op rebuilds the module as
+    build(**settings), since it can take only tensors and scalars."""
 
     @lru_cache(maxsize=64)
     def blank(settings: str) -> nn.Module:

@@ -35,7 +35,7 @@ def projected(
         return x.times_with_sums(basis, backend)
     if basis is None:
         x = dense(x)
-        # torch widens what it sums, which on a CPU had better stay in the cache.
+        # torch copies its input to float64 before summing, so a CPU sums blocks that fit the cache.
         is_whole = not x.is_cpu or torch.compiler.is_compiling()
         blocks = [x] if is_whole else x.split(max(1, _CACHED_FLOATS // x.shape[1]))
         return x, reduce(torch.add, (b.sum(0, dtype=widest_float(x.device)) for b in blocks))
@@ -55,7 +55,7 @@ def propagated(r: Tensor, adjacency: SparseMatrix, hops: int, backend: str) -> T
 def centred_hops(
     r: Tensor, sums: Tensor, adjacency: SparseMatrix, graph: GraphLike, hops: int, backend: str
 ) -> tuple[Tensor, Tensor]:
-    """Π R₀ … Π Rₖ side by side, and each graph's means, from R₀ and its column sums."""
+    """Returns Π R₀ … Π Rₖ side by side, and each graph's means. Π subtracts those means."""
     if (batching := graph.batching) is not None:
         composed = partial(_of_batch, adjacency, batching, hops, backend)
         is_plain = (
@@ -72,7 +72,7 @@ def centred_hops(
         rows.append(r)
     sums = graph.ranks.sum(torch.cat(column_sums))
     mean = (sums / max(1, graph.total_nodes)).to(r.dtype)[None]
-    # The gradient of a subtraction would negate every row.
+    # Adding −mean is cheaper than subtracting, whose backward pass would negate every row.
     return plus(join(rows, backend), -mean), mean
 
 
@@ -82,15 +82,15 @@ def _of_batch(
     flat = propagated(r, adjacency, hops, backend)
     mean = batching.means(flat, backend)
     flat = plus(flat, batching.spread(-mean, backend))
-    # Those sums were in the working precision, whose error could pass for variance. A second
-    # round removes it. In exact arithmetic it is zero, and so is its gradient.
+    # The rounding error of the means could pass for variance, so centre a second time. In exact
+    # arithmetic that changes nothing, so it needs no gradient.
     return plus(flat, batching.spread(-batching.means(flat.detach(), backend), backend)), mean
 
 
 def scaled(
     centred: Tensor, mean: Tensor, graph: GraphLike, hops: int, scale: str, backend: str
 ) -> Tensor:
-    """F₀ … Fₖ side by side, [n, (k + 1) · rank]. `centred` is used up."""
+    """Returns F₀ … Fₖ side by side, [n, (k + 1) · rank]. It may overwrite `centred`."""
     if scale == "none" or not centred.numel():
         return centred
     return _unit_frobenius(centred, mean.unflatten(1, (hops + 1, -1)), graph, backend)
@@ -117,8 +117,9 @@ def _unit_frobenius(flat: Tensor, mean: Tensor, graph: GraphLike, backend: str) 
         spread, squared_norm = norms(flat, *tables, hops, backend).chunk(2, 1)
         return spread, squared_norm, spread + batching.sizes[:, None] * mean.square().sum(2)
 
-    # The norm is a fourth power of X, so X may need a unit, on which the result does not depend.
-    # Finding one takes three passes. A CPU can first see whether it is needed, without a wait.
+    # ‖K‖² is a fourth power of X, and can leave float32's range. Dividing X by its peak prevents
+    # that without changing the result, but takes three passes. A CPU first checks for the need,
+    # which on a GPU would make the host wait.
     found = measured() if flat.is_cpu and is_plain_eager(flat) else None
     if found is None or not torch.equal(found[2], found[2].clamp(*_SAFE_SQUARES)):
         rows = flat.detach().unflatten(1, (hops, rank))

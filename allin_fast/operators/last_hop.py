@@ -12,7 +12,7 @@ from .operators import Operators
 class LastHopOperators(Operators):
     """I, A and Kₖ, without the covariances of the earlier hops."""
 
-    labels: Tensor | None = None  # [nodes, columns]: what each node is told of the known labels
+    labels: Tensor | None = None  # the known labels, as features of each node
 
     @property
     def covariance_hops(self) -> range:

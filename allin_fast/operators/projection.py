@@ -10,7 +10,7 @@ from allin_kernels.layout import widest_float
 
 from ..core import checks
 
-# Each use of a seed has its own stream. Stored models depend on these numbers.
+# Each use of a seed draws from a separate stream. Stored models depend on these numbers.
 NODE_STREAM, EDGE_STREAM, PROBE_STREAM, STRUCTURE_STREAM = 0, 1, 2, 3
 
 

@@ -1,7 +1,7 @@
-"""The factors for scale="whitened": K (K + λ)⁻¹, of a C turned towards the leading components,
-and with rows of about one length.
+"""The factors for scale="whitened", which docs/method.md defines. No gradient flows through them.
 
-docs/method.md defines the steps. No gradient flows through them.
+C is turned towards the leading components of the features, K is whitened to K (K + λ)⁻¹, and the
+rows of its factor are evened to about the same length.
 """
 
 import torch
@@ -39,7 +39,7 @@ def whitened_factors(
     """F₀ … Fₖ side by side, [n, (k + 1) · min(d, h)]."""
     x, adjacency, batching = x.detach(), adjacency.detach(), graph.batching
     if c is not None and c.shape[0] <= c.shape[1]:
-        c = None  # the leading components are all that there are
+        c = None  # C is at least as wide as X, so X is used as it is
     if c is not None:
         c = c.detach().to(adjacency.rows.values.dtype)
     if backend == "cpu" and (ptr := _in_cache(x, c, graph, hops)) is not None:
@@ -66,7 +66,7 @@ def whitened_factors(
 def _in_cache(
     x: Tensor | SparseMatrix, c: Tensor | None, graph: GraphLike, hops: int
 ) -> Tensor | None:
-    """Where each graph starts, if one kernel should do all the steps."""
+    """Returns each graph's first row if the fused CPU kernel can serve, and otherwise None."""
     values = x if isinstance(x, Tensor) else x.rows.values
     if values.layout != torch.strided or graph.ranks.world_size > 1 or not is_plain_eager(values):
         return None
@@ -97,7 +97,7 @@ def _turned(
     hops: int,
     backend: str,
 ) -> Tensor:
-    """One power step, [d, h]: Xᵀ (Aᵏ)ᵀ Π Aᵏ X C, made orthonormal."""
+    """Returns the turned C, [d, h]: the power step Xᵀ (Aᵏ)ᵀ Π Aᵏ X C, made orthonormal."""
     if graph.total_nodes <= c.shape[1]:
         nodes = torch.arange(graph.num_nodes, device=c.device) + graph.node_offset
         y = _one_hot(nodes, c)
@@ -109,7 +109,7 @@ def _turned(
         for _ in range(hops):
             y = adjacency.T.times(y, backend)
     m = graph.ranks.sum(transposed_product(x, y, backend))
-    m = m / m.abs().amax().clamp(min=LEAST_SHIFT)  # its Gram matrix is a fourth power of X
+    m = m / m.abs().amax().clamp(min=LEAST_SHIFT)  # or its Gram matrix could overflow
     roots = inverse_root(gram(m, m, 1, backend), TURNING_RIDGE)
     return expand(m, roots, m.shape[1], backend)
 
@@ -117,7 +117,7 @@ def _turned(
 def _turned_each(
     x: Tensor, c: Tensor, adjacency: SparseMatrix, batching: Batching, hops: int, backend: str
 ) -> Tensor:
-    """X times each graph's own turned C, [n, h]. Those are never formed."""
+    """Returns X times each graph's turned C, [n, h], without forming a C for each graph."""
     ptr, graph_of = batching.segments.ptr, batching.graph_of
     y = linear(x, c, backend)
     for _ in range(hops):
@@ -133,6 +133,6 @@ def _turned_each(
 
 
 def _one_hot(places: Tensor, c: Tensor) -> Tensor:
-    """A graph with at most h nodes needs no draw: its own rows span its features."""
+    """One-hot rows replace the draw in a graph of at most h nodes, whose rows span its features."""
     identity = torch.eye(c.shape[1], dtype=c.dtype, device=c.device)
     return identity.index_select(0, places.clamp(max=c.shape[1] - 1))

@@ -1,7 +1,7 @@
-"""The torch.library ops: schema, fake and autograd. They take only tensors and scalars.
+"""The kernels under autograd. Most are torch.library ops, which take only tensors and scalars.
 
-A sparse matrix or a batch's segments arrive as the list of their tensors. `allin_kernels` explains
-`parts`.
+So a sparse matrix or a batch's segments arrive as a list of tensors. `allin_kernels` explains the
+argument `parts`.
 """
 
 from collections.abc import Iterable
@@ -10,5 +10,5 @@ from torch import Tensor
 
 
 def listed(fields: Iterable[Tensor | None] | None) -> list[Tensor]:
-    """A Csr or Segments as an op's argument."""
+    """Turns a Csr or Segments into the list of tensors that an op takes."""
     return [] if fields is None else [field for field in fields if field is not None]

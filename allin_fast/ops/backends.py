@@ -50,7 +50,7 @@ def _gpu_obstacle(device: torch.device) -> str:
         return f"it needs an NVIDIA GPU of compute capability 8.0 or later, and this is a {name}"
     try:
         import_module("allin_kernels.gpu.probe").launch_once(device)
-    except Exception as error:  # the compiler, the linker and the driver each fail in their own way
+    except Exception as error:  # the compiler, the linker and the driver raise different errors
         return (
             f"a trial kernel failed ({type(error).__name__}: {str(error).strip()[-200:]}). Triton "
             "needs a C compiler, Python's headers and a writable TRITON_CACHE_DIR"
@@ -64,7 +64,7 @@ def cpu_has_bfloat16() -> bool:
 
 
 def for_products(backend: str) -> str:
-    """Under bfloat16 autocast, a CPU that has the instructions rounds products' operands."""
+    """The backend for dense products, which under bfloat16 autocast may be the CPU's variant."""
     if backend != "cpu" or not torch.is_autocast_enabled("cpu"):
         return backend
     is_asked = torch.get_autocast_dtype("cpu") == torch.bfloat16

@@ -1,4 +1,4 @@
-"""Q Kᵀ V within each graph. With Q = K = F it is the covariance product; so are its gradients."""
+"""Q Kᵀ V within each graph. Q = K = F applies a covariance, and each gradient has this form too."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ from .products import expand, gram
 def covariance_into(
     q: Tensor, k: Tensor, v: Tensor, segments: list[Tensor], parts: int, backend: str, out: Tensor
 ) -> None:
-    """No segments means one graph."""
+    """Writes the product to `out`. An empty `segments` means that all rows are one graph."""
     run = kernels(backend)
     if segments:
         run.segment_product(q, k, v, parts, Segments(*segments), out)

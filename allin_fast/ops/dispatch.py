@@ -1,8 +1,8 @@
 """A torch.library op that plain eager calls reach without the dispatcher.
 
-The dispatcher's handling of list arguments is a fixed cost that short kernels cannot hide.
-Compilers, tracers and tensor subclasses still see the registered op. Under torch.func and forward
-mode, which cannot see into a kernel, an op is its composite: the same function in plain PyTorch.
+The dispatcher is slow with list arguments, which shows beside a short kernel. Compilers, tracers
+and tensor subclasses still get the registered op. torch.func and forward mode cannot see into a
+kernel, so they get the op's composite, which is the same function in plain PyTorch.
 """
 
 from collections.abc import Callable, Sequence
@@ -20,7 +20,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def constant_result(function: Function) -> Function:
-    """torch.compiler.assume_constant_result, without the second that importing Dynamo takes."""
+    """As torch.compiler.assume_constant_result, which would take a second to import Dynamo."""
     vars(function)["_dynamo_marked_constant"] = True
     return function
 
@@ -31,7 +31,7 @@ def like_first(first: Tensor, *_: Any) -> Tensor:
 
 
 class Op:
-    """Decorates a function of tensors, lists of tensors and scalars that changes none of them."""
+    """Decorates a function that takes tensors, lists of tensors and scalars, and mutates none."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function

@@ -1,4 +1,4 @@
-"""Dropout on its own, with the epilogue's mask. It is its own gradient."""
+"""Dropout with the epilogue's mask. The backward pass applies the same mask to the gradient."""
 
 from typing import Any
 

@@ -11,7 +11,7 @@ from .backends import kernels
 
 
 class CpuFirstLayer(torch.autograd.Function):
-    """As `expand_slices` into the epilogue's y, and then `epilogue`."""
+    """Computes `expand_slices` into epilogue.y, and then `epilogue`, in one CPU kernel."""
 
     @staticmethod
     def forward(
@@ -41,7 +41,7 @@ class CpuFirstLayer(torch.autograd.Function):
 
 
 class FirstLayer(torch.autograd.Function):
-    """The same by `allin_kernels.gpu.finish`, for the constants [H | A H] and F."""
+    """The GPU's version, by `allin_kernels.gpu.finish`. `near` is [H | A H], and is constant."""
 
     @staticmethod
     def forward(

@@ -1,4 +1,4 @@
-"""Each part of each row times a gain of its own, and the rows' products, its gradient."""
+"""Scaling each part of each row by a gain, and the row products that are the gains' gradient."""
 
 from typing import Any
 
@@ -25,7 +25,7 @@ def _(f: Tensor, gains: Tensor, backend: str) -> Tensor:
 
 @Op
 def row_products(left: Tensor, right: Tensor, parts: int, backend: str) -> Tensor:
-    """[n, parts], without the temporary of a product and a sum."""
+    """The inner products of each row's parts, [n, parts], with no temporary of the full width."""
     if backend.startswith("cpu"):
         from allin_kernels.cpu import row_products as on_cpu
 

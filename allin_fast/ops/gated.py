@@ -12,7 +12,7 @@ from .dispatch import is_plain_eager
 from .products import gram, linear
 from .sparse import SparseMatrix, product
 
-_FUSED_WEIGHTS = 2**17  # each thread keeps W and its gradient in the cache
+_FUSED_WEIGHTS = 2**17  # a larger W and its gradient would not stay in each thread's cache
 
 
 class Applied(NamedTuple):
@@ -27,7 +27,7 @@ class Applied(NamedTuple):
 def fused_gated_layer(
     h: Tensor | SparseMatrix, weight: Tensor, gates: Tensor, bias: Tensor | None, applied: Applied
 ) -> Tensor:
-    """On the CPU, for I, A and the nodes' covariances, all of them constant."""
+    """The form as one CPU kernel, which needs I, A and the nodes' K, all of them constant."""
     is_cached = isinstance(h, Tensor) and weight.numel() <= _FUSED_WEIGHTS
     given = (h, weight.float()) if is_cached else (product(h, weight, applied.backend), None)
     ptr = applied.segments[0] if applied.segments else None
@@ -38,14 +38,14 @@ def fused_gated_layer(
 def composed_gated_layer(
     h: Any, weight: Tensor | None, gates: Tensor, bias: Tensor | None, applied: Applied
 ) -> Tensor:
-    """Any gates for I and A precede the hops'."""
+    """The form from general ops. `gates` holds any for I and A, and then one for each hop."""
     adjacency, factors, segments, widths, hops, backend = applied
     z = h if weight is None else product(h, weight, backend)
     first, *of_factors = gates.split([len(gates) - hops * len(factors)] + [hops] * len(factors))
     identity_gate, adjacency_gate = first.tensor_split([int(widths[0] > 0)])
     (identity, z), terms = z.split(widths, 1), []
     for f, each in zip(factors, of_factors, strict=True):
-        # Side by side, the hops' factors are those of their sum: one product serves them all.
+        # With the Fₚ side by side, Σₚ gₚ Fₚ Fₚᵀ = F diag(gains) Fᵀ: one product serves all hops.
         gains = each[:, None].expand(hops, f.shape[1] // hops).flatten()
         if segments:
             terms.append(covariance(f * gains.to(f.dtype), f, z, segments, 1, backend))

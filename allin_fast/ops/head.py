@@ -9,7 +9,7 @@ from .backends import kernels
 
 
 class CrossEntropyHead(torch.autograd.Function):
-    """The loss of h Wᵀ + b, summed over the rows whose target is not negative, over `count`."""
+    """The loss of h Wᵀ + b, summed over rows whose target is not negative, divided by `count`."""
 
     @staticmethod
     def forward(

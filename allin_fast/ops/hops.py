@@ -11,7 +11,7 @@ from .sparse import SparseMatrix
 
 
 class CentredHops(torch.autograd.Function):
-    """`composed` is the same linear map of r, from other ops."""
+    """`composed` computes the same linear map of r from general ops, for higher derivatives."""
 
     @staticmethod
     def forward(

@@ -12,7 +12,7 @@ from .sparse import SparseMatrix
 
 
 class InputLayer(torch.autograd.Function):
-    """epilogue([X | C₁ | …] W), where the `lefts` are never joined. Only X may be sparse."""
+    """epilogue(cat(lefts, 1) W), without forming the concatenation. Only lefts[0] may be sparse."""
 
     @staticmethod
     def forward(

@@ -13,11 +13,11 @@ _REPLAYED_FLOATS, _REPLAYED_EPILOGUES = 2**24, 2
 
 
 class FusedLayers:
-    """The `count` residual layers of one pass, which are called in turn. Each uses up its input.
+    """The `count` residual layers of one pass, called in turn. Each may overwrite its input.
 
-    Our CPU kernels do not keep a large input where replaying an epilogue or two gives it again,
-    which costs far less than a product and saves a matrix for each such layer. They also
-    recompute the last layer's K Z, whose y is never replayed, and is alive at the peak.
+    On a large graph the CPU is "lean". It does not keep an input that is the sum of one or two
+    epilogues, but replays those, which is cheap and saves a matrix for each such layer. It also
+    recomputes the last layer's columns for K, whose y would otherwise add to the peak of memory.
     """
 
     def __init__(
@@ -48,7 +48,7 @@ class FusedLayers:
 
 
 class _Stack(NamedTuple):
-    """What all the layers of a model share."""
+    """What is the same for all the layers of a model."""
 
     mixing: Mixing
     transposed: Csr
@@ -71,7 +71,8 @@ class _Layer(torch.autograd.Function):
         run, (y, _, seed) = kernels(stack.backend), current
         out = h if replayed else run.empty(*h.shape, h)
         extra = run.layer(h, weight, stack.mixing, affine, seed, stack.dropout, y, out)
-        ctx.extra = [extra] if y.nbytes < h.nbytes else []  # what such a y lacks
+        # What a narrow or a float16 y leaves out.
+        ctx.extra = [extra] if y.nbytes < h.nbytes else []
         if replayed:
             ctx.mark_dirty(h)
         kept = [tensor.detach() for epilogue in (current, *replayed) for tensor in epilogue]
@@ -85,7 +86,7 @@ class _Layer(torch.autograd.Function):
         h, weight, y, affine, seed, *replayed = ctx.saved_tensors
         mixing, transposed, dropout, backend = ctx.stack
         run = kernels(backend)
-        # Any gradient but the last layer's is the next layer's own buffer.
+        # Only the last layer's `grad` comes from outside, so any other can be overwritten.
         out = run.empty(*grad.shape, weight) if ctx.is_last else grad
         if replayed:
             h = [Epilogue(*replayed[at : at + 3]) for at in range(0, len(replayed), 3)]

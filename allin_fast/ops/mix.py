@@ -1,4 +1,4 @@
-"""Every operator on its own slice of the columns, written straight into one output."""
+"""Applies each operator to its slice of the columns, and writes straight into one output."""
 
 from itertools import islice
 from typing import Any

@@ -19,7 +19,7 @@ def graph_norms(
     parts: int,
     backend: str,
 ) -> Tensor:
-    """[graphs, 2 · parts]. ‖F Fᵀ‖² = <F, F Fᵀ F>, which needs no Gram matrix for each graph."""
+    """Returns [graphs, 2 · parts]. ‖F Fᵀ‖² = <F, F Fᵀ F> avoids a Gram matrix for each graph."""
     cubed = covariance(f, f, f, segments, parts, backend)
     sums = [row_products(f, each, parts, backend) for each in (f, cubed)]
     return propagate(torch.cat(sums, 1), members, transposed, False, backend)[0]
@@ -41,7 +41,7 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 
 def _backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
-    """2 F and 4 F Fᵀ F, where autograd would take three products."""
+    """The gradients, 2 F and 4 F Fᵀ F, take one product here, and would take three in autograd."""
     (f, *rest), count, parts = ctx.saved_tensors, ctx.count, ctx.parts
     members, transposed, segments = rest[:count], rest[count : 2 * count], rest[2 * count :]
     gains = propagate(grad, transposed, members, False, ctx.backend)[0]

@@ -40,7 +40,7 @@ def _(
 
 
 def matrix_gradient(matrix: list[Tensor], h: Tensor | None, grad: Tensor) -> list[Tensor | None]:
-    """The gradient of matrix @ h for the matrix's tensors. Without h, its values are constant."""
+    """The gradient of matrix @ h for the matrix's tensors. Pass no h if its values are constant."""
     gradients: list[Tensor | None] = [None] * len(matrix)
     if h is not None:
         csr = Csr(*matrix)

@@ -28,7 +28,7 @@ class SparseMatrix(NamedTuple):
         is_constant = not values.requires_grad and not is_transformed()
         is_plain = is_constant and is_plain_eager(values) and values.is_cpu
         if is_plain and values.dtype == torch.float32 and shape[0] == shape[1]:
-            from allin_kernels.cpu.compress import adjacency  # counts where torch would sort
+            from allin_kernels.cpu.compress import adjacency  # a counting sort, faster than torch's
 
             found = adjacency(torch.stack([column.int(), row.int()]), values, shape[0], 0, False)
             assert found is not None
@@ -46,7 +46,7 @@ class SparseMatrix(NamedTuple):
 
     @staticmethod
     def if_sparse(x: Tensor) -> "SparseMatrix | None":
-        """For a constant on the CPU that is stored densely, but is a bag of words or the like."""
+        """Compresses a dense constant on the CPU if it is mostly zeros, as a bag of words is."""
         is_plain = is_plain_eager(x) and x.is_cpu and x.layout == torch.strided
         if not is_plain or x.requires_grad or x.dtype != torch.float32 or x.shape[1] < _WIDE:
             return None

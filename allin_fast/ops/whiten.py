@@ -6,7 +6,7 @@ from allin_kernels import whitening
 
 from .dispatch import Op, like_first
 
-_CACHED_FLOATS = 2**19  # of one graph's rows. A larger one is better shared among the threads
+_CACHED_FLOATS = 2**19  # in one graph's rows. A larger graph is better divided among the threads
 
 
 @Op
@@ -23,6 +23,6 @@ def fits_cache(floats: int) -> bool:
 
 
 def cached_graphs(segments: list[Tensor], width: int) -> Tensor | None:
-    """Where each graph starts, if the CPU's kernels should take rows so wide a graph at a time."""
+    """Returns `ptr` if every graph's rows fit in the cache at this width, and otherwise None."""
     ptr = segments[0].numpy()
     return segments[0] if fits_cache(int((ptr[1:] - ptr[:-1]).max()) * width) else None

@@ -24,7 +24,7 @@ Signal = Callable[[slice], Tensor]  # gives these rows, on the encoder's device
 
 
 def forward_chunks(encoder: Encoder, operators: Operators) -> Iterator[Tensor]:
-    """The output of either kind of encoder, chunk after chunk."""
+    """The output of an `AllIn` or a channel-shared encoder, chunk after chunk."""
     if isinstance(encoder, AllIn):
         return ChunkedStack(encoder, operators).states()
     assert isinstance(encoder, ChannelShared)
@@ -32,7 +32,7 @@ def forward_chunks(encoder: Encoder, operators: Operators) -> Iterator[Tensor]:
 
 
 class _SharedRounds:
-    """`ChannelShared.forward`. Sparse products wait in files; other signals are made on demand."""
+    """`ChannelShared.forward` by blocks. Sparse products go to files, and the rest is not kept."""
 
     def __init__(self, encoder: ChannelShared, operators: Operators) -> None:
         self.encoder, self.operators, self.graph = encoder, operators, operators.graph

@@ -1,7 +1,7 @@
 """A layer in two halves, each of which needs only a block of rows.
 
-Rows meet in two places: A acts on the narrow H W_A, and the covariances need sums over all rows.
-A block *sends* its share of both. Once they are complete, it *receives* its output.
+A row depends on other rows in two ways: A acts on the narrow H W_A, and the covariances need sums
+over all rows. Each block *sends* its part of both. Once all have, each *receives* its output.
 """
 
 import torch
@@ -14,12 +14,12 @@ from ..plan import Path
 
 
 def leaf(values: Tensor) -> Tensor:
-    """Cut off from its history, to collect a gradient of its own."""
+    """Detaches a tensor, so that a backward pass stops there and leaves its gradient in `.grad`."""
     return values.detach().requires_grad_(torch.is_grad_enabled())
 
 
 class SplitLayer:
-    """With `sums_first` the sums are Hᵀ F, else Fₚᵀ (H Wₚ). `factors` are always a block's."""
+    """The sums are Hᵀ F with `sums_first`, else Fₚᵀ (H Wₚ). `factors` are one block's rows of F."""
 
     def __init__(self, layer: Layer, parts: int) -> None:
         form, self.hops, self.backend = layer.form, parts, layer.plan.backend
@@ -42,7 +42,7 @@ class SplitLayer:
         return narrow, [gram(f, linear(h, w, backend), self.hops, backend) for f, w in pairs]
 
     def settle(self, sums: list[Tensor]) -> None:
-        """Takes the sums over all rows."""
+        """Turns the sums over all rows into the small blocks by which `receive` multiplies F."""
         self.sums = self.products = [leaf(each) for each in sums]
         if self.sums_first:
             pairs = zip(self.sums, self.inner, strict=True)
@@ -62,7 +62,7 @@ class SplitLayer:
         return sum(terms[1:], terms[0]) if self.is_summed else torch.cat(terms, 1)
 
     def sum_gradients(self) -> list[Tensor]:
-        """This process's share, once every block's `receive` has been backpropagated."""
+        """This rank's part of the sums' gradients, once every `receive` has been backpropagated."""
         torch.autograd.backward(self.products, [_gradient(each) for each in self.blocks])
         return [_gradient(each) for each in self.sums]
 
@@ -75,7 +75,7 @@ class SplitLayer:
         sum_grads: list[Tensor],
         h_grad: Tensor | None,
     ) -> None:
-        """Adds to the weights' gradients, and to `h_grad`. Autograd would need `send` again."""
+        """Adds to the weights' gradients and `h_grad`, by hand, as autograd would repeat `send`."""
         backend, products = self.backend, [(self.adjacent, narrow_grad)] * self.propagates
         for f, grad, w in zip(factors, sum_grads, self.inner, strict=True):
             if not self.sums_first:

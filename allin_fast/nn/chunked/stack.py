@@ -1,4 +1,4 @@
-"""A `LayerStack` on one graph, by blocks of rows and perhaps across ranks, with the same result.
+"""Runs a `LayerStack` by blocks of rows, on a whole graph or on a rank's shard of one.
 
 Only one matrix is as wide as the model. It holds H on the way forward and its gradient on the way
 back. Each layer keeps its narrow A H W_A and its small sums, from which a block is recomputed.
@@ -32,7 +32,7 @@ def row_spans(count: int, width: int, device: torch.device) -> Iterator[slice]:
 
 
 class ChunkedStack:
-    """Large matrices stay with the operators, which may be on the host. Blocks go to the model."""
+    """Large matrices stay on the operators' device, perhaps the host. Blocks go to the model's."""
 
     def __init__(self, encoder: LayerStack, operators: Operators) -> None:
         self.encoder, self.operators, self.ranks = encoder, operators, operators.graph.ranks
@@ -50,10 +50,10 @@ class ChunkedStack:
     def backpropagate(
         self, loss_of: Callable[[Tensor, slice], Tensor], scored: Tensor | None = None
     ) -> Tensor:
-        """Adds this rank's share of the gradients to `.grad`, and returns its share of the loss.
+        """Adds this rank's part of the gradients to `.grad`, and returns its part of the loss.
 
-        `loss_of` gives the share of a block of the output. If it reads only the ascending rows
-        `scored`, the last layer skips the others. All ranks give them, or none does.
+        `loss_of(h, rows)` gives one block's part of the loss. If it reads only the sorted local
+        rows `scored`, the last layer skips the others. All ranks must give `scored`, or none.
         """
         return _Pass(self, scored).backpropagate(loss_of)
 
@@ -64,7 +64,7 @@ class ChunkedStack:
         return backends.kernels(self.operators.backend).empty(len(self.inputs), width, self.inputs)
 
     def adjacency_into(self, scored: Tensor) -> SparseMatrix:
-        """Kept while the same tensor is given, which every rank finds alike."""
+        """A with only the rows `scored`. It is cached by `is`, so all ranks rebuild it at once."""
         if self._pruned is None or self._pruned[0] is not scored:
             self._pruned = scored, with_only_rows(self.operators.adjacency_matrix, scored)
         return self._pruned[1]
@@ -80,7 +80,7 @@ class ChunkedStack:
 
 
 class _Pass:
-    """Building it runs the model up to where the last layer's rows no longer need each other."""
+    """One pass. The constructor runs all the exchanges, after which each block is independent."""
 
     def __init__(self, whole: ChunkedStack, scored: Tensor | None = None) -> None:
         self.whole, encoder, operators = whole, whole.encoder, whole.operators
@@ -104,7 +104,7 @@ class _Pass:
             self._exchange(layer)
 
     def _exchange(self, layer: Layer) -> None:
-        """Computes the layer's input, and all that its rows need of each other."""
+        """Computes the layer's input, and then A H W_A and the sums, which need all the rows."""
         i, operators, totals = layer.number, self.whole.operators, None
         split, before = self.splits[i], self.layers[max(0, i - 1)]
         narrow = self.whole.empty(split.adjacent.shape[1])
@@ -122,7 +122,7 @@ class _Pass:
         split.settle([self.ranks.sum(each.float()) for each in totals or ()])
 
     def input(self, layer: Layer, rows: slice) -> Tensor:
-        """Of the first layer, or of the one whose input `state` now holds."""
+        """A block of the layer's input. For a later layer, `state` must hold that input now."""
         if layer.number:
             return self.state[rows].to(self.device)
         h, *context = (m[rows].to(self.device) for m in (self.whole.inputs, *self.whole.context))
@@ -141,7 +141,7 @@ class _Pass:
         factors = self.factors(layer, rows)
         if self.scored is None or layer is not self.last:
             y = split.receive(h, propagated, factors)
-        else:  # the rows go back to their places, on which their dropout depends
+        else:  # compute only the scored rows, and put them back, as dropout depends on position
             wanted = self.scored[memmap.within(self.scored, rows)] - rows.start
             picked, propagated, *factors = (
                 m.index_select(0, wanted) for m in (h, propagated, *factors)
@@ -170,7 +170,7 @@ class _Pass:
     def _differentiable(
         self, layer: Layer, h: Tensor, rows: slice
     ) -> tuple[Tensor, Callable[[], None]]:
-        """The layer's output, and what stores its inputs' gradients over the inputs themselves."""
+        """Returns the output, and a function that overwrites the inputs with their gradients."""
         i = layer.number
         h = leaf(h) if i else h
         propagated = (
