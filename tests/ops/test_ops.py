@@ -4,6 +4,7 @@ import pytest
 import torch
 from helpers import awkward_graph
 from torch.utils._pytree import tree_flatten, tree_unflatten
+from torch.utils.flop_counter import FlopCounterMode
 
 from allin_fast import Graph
 from allin_fast.graph.batching import Batching
@@ -79,8 +80,9 @@ def test_gradcheck(name, route):
     assert torch.autograd.gradcheck(lambda *flat: op(*tree_unflatten(flat, tree)), leaves)
 
 
-def test_ops_work_without_torchs_private_checks(monkeypatch):
-    monkeypatch.setattr("allin_fast.ops.dispatch._dispatch_modes", lambda: 1)
+def test_a_dispatch_mode_gets_the_registered_op(monkeypatch):
     left = torch.randn(9, 4)
     monkeypatch.setattr(gram, "function", None)  # only the registered op is left
-    torch.testing.assert_close(gram(left, left, 1, "cpu")[0], left.T @ left)
+    with FlopCounterMode(display=False):
+        found = gram(left, left, 1, "cpu")[0]
+    torch.testing.assert_close(found, left.T @ left)
