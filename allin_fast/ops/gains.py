@@ -1,4 +1,4 @@
-"""Each part of each row times a gain of its own, and the rows' products, its gradient."""
+"""Scaling each part of each row by a gain, and the row products that are the gains' gradient."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .backends import kernels
-from .dispatch import Op
+from .dispatch import Op, like_first
 from .products import save_operands
 
 
@@ -18,11 +18,6 @@ def with_gains(f: Tensor, gains: Tensor, backend: str) -> Tensor:
     return out
 
 
-@with_gains.register_fake
-def _(f: Tensor, gains: Tensor, backend: str) -> Tensor:
-    return f.new_empty(f.shape)
-
-
 @with_gains.register_composite
 def _(f: Tensor, gains: Tensor, backend: str) -> Tensor:
     return (f.unflatten(1, (gains.shape[1], -1)) * gains[..., None]).flatten(1)
@@ -30,7 +25,7 @@ def _(f: Tensor, gains: Tensor, backend: str) -> Tensor:
 
 @Op
 def row_products(left: Tensor, right: Tensor, parts: int, backend: str) -> Tensor:
-    """[n, parts], without the temporary of a product and a sum."""
+    """The inner products of each row's parts, [n, parts], with no temporary of the full width."""
     if backend.startswith("cpu"):
         from allin_kernels.cpu import row_products as on_cpu
 
@@ -63,6 +58,7 @@ def _products_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     return *(with_gains(m, grad, ctx.backend) for m in ctx.saved_tensors[::-1]), None, None
 
 
+with_gains.register_fake(like_first)
 with_gains.register_autograd(_backward, setup_context=_save)
 row_products.register_autograd(_products_backward, setup_context=save_operands)
 row_products.register_composite(_row_products)

@@ -13,11 +13,11 @@ _REPLAYED_FLOATS, _REPLAYED_EPILOGUES = 2**24, 2
 
 
 class FusedLayers:
-    """The `count` residual layers of one pass, which are called in turn. Each uses up its input.
+    """The `count` residual layers of one pass, called in turn. Each may overwrite its input.
 
-    Our CPU kernels do not keep a large input where replaying an epilogue or two gives it again,
-    which costs far less than a product and saves a matrix for each such layer. They also
-    recompute the last layer's K Z, whose y is never replayed, and is alive at the peak.
+    On a large graph the CPU is "lean". It does not keep an input that is the sum of one or two
+    epilogues, but replays those, which is cheap and saves a matrix for each such layer. It also
+    recomputes the last layer's columns for K, whose y would otherwise add to the peak of memory.
     """
 
     def __init__(
@@ -37,18 +37,18 @@ class FusedLayers:
     def __call__(self, h: Tensor, weight: Tensor, affine: Tensor, seed: Tensor) -> Tensor:
         (mixing, _, dropout, backend), self.left = self.stack, self.left - 1
         run, is_last = kernels(backend), not self.left
-        width = mixing.own + mixing.local if self.is_lean and is_last else h.shape[1]
-        own = Epilogue(run.empty(len(h), width, mixing.factors), affine, seed)
+        width = mixing.identity + mixing.adjacent if self.is_lean and is_last else h.shape[1]
+        current = Epilogue(run.empty(len(h), width, mixing.factors), affine, seed)
         if not torch.is_grad_enabled():
-            run.layer(h, weight, mixing, affine, seed, dropout, own.y, h)
+            run.layer(h, weight, mixing, affine, seed, dropout, current.y, h)
             return h
         replayed = self.earlier
-        self.earlier = [*replayed, own] if 0 < len(replayed) < _REPLAYED_EPILOGUES else []
-        return _Layer.apply(h, weight, affine, own, replayed, self.stack, is_last)
+        self.earlier = [*replayed, current] if 0 < len(replayed) < _REPLAYED_EPILOGUES else []
+        return _Layer.apply(h, weight, affine, current, replayed, self.stack, is_last)
 
 
 class _Stack(NamedTuple):
-    """What all the layers of a model share."""
+    """What is the same for all the layers of a model."""
 
     mixing: Mixing
     transposed: Csr
@@ -63,18 +63,19 @@ class _Layer(torch.autograd.Function):
         h: Tensor,
         weight: Tensor,
         affine: Tensor,
-        own: Epilogue,
+        current: Epilogue,
         replayed: list[Epilogue],
         stack: _Stack,
         is_last: bool,
     ) -> Tensor:
-        run = kernels(stack.backend)
+        run, (y, _, seed) = kernels(stack.backend), current
         out = h if replayed else run.empty(*h.shape, h)
-        extra = run.layer(h, weight, stack.mixing, affine, own.seed, stack.dropout, own.y, out)
-        ctx.extra = [extra] if own.y.nbytes < h.nbytes else []  # what such a y lacks
+        extra = run.layer(h, weight, stack.mixing, affine, seed, stack.dropout, y, out)
+        # What a narrow or a float16 y leaves out.
+        ctx.extra = [extra] if y.nbytes < h.nbytes else []
         if replayed:
             ctx.mark_dirty(h)
-        kept = [tensor.detach() for epilogue in (own, *replayed) for tensor in epilogue]
+        kept = [tensor.detach() for epilogue in (current, *replayed) for tensor in epilogue]
         ctx.save_for_backward(None if replayed else h, weight, *kept)
         ctx.stack, ctx.is_last = stack, is_last
         return out
@@ -85,7 +86,7 @@ class _Layer(torch.autograd.Function):
         h, weight, y, affine, seed, *replayed = ctx.saved_tensors
         mixing, transposed, dropout, backend = ctx.stack
         run = kernels(backend)
-        # Any gradient but the last layer's is the next layer's own buffer.
+        # Only the last layer's `grad` comes from outside, so any other can be overwritten.
         out = run.empty(*grad.shape, weight) if ctx.is_last else grad
         if replayed:
             h = [Epilogue(*replayed[at : at + 3]) for at in range(0, len(replayed), 3)]

@@ -1,4 +1,4 @@
-"""Every operator on its own slice of the columns, written straight into one output."""
+"""Applies each operator to its slice of the columns, and writes straight into one output."""
 
 from itertools import islice
 from typing import Any
@@ -11,7 +11,7 @@ from allin_kernels.layout import Csr
 from ..core.tensors import plus
 from .backends import kernels
 from .covariance import covariance, covariance_into
-from .dispatch import Op
+from .dispatch import Op, like_first
 from .propagate import matrix_gradient, propagate
 
 
@@ -38,16 +38,11 @@ def mix(
     return out
 
 
-@mix.register_fake
-def _(z: Tensor, *_: Any) -> Tensor:
-    return z.new_empty(z.shape)
-
-
 @mix.register_composite
 def _(z: Tensor, *rest: Any) -> Tensor:
     adjacency, transposed, factors, segments, widths, parts, backend = rest
-    own, local, *sources = z.split(widths, 1)
-    slices = [own, propagate(local, adjacency, transposed, False, backend)[0]]
+    identity, adjacent, *sources = z.split(widths, 1)
+    slices = [identity, propagate(adjacent, adjacency, transposed, False, backend)[0]]
     for f, source in zip(factors, sources, strict=True):
         slices.append(covariance(f, f, source, segments, parts, backend))
     return torch.cat(slices, 1)
@@ -87,4 +82,5 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
     )
 
 
+mix.register_fake(like_first)
 mix.register_autograd(_backward, setup_context=_save)

@@ -24,7 +24,7 @@ Signal = Callable[[slice], Tensor]  # gives these rows, on the encoder's device
 
 
 def forward_chunks(encoder: Encoder, operators: Operators) -> Iterator[Tensor]:
-    """The output of either kind of encoder, chunk after chunk."""
+    """The output of an `AllIn` or a channel-shared encoder, chunk after chunk."""
     if isinstance(encoder, AllIn):
         return ChunkedStack(encoder, operators).states()
     assert isinstance(encoder, ChannelShared)
@@ -32,7 +32,7 @@ def forward_chunks(encoder: Encoder, operators: Operators) -> Iterator[Tensor]:
 
 
 class _SharedRounds:
-    """`ChannelShared.forward`. Sparse products wait in files; other signals are made on demand."""
+    """`ChannelShared.forward` by blocks. Sparse products go to files, and the rest is not kept."""
 
     def __init__(self, encoder: ChannelShared, operators: Operators) -> None:
         self.encoder, self.operators, self.graph = encoder, operators, operators.graph
@@ -95,7 +95,6 @@ class _SharedRounds:
         f = factors.tensor_split(self.encoder.hops + 1, 1)[hop]
         total = torch.zeros(f.shape[1], h.shape[1], dtype=torch.float64)
         for rows in self._spans():
-            total += gram(f[rows].to(self.device), h[rows].to(self.device), 1, self.backend)[
-                0
-            ].cpu()
+            part = gram(f[rows].to(self.device), h[rows].to(self.device), 1, self.backend)
+            total += part[0].cpu()
         return self._product(f, self.graph.ranks.sum(total.float()))

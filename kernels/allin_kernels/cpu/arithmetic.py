@@ -7,8 +7,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, overload
 
-from .compiling import inline
-from .simd import FLAGS, Vector, splat, summed
+from .simd import FLAGS, Vector, splat
 
 
 def _define(function: Any, instruction: str) -> None:
@@ -33,14 +32,9 @@ _define(operator.sub, "fsub")
 _define(operator.mul, "fmul")
 
 
-@inline
-def squared_norm(vector: Any) -> Any:
-    return summed(vector * vector)
-
-
 @intrinsic
 def rectified(_: Any, vector: Any, gate: Any) -> Any:
-    """Zero in the lanes where `gate` is at most zero. A NaN in it lets its lane pass."""
+    """Returns `vector` with zeros where `gate` is at most zero. A NaN in `gate` keeps its lane."""
 
     def emit(_: Any, builder: Any, __: Any, values: Any) -> Any:
         zero = ir.Constant(values[0].type, None)

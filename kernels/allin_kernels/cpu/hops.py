@@ -1,4 +1,4 @@
-"""Π R, Π A R … Π Aᵏ R on each graph of a batch, and its adjoint, in one pass inside the cache."""
+"""The centred hops Π R, Π A R … Π Aᵏ R of each graph, and their adjoint, inside the cache."""
 
 import numpy as np
 import torch
@@ -17,7 +17,8 @@ _COST = 64  # operations, for each float of the hops
 
 @leaf
 def centre(t: Block, size: int, width: int, out: Block, means: np.ndarray) -> None:
-    """`out` may be t. Sums are about the first row, so a large offset costs no precision."""
+    """Subtracts each column's mean, and stores it in `means`. `out` may be t. The first row is
+    subtracted before summing, so that a large offset costs no precision."""
     (data, at, stride), zero, minus = t, short_zeros(), np.float32(-1)
     for j in range(0, width, SHORT):
         count, total = min(SHORT, width - j), zero
@@ -28,15 +29,8 @@ def centre(t: Block, size: int, width: int, out: Block, means: np.ndarray) -> No
         put(means, j, count, first + rest, False, SHORT, zero)
         for i in range(size):
             row = fma(minus, first, load(data, at + i * stride + j, count, zero), None)
-            put(
-                out[0],
-                out[1] + i * out[2] + j,
-                count,
-                fma(minus, rest, row, None),
-                False,
-                SHORT,
-                zero,
-            )
+            centred = fma(minus, rest, row, None)
+            put(out[0], out[1] + i * out[2] + j, count, centred, False, SHORT, zero)
 
 
 @kernel
@@ -85,10 +79,9 @@ def _adjoint(
         for at in range(width - rank, -1, -rank):  # Horner's rule
             for i in range(start, stop):
                 for j in range(rank):
-                    own = item(flat, i * width + at + j) + share * item(
-                        of_means, graph * width + at + j
-                    )
-                    result[np.uint64(i * rank + j)] += own
+                    term = item(flat, i * width + at + j)
+                    term += share * item(of_means, graph * width + at + j)
+                    result[np.uint64(i * rank + j)] += term
                 for j in range(rank * (at > 0)):
                     flat[np.uint64(i * width + at + j)] = item(result, i * rank + j)
             if at:
@@ -97,7 +90,7 @@ def _adjoint(
 
 
 def centred_hops(r: Tensor, csr: Csr, ptr: Tensor, hops: int) -> tuple[Tensor, Tensor]:
-    """The hops side by side, and each graph's means."""
+    """Returns the centred hops, [n, (hops + 1) · rank], and each graph's column means."""
     out = empty(r.shape[0], (hops + 1) * r.shape[1], r)
     means = np.zeros((ptr.shape[0] - 1, out.shape[1]), np.float32)
     run(

@@ -1,12 +1,14 @@
 """A residual layer in two passes each way, over blocks of rows that stay in the cache.
 
-Rows meet only in A's narrow input and in the Gram blocks. The first pass makes those, and the
-second uses them. H W and the gradients between the stages never reach memory.
+A row depends on other rows only through A's input, the narrow matrix `near`, and the Gram blocks Fᵀ
+Z. The first pass sends each block's part of those, and the second receives them. H W and the
+gradients between the stages never reach memory.
 
-A y that has only the columns for I and for A is completed a block at a time, from the Gram blocks.
+To save memory, y may hold only the columns for I and A. The rest is recomputed from the Gram
+blocks.
 
-A batch has no Gram blocks. K's columns go beside A's into the narrow matrix, and `segment_product`
-takes them from there, between the passes.
+A batch has no Gram blocks. There K's columns go into `near` too, and `segment_product` applies K to
+them between the passes.
 """
 
 import numpy as np
@@ -24,11 +26,11 @@ from .gemm import aligned, multiply, part, workspace
 from .propagate import Sparse, propagate_rows, sparse
 from .runtime import Matrix, array, matrix, run
 from .segment import segment_product
-from .skipping import LEAST_ROWS, add_sampled, multiply_skipping, pays
+from .skipping import LEAST_ROWS, add_sampled, multiply_or_skip, pays
 from .slices import ROWS, Slice, copy_rows, expand_rows, reduce_rows, slice_of
 
 Shape = tuple[int, int, int, int]  # rows; all columns, and those for I and for A
-Replay = tuple[Matrix, np.ndarray, Dropout]  # an epilogue's y, without data for none, and the rest
+Replay = tuple[Matrix, np.ndarray, Dropout]  # an epilogue's y, affine and dropout; empty if unused
 
 
 @kernel
@@ -37,23 +39,23 @@ def _send(
     count: int,
     z: np.ndarray,  # [count, width]
     factors: Slice,
-    own: Matrix,
+    kept: Matrix,
     near: Matrix,
     grams: np.ndarray,  # [parts, a, b], which is added to
     shape: Shape,
     scratch: np.ndarray,
     bf16: bool | None,
 ) -> None:
-    """Keeps a block's columns for I and those that `near` holds, and reduces the others."""
-    _, width, own_width, _ = shape
-    copy_rows((z, 0, width), (own[0], start * own[1], own[1]), count, own_width)
-    copy_rows((z, own_width, width), (near[0], start * near[1], near[1]), count, near[1])
+    """Copies z's columns for I to `kept` and the next to `near`, and adds Fᵀ z to `grams`."""
+    _, width, identity, _ = shape
+    copy_rows((z, 0, width), (kept[0], start * kept[1], kept[1]), count, identity)
+    copy_rows((z, identity, width), (near[0], start * near[1], near[1]), count, near[1])
     reduce_rows(start, count, factors, (z, width), grams, scratch, bf16)
 
 
 @kernel
 def _whole(y: Matrix, start: int, count: int, spare: np.ndarray, shape: Shape) -> Matrix:
-    """A block of y with room for all the columns."""
+    """Returns a block of y at full width, as a copy in `spare` if y lacks K's columns."""
     if y[1] >= shape[1]:
         return rows_from(y, start)
     copy_rows((y[0], start * y[1], y[1]), (spare, 0, shape[1]), count, shape[2] + shape[3])
@@ -81,10 +83,7 @@ def _forward_send(
         for start in range(top, top + height, ROWS):
             count, left = min(ROWS, top + height - start), (h[0], start * h[1], h[1], 1)
             sizes = count, width, width
-            if skips:
-                multiply_skipping(left, right, (z, 0, width), sizes, False, scratch)
-            else:
-                multiply(left, right, (z, 0, width), sizes, False, scratch, bf16)
+            multiply_or_skip(left, right, (z, 0, width), sizes, False, skips, scratch, bf16)
             _send(start, count, z, factors, y, near, grams[chunk], shape, scratch, bf16)
 
 
@@ -124,7 +123,7 @@ def _backward_send(
     affine: np.ndarray,
     dropout: Dropout,
     factors: Slice,
-    own: Matrix,
+    kept: Matrix,
     near: Matrix,
     grams: np.ndarray,  # [chunks, parts, a, b]
     affine_grads: np.ndarray,  # [chunks, 3, width]
@@ -141,12 +140,12 @@ def _backward_send(
             incoming = rows_from(grad, start)
             backward_rows(start, count, incoming, block, affine, dropout, (z, shape[1]), sums)
             affine_grads[chunk] += sums
-            _send(start, count, z, factors, own, near, grams[chunk], shape, scratch, bf16)
+            _send(start, count, z, factors, kept, near, grams[chunk], shape, scratch, bf16)
 
 
 @kernel
 def _replay(start: int, count: int, replayed: tuple[Replay, Replay], out: Matrix) -> None:
-    """A block of h, as the sum of what the epilogues before it gave."""
+    """Recomputes a block of h, as the sum of the outputs of the epilogues before this layer."""
     for number, (y, affine, dropout) in enumerate(replayed):
         if len(y[0]):
             residual = out[0][: number * len(out[0])], out[1]
@@ -159,7 +158,7 @@ def _backward_receive(
     last: int,
     adjacency: Sparse,
     factors: Slice,
-    own: Matrix,
+    kept: Matrix,
     near: Matrix,
     grams: np.ndarray,
     grad: Matrix,  # without data if `out` holds it
@@ -181,18 +180,14 @@ def _backward_receive(
         summed = weight_grads[chunk].reshape(-1), 0, width
         for start in range(top, top + height, ROWS):
             count, block = min(ROWS, top + height - start), (z, 0, width)
-            copy_rows(
-                (own[0], start * own[1], own[1]), block, count, shape[2] if len(grams) else width
-            )
+            columns = shape[2] if len(grams) else width  # in a batch, K's columns are there too
+            copy_rows((kept[0], start * kept[1], kept[1]), block, count, columns)
             propagate_rows(start, start + count, adjacency, near, shape[3], (z, shape[2], width))
             expand_rows(start, count, factors, grams, (z, width), scratch, bf16)
             _replay(start, count, replayed, spare)
             rows = rows_from(h, start) if len(h[0]) else spare
             left, target = (rows[0], 0, 1, rows[1]), (out[0], start * out[1], out[1])
-            if skips:
-                multiply_skipping(left, block, summed, (width, count, width), True, scratch)
-            else:
-                multiply(left, block, summed, (width, count, width), True, scratch, bf16)
+            multiply_or_skip(left, block, summed, (width, count, width), True, skips, scratch, bf16)
             if len(grad[0]):
                 copy_rows((grad[0], start * grad[1], grad[1]), target, count, width)
             sizes = count, width, width
@@ -203,25 +198,26 @@ def _backward_receive(
 
 
 def _prepared(h: Tensor, mixing: Mixing) -> tuple[Shape, Slice, Tensor, np.ndarray]:
-    """The shape, the factors, the narrow matrix, and the room for the Gram blocks."""
-    (rows, width), (_, factors, parts, own, local, segments) = h.shape, mixing
-    columns, near = width - own - local, empty(rows, width - own if segments else local, h)
-    sizes = ceil_div(factors.shape[1], parts), ceil_div(columns, parts)
+    """Returns the shape, the factors, an empty `near`, and zeroed partial Gram blocks."""
+    (rows, width), (_, factors, parts, identity, adjacent, segments) = h.shape, mixing
+    start, near = identity + adjacent, empty(rows, width - identity if segments else adjacent, h)
+    sizes = ceil_div(factors.shape[1], parts), ceil_div(width - start, parts)
     grams = partial_sums(rows, 0 if segments else parts, *sizes)
-    return (rows, width, own, local), slice_of(factors, own + local, columns), near, grams
+    return (rows, width, identity, adjacent), slice_of(factors, start, width - start), near, grams
 
 
 def _within_graphs(mixing: Mixing, near: Tensor, out: Tensor) -> None:
     """In a batch, fills K's columns of `out`."""
-    _, factors, parts, own, local, segments = mixing
+    _, factors, parts, identity, adjacent, segments = mixing
     if segments:
-        segment_product(factors, factors, near[:, local:], parts, segments, out[:, own + local :])
+        source, target = near[:, adjacent:], out[:, identity + adjacent :]
+        segment_product(factors, factors, source, parts, segments, target)
 
 
 def _input(
     h: Tensor | list[Epilogue], probability: float
 ) -> tuple[Matrix, tuple[Replay, ...], Tensor]:
-    """h and its epilogues as the kernel takes them, and enough rows of h to judge its zeros."""
+    """Returns h and the epilogues to replay, and a sample of h's rows in which to count zeros."""
     none = (np.empty(0, np.float32), 0), np.empty((0, 0), np.float32), (0, 0, 0.0)
     if isinstance(h, Tensor):
         return matrix(h), (none, none), h
@@ -270,24 +266,25 @@ def layer_backward(
     blocks: Tensor | None = None,
     bf16: bool | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """h may come as the one or two epilogues whose outputs add up to it. They ignore its gradient
-    where it is zero, so `out` then need not hold it there."""
+    """h may be given as the one or two epilogues whose outputs add up to it. Their ReLU and dropout
+    discard the gradient wherever h is zero, so `out` may then be incomplete at those entries."""
     (shape, factors, near, grams), flops = _prepared(grad, mixing), 2 * len(grad) * weight.numel()
     incoming, is_in_place = matrix(grad), out.data_ptr() == grad.data_ptr()
-    # Fresh pages are slow, and a buffer of its own would lie idle at the next step's peak. So
-    # I's columns wait in `out` if it is free, or else in one the size of the last layer's y.
+    # The gradient for I's columns must wait between the passes, and uses `out` if that is free.
+    # Otherwise it takes a buffer of the size of the last layer's y, so that the pool can reuse it
+    # for that y, and it does not lie idle at the next step's peak of memory.
     is_taken = is_in_place or (isinstance(h, Tensor) and out.data_ptr() == h.data_ptr())
-    columns = shape[1] if mixing.segments else mixing.own + mixing.local
+    columns = shape[1] if mixing.segments else mixing.identity + mixing.adjacent
     waiting = empty(len(y), columns, y) if is_taken else out
-    own, narrow = matrix(waiting), matrix(near)
+    kept, narrow = matrix(waiting), matrix(near)
     y_grams = np.empty((0, 0, 0), np.float32) if blocks is None else array(blocks)
     affine_grads = np.zeros((len(grams), *affine.shape), np.float32)
     epilogue = incoming, matrix(y), y_grams, array(affine), dropout_of(seed, probability)
-    sent = factors, own, narrow, grams, affine_grads
+    sent = factors, kept, narrow, grams, affine_grads
     run(_backward_send, len(grams), flops, *epilogue, *sent, shape, bf16)
     _within_graphs(mixing, near, waiting)
     weight_grads = partial_sums(len(y), *weight.shape)
-    received = sparse(mixing.adjacency), factors, own, narrow, total(grams)
+    received = sparse(mixing.adjacency), factors, kept, narrow, total(grams)
     source, replayed, sample = _input(h, probability)
     skips = not bf16 and pays(sample, shape[1])
     is_sampled = skips and isinstance(h, list) and pays(sample, shape[1], is_sampled=True)

@@ -1,6 +1,6 @@
 """A layer's last products and its epilogue in one pass, for TF32. y never reaches memory.
 
-The backward pass gets y normalised, which float16 holds with as many bits as TF32 would keep.
+The backward pass gets the normalised y in float16, which has as many bits of precision as TF32.
 """
 
 import triton
@@ -14,11 +14,11 @@ from .epilogue import EPSILON, activated, affine_row
 from .expand import depth_major, product_tile
 
 _TILE = Tile(32, 64, 32, 4, 4)  # three programs fit a multiprocessor. Not tuned on a GPU
-_MOST_COLUMNS = 320  # of all the slices' tiles, which stay in registers
+_MOST_COLUMNS = 320  # in all the slices' tiles together, which must stay in registers
 
 
 def fits_registers(width: int, slices: int) -> bool:
-    """Slices must be equal, and aligned: unvectorised loads need a register pair each."""
+    """`finish` needs equal slices, and aligned ones, since other loads take more registers."""
     columns = _TILE.fitted(None, width // slices, None).columns
     is_small = width <= slices * columns <= _MOST_COLUMNS
     return is_small and width % (16 * slices) == 0
@@ -26,16 +26,16 @@ def fits_registers(width: int, slices: int) -> bool:
 
 @triton.jit(do_not_specialize=["nodes", "threshold"])
 def finish_kernel(
-    own: tl.tensor,
-    own_stride: tl.tensor,
-    local: tl.tensor,
-    local_stride: tl.tensor,
-    weights: tl.tensor,  # [2, SLICE, FEATURES], or None if `own` and `local` are slices of y
+    identity: tl.tensor,
+    identity_stride: tl.tensor,
+    adjacent: tl.tensor,
+    adjacent_stride: tl.tensor,
+    weights: tl.tensor,  # [2, SLICE, FEATURES], or None if the two above are slices of y
     factors: tl.tensor,
     factors_stride: tl.tensor,
     blocks: tl.tensor,  # [PARTS, SLICE, RANK]
     affine: tl.tensor,
-    residual: tl.tensor,  # or None. It, out and unit are contiguous
+    residual: tl.tensor,  # or None. This, `out` and `unit` are contiguous
     out: tl.tensor,
     unit: tl.tensor,
     inverse_deviations: tl.tensor,
@@ -64,7 +64,7 @@ def finish_kernel(
                 RANK, DEPTH, PRECISION,
             )  # fmt: skip
         else:
-            near, stride = local if i else own, local_stride if i else own_stride
+            near, stride = adjacent if i else identity, adjacent_stride if i else identity_stride
             if weights is None:
                 tile = load_tile(near, stride, rows, nodes, columns, SLICE)
             else:
@@ -105,17 +105,20 @@ def finish(
     unit: Tensor,
     out: Tensor,
 ) -> Tensor:
-    """out = epilogue(y), where y is the two of `near`, times their `weights` if any, beside
-    expand(factors, blocks). Fills `unit`, and returns each row's inverse deviation."""
-    (own, local), (parts, rank, columns) = near, blocks.shape
-    tile = choose_tile(_TILE, _TILE, 1, own, local, factors[:, :rank]).fitted(None, columns, None)
+    """out = epilogue(y), with y = [near[0] @ weights[0] | near[1] @ weights[1] | expand(factors,
+    blocks)]. Without `weights`, `near` is used as it is.
+
+    Fills `unit` with the normalised y, and returns each row's inverse deviation.
+    """
+    (identity, adjacent), (parts, rank, columns) = near, blocks.shape
+    tile = choose_tile(_TILE, _TILE, 1, *near, factors[:, :rank]).fitted(None, columns, None)
     weights = None if weights is None else depth_major(weights, out)
     inverse_deviations = out.new_empty(len(out))
     launch(
         finish_kernel, ceil_div(len(out), tile.rows),
-        own, own.stride(0), local, local.stride(0), weights,
+        identity, identity.stride(0), adjacent, adjacent.stride(0), weights,
         factors, factors.stride(0), depth_major(blocks, out), affine.contiguous(),
         residual, out, unit, inverse_deviations, seed, *dropout.threshold_and_gain(probability),
-        len(out), own.shape[1], parts, columns, rank, precision(out), **tile.options(),
+        len(out), identity.shape[1], parts, columns, rank, precision(out), **tile.options(),
     )  # fmt: skip
     return inverse_deviations
