@@ -10,6 +10,7 @@ import torch
 from ..core.seeding import seeded
 from ..core.storage import Tensors
 from ..data.dataset import Dataset
+from ..data.ids import order_keys
 from ..data.known import KnownNodes
 from ..data.labels import Split
 from ..data.preprocessing import Preprocessor
@@ -19,14 +20,16 @@ from ..nn.config import EncoderConfig
 from ..nn.encoder import Encoder
 from ..nn.model import AllIn, build_encoder
 from ..pipeline.hardware import Hardware
+from ..pipeline.trend import Trend, uncapped_columns
 from ..tasks.predictions import Predictions
 from ..tasks.task import Task
 from .episodes import train_encoder
+from .features.categories import category_totals
 from .features.extractor import WIDE_RANK, FeatureExtractor, GroupSettings
 from .heads.heads import Heads, Supervision
-from .heads.trend import fit_trend
+from .heads.kriging import fit_trend
 from .memory import count_outputs, require_room, streaming
-from .model import GROUPS, TransferModel, labels_as_group
+from .model import GROUPS, TransferModel, label_groups
 from .plans import graph_plan, node_plan
 
 _FINETUNE_STEPS, _FINETUNE_LR = 60, {"shared": 5e-3, "paper": 3e-4}
@@ -72,46 +75,65 @@ class Fitter:
         graph, outputs = dataset.graph, count_outputs(dataset.labels)
         shard_for = None if finetune else streaming(graph, self.extractor, outputs, ranks)
         require_room(graph, self.extractor, outputs, finetune, shard_for)
-        preprocessor.weighs_words = dataset.level == "node"
-        self.scaled = replace(dataset, graph=preprocessor(graph, shard_for))
+        preprocessor.weighs_words, preprocessor.joins_codes = (
+            graph.ptr is None,
+            graph.ptr is not None,
+        )
+        self.scaled = replace(dataset, graph=self.extractor.keyed(preprocessor(graph, shard_for)))
         self.groups: Tensors = {}
 
     @torch.no_grad()
     def fit(
         self, split: Split, with_trees: bool = True, predicts: bool = True
     ) -> tuple[TransferModel, Predictions]:
-        level, y, extractor, train = (
-            self.dataset.level,
-            self.dataset.labels.y,
-            self.extractor,
-            split.train,
-        )
-        scaled, task = extractor.placed(self.scaled.graph), Task.fit(self.dataset, train)
+        graph, y, level = self.dataset.graph, self.dataset.labels.y, self.dataset.level
+        split = self._by_ids(split)
+        extractor, train, task = self.extractor, split.train, Task.fit(self.dataset, split.train)
         if level == "node" and not self.groups and len(train) >= WIDE_RANK:
             extractor.settings = extractor.settings._replace(wide_rank=WIDE_RANK)
+        scaled = extractor.placed(self.scaled.graph)
         if self.finetune:
             extractor = self._finetuned(train)
         if self.finetune or not self.groups:
             log.info("Computing the feature groups")
             self.groups = GROUPS[level](extractor, scaled)
-        groups, partition, known, trend = self.groups, scaled.partition, None, None
-        backend = extractor.backend_for(scaled.edges.index)
+        groups, partition = self.groups, scaled.partition
+        backend, known = extractor.backend_for(scaled.edges.index), None
+        kriging = trend = categories = None
         if level == "graph":
             plan = graph_plan(groups, len(train))
         else:
-            known = KnownNodes.of(self.dataset.graph, train, y[train])
-            values = task.as_values(known.labels)
+            known, values = KnownNodes.of(graph, train, y[train]), task.as_values(y[train])
             if task.name == "regression":
-                trend = fit_trend(groups, train, values, partition, backend)
-            groups = groups | labels_as_group(scaled, extractor, train, values, groups, trend)
-            plan = node_plan(groups, task, len(train), trend is not None, with_trees)
-        supervision = Supervision(y, split, task, partition, extractor.seed)
-        heads = Heads.fit(groups, plan, supervision, backend)
+                kriging = fit_trend(groups, train, values, partition, backend)
+                is_followed = uncapped_columns(graph.nodes.x, self.preprocessor)
+                if is_followed.any():
+                    trend = Trend.fit(self.scaled.graph, train, values, is_followed)
+            if (codes := scaled.nodes.codes) is not None:
+                categories = category_totals(
+                    codes, train, (values - values.nanmean(0)).nan_to_num(0)
+                )
+            groups = groups | label_groups(
+                scaled, extractor, groups, train, values, kriging, categories
+            )
+            plan = node_plan(groups, task, len(train), kriging is not None, with_trees)
+        heads = Heads.fit(
+            groups, plan, Supervision(y, split, task, partition, extractor.seed), backend
+        )
         heads = partition.ranks.broadcast_result(lambda: heads)  # machines may round otherwise
-        model = TransferModel(level, self.preprocessor, extractor, task, heads, known, trend=trend)
+        about = level, self.preprocessor, extractor, task, heads, known
+        model = TransferModel(*about, kriging=kriging, trend=trend, categories=categories)
         if not predicts:
             return model, task.predictions(torch.zeros(0, task.width))
-        return model, model.from_groups(groups, partition.ranks)
+        return model, model.from_groups(groups, partition.ranks, graph.nodes.x)
+
+    def _by_ids(self, split: Split) -> Split:
+        """Folds and landmarks follow the order of a part's rows, so that goes by their ids."""
+        graph, keys = self.scaled.graph, self.scaled.graph.nodes.keys
+        keys = keys if graph.graph_ids is None else order_keys(graph.graph_ids)
+        if keys is None or (keys.diff() > 0).all():
+            return split
+        return Split._make(rows[keys[rows].argsort(stable=True)] for rows in split)
 
     def _finetuned(self, train: torch.Tensor) -> FeatureExtractor:
         encoder = copy.deepcopy(self.extractor.encoder)

@@ -57,14 +57,24 @@ def estimate(
         2 if graph.nodes.x is None else graph.nodes.x.shape[1],
         1 + extractor.is_directed,
     )
+    cells = graph.num_nodes * features
+    if (x := graph.nodes.x) is not None and x.is_sparse:  # entries have indices, in several copies
+        cells = 30 * len(x.values())
+    copies = 1 + len(graph.edges.relations) * ways  # each kind of edge brings its neighbours' means
+    features, cells = features * copies, cells * (copies + 2 * (copies > 1))
     rank, nodes = min(features, RANK), graph.num_nodes
     wide = min(features, WIDE_RANK) * (features > RANK and graph.rows >= WIDE_RANK)
     groups = channels + rank * (4 + 2 * ways) + 3 * wide + 4 * ways * outputs
     landmarks = min(graph.rows, landmarks_for("node" if graph.ptr is None else "graph", graph.rows))
     held = min(graph.rows, 2**14) * (groups + 10 * rank + 3 * landmarks + 40 * outputs)
     held += 20 * max(landmarks, wide) ** 2
+    held += 6 * features * max(wide, rank) * (features > RANK)  # the components, as they are found
+    if graph.nodes.codes is not None:
+        groups += outputs * len(graph.nodes.codes.sizes)
     if shard_for is not None:  # finished matrices wait in files
-        widest = features + max(2 * channels + min(rank, 128), 4 * rank, 14 * ways * outputs)
+        widest = cells / max(1, nodes) + max(
+            2 * channels + min(rank, 128), 4 * rank, 14 * ways * outputs
+        )
         floats = nodes * widest / shard_for.world_size + held
         return _LIBRARIES + 4 * floats + 8 * graph.num_edges
     if graph.ptr is not None:  # nodes go through a chunk at a time
@@ -73,4 +83,4 @@ def estimate(
         is_chunked = nodes > CHUNKED_NODES and not finetune
         encoding = channels * (4 if is_chunked else 13 + 20 * finetune)
         floats = max(nodes * encoding, nodes * (groups + 2 * rank + 10 * ways * outputs) + held)
-    return _LIBRARIES + 4 * (floats + nodes * features) + 150 * graph.num_edges
+    return _LIBRARIES + 4 * (floats + cells) + 150 * graph.num_edges

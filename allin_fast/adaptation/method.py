@@ -9,7 +9,6 @@ from typing import Any
 
 from ..data.dataset import Dataset
 from ..data.labels import Split
-from ..data.leaks import notice_copies_of_the_label
 from ..errors import InputError
 from ..nn import pretrained
 from ..pipeline.hardware import Hardware
@@ -40,8 +39,6 @@ class Adaptation:
         return dataset.level == "node" and not self.settings.finetune
 
     def start(self, dataset: Dataset, context: RunContext) -> tuple[Dataset, dict[str, Any]]:
-        if not self.options.no_graph:
-            notice_copies_of_the_label(dataset)
         if self.settings.no_trees and dataset.level != "node":
             raise InputError("--no-trees is for labels on nodes")
         return dataset, self.settings.stored()

@@ -15,15 +15,17 @@ from ..distributed.ranks import ALONE, Ranks
 from ..nn.model import build_encoder
 from ..nn.pretrained import config_of
 from ..pipeline.hardware import Hardware
+from ..pipeline.trend import Trend
 from ..tasks.predictions import Predictions
 from ..tasks.task import Task
+from .features.categories import CATEGORIES, category_group
 from .features.extractor import FeatureExtractor, GroupSettings
 from .features.graph import graph_groups
 from .features.node import label_group, node_groups
 from .heads.head import LABELS, Head
 from .heads.heads import Heads
+from .heads.kriging import trend_at
 from .heads.linear import Linear
-from .heads.trend import trend_at
 from .memory import streaming
 
 GROUPS = {"node": node_groups, "graph": graph_groups}
@@ -38,7 +40,9 @@ class TransferModel:
     heads: Heads
     known: KnownNodes | None  # for labels on nodes
     arguments: dict[str, Any] | None = None  # those of `Transfer` that would fit it again
-    trend: Head | None = None  # for values on nodes
+    kriging: Head | None = None  # for values on nodes: the head whose residuals spread as labels do
+    trend: Trend | None = None  # for values on nodes: it carries predictions beyond the caps
+    categories: Tensor | None = None  # from `category_totals`, if any column has many
 
     def to(self, hardware: Hardware) -> "TransferModel":
         self.extractor.backend, self.extractor.hardware = hardware.host_backend, hardware
@@ -50,19 +54,30 @@ class TransferModel:
     def predict(self, dataset: Dataset, allow_new_graph: bool, ranks: Ranks = ALONE) -> Predictions:
         graph = dataset.graph
         shard_for = streaming(graph, self.extractor, self.task.width, ranks)
-        scaled = self.extractor.placed(self.preprocessor(graph, shard_for))
+        scaled = self.extractor.keyed(self.preprocessor(graph, shard_for))
         known = None if self.known is None else self.known.labels_in(graph, allow_new_graph)
-        groups = GROUPS[self.level](self.extractor, scaled)
+        groups = GROUPS[self.level](self.extractor, scaled := self.extractor.placed(scaled))
         if known is not None:
-            rows, values = known[0], self.task.as_values(known[1])
-            groups |= labels_as_group(scaled, self.extractor, rows, values, groups, self.trend)
-        return self.from_groups(groups, ranks)
+            groups |= self.label_groups(scaled, groups, known[0], self.task.as_values(known[1]))
+        return self.from_groups(groups, ranks, graph.nodes.x)
 
-    def from_groups(self, groups: Tensors, ranks: Ranks = ALONE) -> Predictions:
-        outputs, offsets = self.heads(
-            groups, self.extractor.backend_for(next(iter(groups.values())))
+    def label_groups(
+        self, graph: GraphData, groups: Tensors, rows: Tensor, values: Tensor
+    ) -> Tensors:
+        return label_groups(
+            graph, self.extractor, groups, rows, values, self.kriging, self.categories
         )
-        return self.task.predictions(ranks.gather(outputs), offsets)
+
+    def from_groups(
+        self, groups: Tensors, ranks: Ranks = ALONE, x: Tensor | None = None
+    ) -> Predictions:
+        """With the features `x` as they were read, values follow the trend beyond the caps."""
+        backend = self.extractor.backend_for(next(iter(groups.values())))
+        outputs, offsets = self.heads(groups, backend)
+        outputs = ranks.gather(outputs)
+        if self.trend is not None and ranks.is_main:
+            outputs = outputs.cpu() + self.trend.beyond(x, self.preprocessor.scalings["x"])
+        return self.task.predictions(outputs, offsets)
 
     def stored(self) -> Stored:
         (inputs, scalings), encoder = self.preprocessor.stored(), self.extractor.encoder
@@ -82,8 +97,10 @@ class TransferModel:
             "scaling": scalings,
             "views": self.extractor.statistics,
             "heads": heads,
-            "trend": {} if self.trend is None else vars(self.trend),
-            "known": {} if self.known is None else self.known._asdict(),
+            "kriging": {} if self.kriging is None else vars(self.kriging),
+            "trend": {} if self.trend is None else self.trend._asdict(),
+            "categories": {} if self.categories is None else {"totals": self.categories},
+            "known": {} if self.known is None else self.known.stored(),
         }
         return stored("transfer", header, sections)
 
@@ -105,24 +122,29 @@ class TransferModel:
             heads=Heads.restored(header, section(tensors, "heads")),
             known=KnownNodes(**section(tensors, "known")) if header["level"] == "node" else None,
             arguments=header["arguments"],
-            trend=Linear(**trend) if (trend := section(tensors, "trend")) else None,
+            kriging=Linear(**found) if (found := section(tensors, "kriging")) else None,
+            trend=Trend(**found) if (found := section(tensors, "trend")) else None,
+            categories=tensors.get("categories.totals"),
         )
 
 
-def labels_as_group(
+def label_groups(
     graph: GraphData,
     extractor: FeatureExtractor,
+    groups: Tensors,
     rows: Tensor,
     values: Tensor,
-    groups: Tensors,
-    trend: Head | None,
+    kriging: Head | None,
+    categories: Tensor | None,
 ) -> Tensors:
-    """From the `values` of the known rows, and beside them their residuals from a trend."""
+    """The groups that come from the `values` of the known rows."""
+    centred, found = values - values.nanmean(0), {}
+    if categories is not None:
+        found[CATEGORIES] = category_group(graph, categories, rows, centred.detach().nan_to_num(0))
     if not len(rows):
-        return {}
-    centred = values - values.nanmean(0)
-    if trend is not None:
+        return found
+    if kriging is not None:
         backend = extractor.backend_for(graph.edges.index)
-        expected = trend_at(trend, groups, rows, graph.partition, backend)
+        expected = trend_at(kriging, groups, rows, graph.partition, backend)
         centred = torch.cat([centred, centred - expected], 1)
-    return {LABELS: label_group(graph, rows, centred.nan_to_num(0), extractor)}
+    return found | {LABELS: label_group(graph, rows, centred.nan_to_num(0), extractor)}

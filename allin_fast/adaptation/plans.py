@@ -4,6 +4,7 @@ from typing import Any
 
 from ..core.storage import Tensors
 from ..tasks.task import Task
+from .features.categories import CATEGORIES
 from .features.extractor import RANK, GroupSettings
 from .heads.covariance import LEADING, Covariance
 from .heads.extra_trees import Forest
@@ -27,13 +28,13 @@ def node_plan(groups: Tensors, task: Task, labels: int, has_trend: bool, has_tre
     def candidate(head: type[Head], *names: str, **options: Any) -> Candidate:
         return Candidate(head, [name for name in names if name in groups], options)
 
-    local = "own", "hop1", "back1", "edges", "structure"
+    local = "own", "hop1", "back1", "edges", "structure", CATEGORIES
     diffused = "diffused2", "diffused4", "diffused16"
     # Classes lose nothing to half the landmarks here. Values can be exact, and then need them all.
     share = 1 if task.name == "regression" else 0.5
     plan = [candidate(Linear, name) for name in groups]
     plan += [candidate(Linear, *local, LABELS, "hop2")]
-    plan += [candidate(Kernel, *local, LABELS, "diffused4"), candidate(Kernel, "own")]
+    plan += [candidate(Kernel, *local, LABELS, "diffused4"), candidate(Kernel, "own", CATEGORIES)]
     if groups["own"].shape[1] > LEADING:
         plan += [candidate(Covariance, name) for name in ("own", "hop1", *diffused)]
     plan += [candidate(Kernel, LABELS, "structure", share=share)]
@@ -61,5 +62,7 @@ def _tree_inputs(groups: Tensors) -> Inputs:
     first = min(width, _TREE_COLUMNS if width < RANK else _TREE_COMPONENTS)
     widths = dict.fromkeys(["own", "hop1", "back1"], first)
     widths |= dict.fromkeys(["hop2", "diffused4"], min(first, max(_TREE_COMPONENTS, first) // 2))
-    widths |= {n: groups[n].shape[1] for n in ("edges", "structure", LABELS) if n in groups}
+    widths |= {
+        n: groups[n].shape[1] for n in ("edges", "structure", CATEGORIES, LABELS) if n in groups
+    }
     return [(name, width) for name, width in widths.items() if name in groups]

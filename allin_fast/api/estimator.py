@@ -28,7 +28,7 @@ from ..pipeline.options import Options, RunOptions
 from ..pipeline.report import mapped_rows
 from .evaluation import Evaluation, Report, evaluate, for_files
 from .inference import open_model, restored
-from .inputs import PublicDataset, read_data
+from .inputs import PublicDataset, read_for_fit
 from .predicting import Predicting
 from .runs import in_precision, logged, run_method
 
@@ -38,6 +38,7 @@ class Estimator(Predicting):
     _TASKS: ClassVar[tuple[str, ...]] = "classes", "multilabel", "regression"
     task: str | None
     no_features: bool
+    keep: Any
     device: str | None
     backend: str
 
@@ -48,9 +49,9 @@ class Estimator(Predicting):
         Args:
             data: `(nodes, edges)` as frames or as arrays, `Tables`, a networkx graph, an adjacency
                 matrix, PyG's `Data` or `HeteroData`, a list of graphs, a file or a `PublicDataset`.
-            y: The name of a column or an attribute; or labels, [rows] or [rows, tasks], in place of
-                the data's own; or a dict from id to label, which replaces its split too. Floats are
-                values, and other types are classes. None, NaN and the integer −1 are unlabelled.
+            y: The name of a column or an attribute, or labels in place of the data's own. A Series
+                is aligned by its index, a dict by its ids, and a list by position, and each is read
+                as a column is. In an array, floats are values, and the integer −1 is unlabelled.
 
         Returns:
             This estimator.
@@ -59,13 +60,13 @@ class Estimator(Predicting):
             ValueError: The data, the labels or a setting cannot be used. The message says which.
 
         Examples:
-            >>> Transfer().fit(data, y=x[:, 0]).predict(data).dtype
+            >>> Transfer().fit(data, y=x[:, 0] + x[:, 1]).predict(data).dtype
             dtype('float64')
         """
         options, is_own = self._options(), not isinstance(data, PublicDataset)
         hardware = Hardware.of(options.device, options.backend)
         with logged(self.verbose), in_precision(options), seeded(options.seed, hardware.device):
-            dataset = read_data(data, y, self.task, None, not self.no_features)
+            dataset = read_for_fit(data, y, self.task, not self.no_features, self.keep)
             # A copy, so that later changes to this estimator do not reach `metrics_`.
             method_for = partial(type(self)(**self.get_params())._method, is_own, dataset.level)  # noqa: SLF001
             has_split = bool(dataset.labels.splits) or dataset.graph.edges.part is not None
@@ -116,7 +117,7 @@ class Estimator(Predicting):
         how = {"overwrite": overwrite, "resume": resume, "checkpoint_every": checkpoint_every}
         options = self._options(out=(out := Path(out).expanduser()), **how)
         with logged(self.verbose), seeded(options.seed):
-            dataset = for_files(read_data(data, y, self.task, None, not self.no_features))
+            dataset = for_files(read_for_fit(data, y, self.task, not self.no_features, self.keep))
             method = self._method(not isinstance(data, PublicDataset), dataset.level, options)
             is_main = run_method(method, lambda: dataset, options) is not None
         if is_main:

@@ -171,6 +171,5 @@ def embeddings(
     """On the main rank, and perhaps in a read-only file. Ranks share only one graph's nodes."""
     if extractor.encoder is None:
         raise InputError("embeddings need an encoder, and this is the encoder 'none'")
-    return ranks.gather(
-        extractor.encoded(preprocessor(graph, streaming(graph, extractor, 0, ranks)))
-    )
+    scaled = preprocessor(graph, streaming(graph, extractor, 0, ranks))
+    return ranks.gather(extractor.encoded(extractor.keyed(scaled)))

@@ -11,20 +11,23 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import issparse
 from torch import Tensor
+from torch_geometric.data import HeteroData
 
 from ..data.dataset import Dataset
-from ..data.readers.arrays import KNOWN, as_array, from_arrays, relabelled
-from ..data.readers.matrices import edge_arrays
-from ..data.readers.pyg_data import from_pyg
+from ..data.leaks import without_copies
+from ..data.readers.arrays import KNOWN, as_array, as_features, from_arrays
+from ..data.readers.matrices import edge_arrays, entries_of
+from ..data.readers.npz import read_npz
+from ..data.readers.pyg_data import from_pyg, task_of_graphs
 from ..data.source import Source
 from ..data.tables.files import as_pandas, is_frame
+from ..data.tables.given import GivenLabels
 from ..data.tables.graph_files import networkx_frames
 from ..data.tables.options import Tables
 from ..data.tables.reading import read_tables
 from ..data.tables.schema import Schema
 from ..data.tables.table import key
 from ..errors import InputError
-from .labels import encoded, with_labels_by_id
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,8 @@ def read_data(
     data: Any, y: Any, task: str | None, schema: Schema | None = None, with_features: bool = True
 ) -> Dataset:
     """`task` is as for `from_arrays`, and `schema` is a fitted model's."""
-    data = _as_tables(data) or data
+    has_two_sets = task == "link" or (schema is not None and bool(schema.options.bipartite))
+    data = _as_tables(data, has_two_sets, schema) or data
     if y is not None and task == "link":
         raise InputError("task='link' learns from the edges themselves, so it takes no y")
     if isinstance(y, str) or (isinstance(y, list) and y and _are_columns(y, data)):
@@ -58,78 +62,92 @@ def read_data(
         if data.label not in ((), names):
             raise InputError(f"y is {names}, but the tables' label is {data.label}")
         data, y = replace(data, label=names), None
+    if isinstance(data, Tables):
+        return _read_tables(data, y, task, schema, with_features)
     if y is None:
-        return _read(data, None, task, schema, with_features)
-    if _are_columns([name := getattr(y, "name", None)], data):  # or it would be a feature too
-        data = replace(data, label=(*data.label, name))
-    if isinstance(y, Mapping) or (
-        isinstance(y, pd.Series) and key(y.index.name) == id_column(data)
-    ):
-        return with_labels_by_id(_unlabelled(data, schema, with_features), y, task)
-    labels, classes = encoded(y, task)
-    if isinstance(data, PublicDataset | str | PathLike):
+        return _read_arrays(data, task, with_features)
+    given = GivenLabels(y)
+    if not given.is_keyed and isinstance(data, PublicDataset | str | PathLike):
         raise InputError("a file or a public dataset has its own labels. For others, pass a dict.")
-    if not isinstance(data, Tables):
-        return _read(data, labels, task, schema, with_features).with_labels(names=classes)
-    if data.split_column or data.time or data.edge_label:
-        raise InputError("with split_column, time or edge_label, y must be a column's name")
-    return relabelled(_unlabelled(data, schema, with_features), labels, task).with_labels(
-        names=classes
-    )
+    if not given.is_keyed and isinstance(data, HeteroData):
+        raise InputError("with HeteroData, set data[kind].y instead of passing y")
+    bare = _read_arrays(data, "given", with_features, 0 if given.is_keyed else len(y))
+    graph, unit = bare.graph, "node" if bare.graph.ptr is None else "graph"
+    x = graph.nodes.x if unit == "node" else None
+    if unit == "graph" and task is None and not isinstance(y, list | pd.Series | Mapping):
+        task = task_of_graphs(as_array(y))
+    labels = given.read(graph.row_ids, unit, None, task, lambda: x if x is None else as_features(x))
+    return Dataset(graph, replace(labels, splits=given.splits(bare.labels.splits, labels)))
+
+
+def read_for_fit(data: Any, y: Any, task: str | None, with_features: bool, keep: Any) -> Dataset:
+    """Without the columns that copy the label, except those to `keep`."""
+    keep = tuple(keep) if pd.api.types.is_list_like(keep) else (keep,)
+    if keep and isinstance(tables := _as_tables(data, False, None) or data, Tables):
+        data = replace(tables, keep=tables.keep + keep)
+    dataset = read_data(data, y, task, None, with_features)
+    if keep and isinstance(data, PublicDataset):
+        raise InputError("keep is for your own data: nothing is left out of a public dataset")
+    is_own_arrays = dataset.graph.schema is None and not isinstance(data, PublicDataset)
+    return without_copies(dataset, keep) if is_own_arrays else dataset
 
 
 def id_column(data: Any) -> str:
     return key(data.id if isinstance(data, Tables) and data.id else "id")
 
 
-def _unlabelled(data: Any, schema: Schema | None, with_features: bool) -> Dataset:
-    """The columns of the data's own labels and split are still no features."""
-    if isinstance(data, Tables):
-        answers = (*data.label, *filter(None, [data.split_column])) if with_features else ()
-        data = replace(data, label=(), split_column=None, ignore=data.ignore + answers)
-    return _read(data, None, "none", schema, with_features)
-
-
-def _read(
-    data: Any, y: np.ndarray | None, task: str | None, schema: Schema | None, with_features: bool
-) -> Dataset:
+def _read_arrays(data: Any, task: str | None, with_features: bool, least: int = 0) -> Dataset:
+    """There are at `least` so many nodes, of which the last may have no edge."""
     if isinstance(data, PublicDataset):
-        return Source(data.name, Path(data.root)).read(with_features, task, schema)
+        return Source(data.name, Path(data.root)).read(
+            with_features, None if task == "given" else task
+        )
     if isinstance(data, str | PathLike):
-        return Source(graph=Path(data)).read(with_features, task, schema)
-    if isinstance(data, Tables):
-        return _read_tables(data, task, schema, with_features)
+        return read_npz(Path(data).expanduser(), with_features, task)
     if (arrays := _as_arrays(data)) is None:
-        return from_pyg(data, y, task)
-    arrays |= {} if y is None else {"y": y}
-    if "y" not in arrays and task not in ("link", "none"):
+        return from_pyg(data, task, least)
+    if "y" not in arrays and task not in ("link", "none", "given"):
         raise InputError("pass the labels as y")
-    if _is_matrix(data):  # y counts the nodes, the last of which may have no edge
-        count = data.shape[0]
-        if len(labels := arrays.setdefault("y", np.zeros(count))) != count:
-            raise InputError(f"data: there are {len(labels)} labels for {count} nodes")
+    if _is_matrix(data) or least:  # y counts the nodes
+        arrays["y"] = np.zeros(data.shape[0] if _is_matrix(data) else least)
     return from_arrays("data", arrays, with_features, task)
 
 
 def _read_tables(
-    tables: Tables, task: str | None, schema: Schema | None, with_features: bool
+    tables: Tables, y: Any, task: str | None, schema: Schema | None, with_features: bool
 ) -> Dataset:
-    if not (tables.label or tables.edge_label or task in ("link", "none")):
+    given, ids = None, None
+    if y is not None:
+        if tables.edge_label:
+            raise InputError("with edge_label, the labels are that column, so there is no y")
+        if _are_columns([name := getattr(y, "name", None)], tables):  # or it would be a feature
+            tables = replace(tables, label=(*tables.label, str(name)))
+        frame = tables.nodes if isinstance(tables.nodes, pd.DataFrame) else None
+        given = GivenLabels(y, id_column(tables), frame)
+    elif not (tables.label or tables.edge_label or task in ("link", "none")):
         raise InputError("pass y, the name of the column or attribute to predict; or task='link'")
-    if not isinstance(graph := tables.edges, nx.Graph):
-        return read_tables(tables, with_features, task, schema)
-    if not len(graph):
-        raise InputError("the graph has no nodes")
-    nodes, edges = networkx_frames(graph)
-    if tables.nodes is not None:
-        return read_tables(replace(tables, edges=edges), with_features, task, schema)
-    dataset = read_tables(replace(tables, nodes=nodes, edges=edges), with_features, task, schema)
-    if tables.graph_id or tables.id:
+    if isinstance(graph := tables.edges, nx.Graph):
+        if not len(graph):
+            raise InputError("the graph has no nodes")
+        is_of_edges = tables.edge_label or (schema is not None and schema.options.edge_label)
+        nodes, edges = networkx_frames(graph, both_ways=not is_of_edges)
+        if tables.nodes is None and not (tables.graph_id or tables.id):
+            ids = pd.Series(list(graph)).to_numpy()
+        tables = replace(tables, nodes=nodes if tables.nodes is None else tables.nodes, edges=edges)
+    dataset = read_tables(tables, with_features, task, schema, given)
+    if ids is None or len(ids) != dataset.graph.num_nodes:
         return dataset
-    return replace(dataset, graph=dataset.graph.with_nodes(ids=pd.Series(list(graph)).to_numpy()))
+    return replace(dataset, graph=dataset.graph.with_nodes(ids=ids))
 
 
-def _as_tables(data: Any) -> Tables | None:
+def _as_tables(data: Any, has_two_sets: bool, schema: Schema | None) -> Tables | None:
+    """Where there may be two sets of nodes, a sparse matrix may be of users by items."""
+    if has_two_sets and issparse(data) and (schema is not None or len(set(data.shape)) > 1):
+        arrays = entries_of(data)
+        frame = pd.DataFrame(arrays["edge_index"].T, columns=["source", "target"])
+        is_weighted = schema.options.weight if schema else "edge_weight" in arrays
+        frame = frame.assign(weight=arrays.get("edge_weight", 1.0)) if is_weighted else frame
+        return Tables(edges=frame, bipartite=True, weight="weight" if is_weighted else None)
     if isinstance(data, nx.Graph):
         return Tables(edges=data)
     if isinstance(data, str | PathLike) and Path(data).suffix.lower() != ".npz":
@@ -146,7 +164,7 @@ def _as_tables(data: Any) -> Tables | None:
     if not is_frame(nodes):
         raise InputError("with a matrix of edges, the nodes must be a frame or a matrix")
     nodes = as_pandas(nodes)  # the matrix refers to its rows
-    nodes = nodes if "id" in nodes else nodes.reset_index(names="id")
+    nodes = nodes if "id" in nodes else nodes.assign(id=nodes.index).rename_axis(None)
     arrays, ids = edge_arrays(edges, len(nodes)), nodes["id"].to_numpy()
     ends = arrays["edge_index"]
     if ends.dtype.kind not in "iu" or ((ends < 0) | (ends >= len(ids))).any():
@@ -161,11 +179,11 @@ def _as_arrays(data: Any) -> dict[str, np.ndarray] | None:
     if isinstance(data, dict | np.lib.npyio.NpzFile):
         if unknown := [name for name in data if name not in KNOWN]:
             raise InputError(f"data has the array {unknown[0]!r}, which is none of {KNOWN}")
-        return {name: as_array(values) for name, values in data.items()}
+        return {n: (as_features if n == "x" else as_array)(values) for n, values in data.items()}
     if _is_matrix(data):
         return edge_arrays(data, None)
     if isinstance(data, tuple | list) and len(data) == 2 and _is_matrix(data[0]):
-        return edge_arrays(data[1], data[0].shape[0]) | {"x": as_array(data[0])}
+        return edge_arrays(data[1], data[0].shape[0]) | {"x": as_features(data[0])}
     return None
 
 

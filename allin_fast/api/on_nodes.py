@@ -8,6 +8,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
 
+from ..data.tables.given import ONLY_THESE
 from ..data.tables.node_ids import rows_among
 from ..errors import InputError
 from .inputs import id_column
@@ -27,6 +28,7 @@ class _OnNodes(BaseEstimator):
             raise InputError(f"{type(self).__name__} cannot have task={self.estimator.task!r}")
         index = pd.Index(ids, name=id_column(self.data), tupleize_cols=False)
         labels = pd.Series(y, index, name=name)  # a column of that name is then no feature
+        labels.attrs[ONLY_THESE] = True
         self.estimator_ = clone(self.estimator).set_params(task=task).fit(self.data, labels)
         self.table_ = self.estimator_.predict_table(self.data)
         return self

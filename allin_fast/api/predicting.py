@@ -17,9 +17,8 @@ from ..tasks.predictions import Predictions, class_names, with_names
 from .explaining import explain_nodes
 from .inference import for_level
 from .inputs import PublicDataset, read_data
-from .labels import in_classes_of
 from .runs import logged
-from .scoring import score_of, scored_rows
+from .scoring import in_classes_of, score_of, scored_rows
 
 
 class Predicting(BaseEstimator, ABC):

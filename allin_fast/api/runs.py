@@ -3,7 +3,7 @@
 import logging
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -36,14 +36,19 @@ def run_method(
 
 @contextmanager
 def in_precision(options: RunOptions) -> Iterator[None]:
-    """Only `train` has a precision of its own."""
-    before = torch.get_float32_matmul_precision()
-    if precision := getattr(options, "precision", None):
-        torch.set_float32_matmul_precision("highest" if precision == "fp32" else "high")
+    """Only `train` may ask for less than fp32. The caller's own choice comes back afterwards."""
+    switches = torch.backends.cuda.matmul, torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    before, overall = [each.fp32_precision for each in switches], "highest"
+    with suppress(RuntimeError):  # torch cannot give this if the caller has set one of the switches
+        overall = torch.get_float32_matmul_precision()
+    is_exact = getattr(options, "precision", "fp32") == "fp32"
+    torch.set_float32_matmul_precision("highest" if is_exact else "high")
     try:
         yield
     finally:
-        torch.set_float32_matmul_precision(before)
+        torch.set_float32_matmul_precision(overall)
+        for switch, precision in zip(switches, before, strict=True):
+            switch.fp32_precision = precision
 
 
 @contextmanager

@@ -10,10 +10,11 @@ from torch import Tensor
 
 from ..data.dataset import Dataset
 from ..data.splits import splits_of_run
+from ..data.tables.labels import classes_among
 from ..errors import InputError
 from ..tasks.metrics import signed_score
-from ..tasks.predictions import Predictions
-from ..tasks.task import with_metric
+from ..tasks.predictions import Predictions, class_names
+from ..tasks.task import Task, with_metric
 
 
 def scored_rows(model: Any, dataset: Dataset, split: int | None, allow_new_graph: bool) -> Tensor:
@@ -50,3 +51,15 @@ def score_of(predictions: Predictions, dataset: Dataset, rows: Tensor, metric: s
             f"{dataset.labels.metric} is undefined here: the labels are all of one class"
         )
     return signed_score(dataset.labels.metric, found)
+
+
+def in_classes_of(dataset: Dataset, task: Task) -> Dataset:
+    """With its classes numbered as a model's are. Those that the model lacks come last."""
+    if dataset.labels.task != "classes" or not (fitted := task.classes):
+        return dataset
+    y = dataset.labels.y.clone()
+    own, places = y[y >= 0].unique(return_inverse=True)
+    at = classes_among(class_names(task.names, fitted), class_names(dataset.labels.names, own))
+    found = [fitted[each] if each >= 0 else max(fitted) + 1 + i for i, each in enumerate(at)]
+    y[y >= 0] = y.new_tensor(found)[places]
+    return dataset.with_labels(y=y)

@@ -1,5 +1,6 @@
 """`train` from Python."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any, Literal
 
@@ -66,6 +67,7 @@ class Trainer(Estimator):
         no_graph: Ignore the edges.
         runs: The number of runs behind `metrics_`.
         no_baselines: In `metrics_`, skip the fit without the edges.
+        keep: Columns to use even though they copy the label.
         verbose: Show the command's messages and progress.
 
     Examples:
@@ -116,6 +118,7 @@ class Trainer(Estimator):
         no_graph: bool = False,
         runs: int = 1,
         no_baselines: bool = False,
+        keep: Sequence[str | int] = (),
         verbose: bool = False,
     ) -> None:
         self.__dict__.update({name: value for name, value in locals().items() if name != "self"})

@@ -1,5 +1,6 @@
 """`transfer` from Python."""
 
+from collections.abc import Sequence
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
@@ -47,6 +48,7 @@ class Transfer(Estimator):
         runs: The number of runs behind `metrics_`, with seeds from `seed` onward.
         no_trees: For labels on nodes, leave out the forest and the boosted trees.
         no_baselines: In `metrics_`, skip the fit without the edges.
+        keep: Columns to use even though they copy the label. For arrays, give their numbers.
         verbose: Show the command's messages and progress.
 
     Examples:
@@ -73,13 +75,14 @@ class Transfer(Estimator):
         runs: int = 1,
         no_baselines: bool = False,
         no_trees: bool = False,
+        keep: Sequence[str | int] = (),
         verbose: bool = False,
     ) -> None:
         self.encoder, self.task, self.metric, self.finetune = encoder, task, metric, finetune
         self.directed, self.split, self.seed, self.device = directed, split, seed, device
         self.backend, self.no_features, self.no_graph = backend, no_features, no_graph
         self.runs, self.no_baselines, self.verbose = runs, no_baselines, verbose
-        self.no_trees = no_trees
+        self.no_trees, self.keep = no_trees, keep
 
     def transform(self, data: Any) -> np.ndarray:
         """Embed each node or graph. It needs no `fit`, but after one, all data share one space.

@@ -18,6 +18,8 @@ _READ_NODES = 20  # words are sought in the texts of so many nodes, which weigh 
 class Columns:
     def __init__(self, preprocessor: Preprocessor, scaled: GraphData) -> None:
         self.width, self.texts = preprocessor.columns["x"], scaled.nodes.texts
+        if self.width and scaled.nodes.features:  # which may have more, for rare categories
+            self.width = len(scaled.nodes.features)
         self.columns = (
             preprocessor.schema.node_columns if preprocessor.schema and self.width else []
         )
@@ -26,6 +28,8 @@ class Columns:
         names = [headers.get(key, key) for key in self.keys] or range(self.width)
         places, self.names = pd.factorize(pd.Index(names))
         self.places = torch.from_numpy(places)  # the column that each feature came from
+        coded = scaled.nodes.codes.names if scaled.nodes.codes else []
+        self.of_codes = [int(places[self.keys.index(name)]) for name in coded]
         self._words: dict[tuple[str, int], tuple[list[str], np.ndarray]] = {}
 
     def totals(self, cells: Tensor) -> Tensor:

@@ -36,11 +36,14 @@ class Effects:
         self.mean = self.distances.mean(0)
 
     def on(self, row: int, sensitivity: Sensitivity) -> Sums:
-        slopes, labels, structure, by_label = sensitivity
+        slopes, labels, structure, by_label, by_codes = sensitivity
         if self.with_means is not None:  # those by each kind of edge are the neighbours' features
             (slopes,) = torch.autograd.grad(self.with_means, self.x, slopes, retain_graph=True)
         cells = slopes * self.distances
         by_node, cells = cells.sum(1) - slopes @ self.mean, self.columns.totals(cells)
+        if by_codes is not None:
+            cells[row, self.columns.of_codes] += by_codes
+            by_node[row] += by_codes.sum()
         by_column = cells.sum(0)
         sizes = torch.stack([by_column, cells.amax(0), cells.amin(0)]).abs().amax(0).numpy()
         own, by_node[row] = float(by_node[row]), 0

@@ -7,9 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..adaptation.features.categories import CATEGORIES
 from ..adaptation.features.extractor import FeatureExtractor
 from ..adaptation.features.node import Neighbourhood
-from ..adaptation.model import GROUPS, TransferModel, labels_as_group
+from ..adaptation.model import GROUPS, TransferModel
 from ..core.storage import Tensors
 from ..data.graph_data import GraphData
 from .sensitivity import Sensitivity
@@ -44,15 +45,16 @@ class _Recorder(FeatureExtractor):
 class LinearisedHeads:
     def __init__(self, model: TransferModel, scaled: GraphData, known: Tensor, y: Tensor) -> None:
         """`y` holds the labels of the `known` rows."""
+        scaled = model.extractor.keyed(scaled)
         assert scaled.nodes.x is not None
         self.model, self.known, self.shape = model, known, scaled.nodes.x.shape
         self.recorder = _Recorder(model.extractor)
         self.around = Neighbourhood(scaled, model.extractor.backend)
         self.groups = GROUPS["node"](self.recorder, scaled)
         self.values = model.task.as_values(y).requires_grad_()
-        about = known, self.values, self.groups, model.trend
-        self.spread = labels_as_group(scaled, model.extractor, *about)
+        self.spread = model.label_groups(scaled, self.groups, known, self.values)
         self.groups |= {name: group.detach() for name, group in self.spread.items()}
+        self.spread.pop(CATEGORIES, None)  # it is credited to the columns, and not to known labels
         with torch.no_grad():
             self.predictions = model.from_groups(self.groups)
 
@@ -61,6 +63,10 @@ class LinearisedHeads:
         with torch.no_grad():
             slopes = self.model.heads.slopes(own, directions, self.model.extractor.backend)
         slopes = self._without_encoder(slopes)
+        by_codes = None
+        if CATEGORIES in slopes:
+            by_codes = slopes.pop(CATEGORIES) * own[CATEGORIES]
+            by_codes = by_codes.unflatten(1, (-1, self.model.task.width)).sum(2)
         slopes = {name: each for name, each in slopes.items() if each.any()}
         effects = {name: (each * own[name]).sum(1) for name, each in slopes.items()}
         raw = self.recorder.raw
@@ -90,6 +96,7 @@ class LinearisedHeads:
                     sum(float(effects[name][i]) for name in of_labels),
                     sum(float(effects[name][i]) for name in of_structure),
                     self._by_label(rows[i], {name: slopes[name][i] for name in of_labels}),
+                    None if by_codes is None else by_codes[i],
                 )
 
     def _without_encoder(self, slopes: Tensors) -> Tensors:

@@ -15,6 +15,7 @@ class Sensitivity(NamedTuple):
     labels: float  # the effect of all known labels
     structure: float  # that of degrees, walks and the edges' own features
     by_label: Tensor | None = None  # [n], each node's part in `labels`, where it can be traced
+    by_codes: Tensor | None = None  # the effect of its category, in each column that has many
 
 
 class Linearised(Protocol):

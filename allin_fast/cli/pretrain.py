@@ -21,7 +21,7 @@ class _Flags:
     steps: int = 1500
     """Each step takes the next source."""
     lr: float | None = None
-    """Adam's learning rate: 0.01 for the shared architecture, and 0.001 for the paper's."""
+    """Adam's learning rate: 0.01 for the channel-shared encoder, and 0.001 for the paper's."""
     redraw_every: int = 100
     """Steps between draws of the projection."""
     config: EncoderConfig = field(default_factory=EncoderConfig)

@@ -65,13 +65,17 @@ def fits_weights(x: Tensor, weight: Tensor) -> None:
         raise ValueError(f"x is on {x.device}, but the module's weights are on {weight.device}")
 
 
-def finite(name: str, tensor: Tensor) -> None:
+def finite(name: str, tensor: Tensor, may_have_gaps: bool = False) -> None:
     if is_transformed():
         return
     values = (
         tensor if tensor.layout == torch.strided else tensor.to_sparse_coo().coalesce().values()
     )
     if math.isfinite(values.detach().sum()):  # one pass settles nearly every case
+        return
+    if may_have_gaps:
+        if count := sum(int(part.isinf().sum()) for part in blocks(values)):
+            raise ValueError(f"{name} has infinite values ({count} of them); NaN means missing")
         return
     parts = blocks(values.detach()) if values.is_cpu else [values.detach()]
     if values.numel() and not all(torch.stack(part.aminmax()).isfinite().all() for part in parts):

@@ -39,7 +39,7 @@ def unpack(path: Path, *kinds: str) -> Stored:
             header = json.loads((file.metadata() or {})["allin_fast"])
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         is_newer = files.is_newer(header)
-    except (OSError, SafetensorError, KeyError, ValueError, TypeError) as error:
+    except (OSError, SafetensorError, KeyError, ValueError, TypeError, RecursionError) as error:
         raise InputError(f"{path} is damaged, or is not a model of allin_fast: {error}") from error
     if is_newer:
         raise InputError(f"{path} has format {header['format']}, which needs a newer allin_fast")

@@ -22,6 +22,21 @@ def dense(matrix: Tensor) -> Tensor:
     return matrix if matrix.layout == torch.strided else matrix.to_dense()
 
 
+def sparse(rows: Tensor, columns: Tensor, values: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """Coalesced, from entries that are known to lie within the shape."""
+    indices = torch.stack([rows, columns])
+    return torch.sparse_coo_tensor(indices, values, shape, check_invariants=False).coalesce()
+
+
+def row_range(matrix: Tensor, rows: slice) -> Tensor:
+    """matrix[rows], of a sparse matrix too."""
+    if not matrix.is_sparse:
+        return matrix[rows]
+    start, stop, _ = rows.indices(len(matrix))
+    whole = stop - start == len(matrix)
+    return (matrix if whole else matrix.narrow_copy(0, start, stop - start)).coalesce()
+
+
 def by_part(matrix: Tensor, parts: int) -> Tensor:
     """[parts, rows, columns], split as by torch.tensor_split. Narrower parts end in zeros."""
     if matrix.shape[1] % parts:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ..core import checks
+from ..core.tensors import sparse
 from ..distributed.partition import RowPartition
 from ..distributed.ranks import Ranks
 from ..errors import InputError
@@ -26,15 +27,32 @@ class Feature(NamedTuple):
     is_scaled: bool = False
 
 
+class Codes(NamedTuple):
+    """Columns with too many categories for a dense matrix, as each cell's category number."""
+
+    values: Tensor  # [rows, columns] int64, with −1 for a gap or an unknown category
+    sizes: list[int]  # how many categories each column has
+    names: list[str]
+
+    def one_hot(self) -> Tensor:
+        """[rows, sum(sizes)], sparse."""
+        rows, columns = (self.values >= 0).nonzero().T
+        places = self.values[rows, columns] + torch.tensor([0, *self.sizes]).cumsum(0)[columns]
+        return sparse(rows, places, torch.ones(len(rows)), (len(self.values), sum(self.sizes)))
+
+
 @dataclass(frozen=True)
 class Nodes:
     count: int
-    x: Tensor | None = None  # [n, d]. Integers are category codes
+    x: Tensor | None = None  # [n, d], perhaps sparse, with NaN for gaps. Integers are categories
     ids: np.ndarray | None = None  # without them, a node is known by its row
     kinds: np.ndarray | None = None  # [n] names, such as "user" and "item"
     sides: Tensor | None = None  # [n]. Two sides that no edge joins get no new link either
     features: list[Feature] = field(default_factory=list)  # of x, if it came from a table
     texts: dict[str, Any] = field(default_factory=dict)  # each text column's filled cells, by row
+    codes: Codes | None = None
+    left_out: tuple[int, ...] = ()  # the columns of x that copy the label, and must not be used
+    keys: Tensor | None = None  # [n]: if given, random draws go by these and not by the rows
     is_featureless: bool = False  # there were no features, and x was made from the degrees
 
     @property
@@ -51,6 +69,7 @@ class Edges:
     time: Tensor | None = None  # [E] float64
     part: Tensor | None = None  # [E]: 0, 1 and 2 to train, validate and test, and −1 for none
     features: list[Feature] = field(default_factory=list)  # of attr, if it came from a table
+    codes: Codes | None = None
     relations: dict[str, int] = field(default_factory=dict)  # each kind's 0/1 column in attr
 
     @staticmethod
@@ -60,6 +79,8 @@ class Edges:
     def at(self, rows: Tensor) -> "Edges":
         names = "weight", "attr", "time", "part"
         kept = {name: v[rows] for name in names if (v := getattr(self, name)) is not None}
+        if self.codes is not None:
+            kept["codes"] = self.codes._replace(values=self.codes.values[rows])
         return replace(self, index=self.index[:, rows], **kept)
 
 
@@ -83,7 +104,7 @@ class GraphData:
             for name, values, rows in of_nodes, ("edge_attr", self.edges.attr, self.num_edges):
                 if values is not None:
                     checks.float_matrix(name, torch.empty(values.shape, device="meta"), rows, None)
-                    checks.finite(name, values)
+                    checks.finite(name, values, may_have_gaps=True)
         except (ValueError, TypeError) as error:
             raise InputError(f"{self.name}: {error}") from error
 

@@ -35,6 +35,11 @@ class Labels:
     def none(cls, rows: int, **fields: Any) -> Self:
         return cls(torch.full((rows,), -1), **fields)
 
+    def as_floats(self) -> Tensor:
+        """[rows, tasks] in float64, with NaN for unlabelled."""
+        y = self.y.double()
+        return y.where(y >= 0, torch.nan)[:, None] if self.task == "classes" else y
+
     @property
     def is_labelled(self) -> Tensor:
         return self.y >= 0 if self.task == "classes" else ~self.y.isnan().all(1)
@@ -52,6 +57,7 @@ class History(NamedTuple):
 
     labels: Tensor  # [E] float64: a class's number or a value, with NaN for unlabelled
     columns: Tensor  # [E, h], which are known only once the label is
+    is_told: Tensor  # [E]: whether any of those has a value
     num_edges: int  # any edges after so many are only asked about, and are no one's history
 
 

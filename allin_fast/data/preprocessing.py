@@ -6,9 +6,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from ..core.storage import Stored, Tensors, section
-from ..core.tensors import sum_by
+from ..core.tensors import dense, row_range, sum_by
 from ..distributed.ranks import ALONE, Ranks
 from ..errors import InputError
 from ..graph.csr_builder import EdgeList
@@ -18,18 +19,10 @@ from .graph_data import Edges, Feature, GraphData
 from .relations import with_relation_means
 from .scaling import Scaling, usual_range, widened
 from .tables.schema import Schema
-from .words import WordWeights
+from .words import WordWeights, is_bag_of_words, with_unit_rows
 
-_SPARSE_DENSITY, _SPARSE_WIDTH = 0.1, 200
 _MOST_WEIGHT = 1e30  # sums of them must fit float32
 log = logging.getLogger(__name__)
-
-
-def is_bag_of_words(x: Tensor, ranks: Ranks = ALONE) -> bool:
-    if x.shape[1] < _SPARSE_WIDTH:
-        return False
-    filled, cells = ranks.sum(torch.tensor([x.count_nonzero(), x.numel()])).tolist()
-    return filled < _SPARSE_DENSITY * cells
 
 
 @dataclass
@@ -48,6 +41,7 @@ class Preprocessor:
     schema: Schema | None = None  # if the first graph came from tables
     most_weight: float | None = None
     relations: list[str] = field(default_factory=list)
+    joins_codes: bool = False  # columns of many categories become sparse features
     weighs_words: bool = False  # by TF-IDF, if the first graph's features are a bag of them
     words: WordWeights | None = None
 
@@ -68,20 +62,35 @@ class Preprocessor:
             graph = self._sharded(as_read, edge_attr, shard_for)
             ranks, rows = shard_for, graph.partition.span
         x = ranks.all_gather(_from_edges(graph)) if x is None else x
-        scaling = self._scaling("x", x, as_read.nodes.features)
-        if as_read.edges.relations:
-            x = with_relation_means(scaling.apply(x), as_read, self.directed)[rows]
-        else:
-            x = scaling.apply(x[rows])
+        if "x" not in self.scalings and self.columns["x"]:
+            self.scalings["x"] = Scaling.fit(x, as_read.nodes.features, as_read.nodes.left_out)
+        scaling, nodes = self._scaling("x", x, as_read.nodes.features), graph.nodes
+        relations, features = as_read.edges.relations, nodes.features
+        x = scaling.apply(x if relations else row_range(x, rows))
+        is_joined = self.joins_codes and self.with_features and nodes.codes is not None
+        if is_joined and nodes.codes is not None:
+            one_hot = nodes.codes.one_hot()
+            x = torch.cat([x.to_sparse(), one_hot if relations else row_range(one_hot, rows)], 1)
+            each = zip(nodes.codes.names, nodes.codes.sizes, strict=True)
+            features = features + [Feature(name) for name, size in each for _ in range(size)]
+        if relations:
+            x = row_range(with_relation_means(x, as_read, self.directed), rows)
+        x = x.coalesce() if is_joined else self._as_words(x, ranks)
+        codes = nodes.codes if self.with_features else None
+        return graph.with_nodes(x=x, features=features, codes=codes, is_featureless=is_featureless)
+
+    def _as_words(self, x: Tensor, ranks: Ranks) -> Tensor:
+        """A bag of words becomes sparse, with rows of length 1. Anything else becomes dense."""
         if self.is_sparse is None:
-            self.is_sparse = is_bag_of_words(x, ranks)
-        if self.is_sparse and self.weighs_words:
-            x = x.to_sparse()
-            self.words = self.words or WordWeights.fit(x, ranks)
-            x = self.words.apply(x)
-        elif self.is_sparse:  # a document's length says little about its subject
-            x = torch.nn.functional.normalize(x, out=x).to_sparse()
-        return graph.with_nodes(x=x, is_featureless=is_featureless)
+            filled = (x.values() if x.is_sparse else x).count_nonzero()
+            filled, rows = ranks.sum(torch.tensor([filled, len(x)])).tolist()
+            self.is_sparse = is_bag_of_words(filled, rows, x.shape[1])
+        if not self.is_sparse:
+            return dense(x)
+        if self.weighs_words:
+            self.words = self.words or WordWeights.fit(x := x.to_sparse(), ranks)
+            return self.words.apply(x.to_sparse())
+        return with_unit_rows(x) if x.is_sparse else normalize(x, out=x).to_sparse()
 
     def _require_alike(self, graph: GraphData) -> None:
         if (self.schema is None) != (graph.schema is None):

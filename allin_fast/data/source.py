@@ -63,7 +63,7 @@ class Source:
 
             if schema is not None:
                 of_fit = "label", "split_column", "history", "features", "ignore", "categorical"
-                self.tables.notice("on a saved model", *of_fit, "text", "text_model")
+                self.tables.notice("on a saved model", *of_fit, "keep", "text", "text_model")
             files = {
                 "nodes": list(self.nodes),
                 "edges": self.edges or self.graph,
@@ -81,13 +81,16 @@ class Source:
     def _read_arrays(
         self, with_features: bool, task: str | None, unused: TableOptions
     ) -> "Dataset":
-        if flags := unused.given():
+        is_fitted = self.graph is not None and task not in ("link", "none")
+        if flags := [flag for flag in unused.given() if not (is_fitted and flag == "--keep")]:
             raise InputError(f"{', '.join(flags)}: the flags for tables need --nodes or --edges")
+        from .leaks import without_copies
         from .readers.catalogue import read_dataset
         from .readers.npz import read_npz
 
         if self.graph is not None:
-            return read_npz(self.graph.expanduser(), with_features, task)
+            dataset = read_npz(self.graph.expanduser(), with_features, task)
+            return without_copies(dataset, self.tables.keep) if is_fitted else dataset
         if task not in (None, "link", "none"):
             raise InputError(
                 f"--task {task} is for your own data: a public dataset has its own task"

@@ -8,6 +8,13 @@ from torch import Tensor
 from ..core.tensors import sum_by
 from ..distributed.ranks import Ranks
 
+_SPARSE_DENSITY, _SPARSE_WIDTH = 0.1, 200
+
+
+def is_bag_of_words(filled: int, rows: int, columns: int) -> bool:
+    """Such features are held as a sparse matrix."""
+    return columns >= _SPARSE_WIDTH and filled < _SPARSE_DENSITY * rows * columns
+
 
 class WordWeights(NamedTuple):
     """A count's weight is the root of its TF-IDF, in units of its column's usual count. With the
@@ -33,8 +40,15 @@ class WordWeights(NamedTuple):
 
     def apply(self, x: Tensor) -> Tensor:
         """Sparse, with rows of length 1."""
-        (rows, columns), values = x.indices(), x.values()
+        columns, values = x.indices()[1], x.values()
         weighted = values.abs().pow_(self.powers[columns]).copysign_(values) * self.gains[columns]
-        lengths = sum_by(rows, weighted.double().square(), len(x)).sqrt_()
-        values.copy_(weighted / lengths[rows].clamp(min=1e-12))
-        return x
+        values.copy_(weighted)
+        return with_unit_rows(x)
+
+
+def with_unit_rows(x: Tensor) -> Tensor:
+    """Sparse, and changed in place. A document's length says little about its subject."""
+    rows, values = x.indices()[0], x.values()
+    lengths = sum_by(rows, values.double().square(), len(x)).sqrt_()
+    values.copy_(values / lengths[rows].clamp(min=1e-12))
+    return x

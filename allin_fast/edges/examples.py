@@ -15,7 +15,7 @@ from .candidates import Candidates, is_open
 from .products import Links
 from .snapshot import Snapshot, View
 
-_FOLDS = 10  # so a probability is that of being among a tenth of the links
+FOLDS = 10  # so a probability is that of being among a tenth of the links
 _MOST_LINKS = 20_000
 _HARD, _RANDOM = 4, 2  # other pairs for each link: of the candidates, and of all
 
@@ -60,12 +60,12 @@ def _folds(
         keys, pair = keys_of(graph.edges.index, graph.num_nodes, view.directed).unique(
             return_inverse=True
         )
-        fold = torch.from_numpy(random.permutation(len(keys)) % _FOLDS)[pair]
-        yield from ((fold != each, fold == each) for each in range(_FOLDS))
+        fold = torch.from_numpy(random.permutation(len(keys)) % FOLDS)[pair]
+        yield from ((fold != each, fold == each) for each in range(FOLDS))
         return
     ordered, stop = times.sort().values, torch.inf
-    for each in range(1, 2 * _FOLDS + 1):
-        if (start := float(ordered[int(len(times) * (1 - 1 / _FOLDS) ** each)])) < stop:
+    for each in range(1, 2 * FOLDS + 1):
+        if (start := float(ordered[int(len(times) * (1 - 1 / FOLDS) ** each)])) < stop:
             yield times < start, (times >= start) & (times < stop)
             stop = start
 

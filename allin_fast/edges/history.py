@@ -15,13 +15,16 @@ class Events(NamedTuple):
     pairs: np.ndarray  # [2, E]
     times: np.ndarray  # [E]
     values: np.ndarray  # [E, v]
+    codes: np.ndarray  # [E, c]: the categories of the edge and of its ends, in columns with many
 
     def at(self, rows: np.ndarray) -> "Events":
-        return Events(self.pairs[:, rows], self.times[rows], self.values[rows])
+        return Events(self.pairs[:, rows], self.times[rows], self.values[rows], self.codes[rows])
 
     def both_ways(self) -> "Events":
         pairs = np.stack([self.pairs, self.pairs[::-1]], 2).reshape(2, -1)
-        return Events(pairs, self.times.repeat(2), self.values.repeat(2, 0))
+        return Events(
+            pairs, self.times.repeat(2), self.values.repeat(2, 0), self.codes.repeat(2, 0)
+        )
 
 
 class Past:
@@ -54,12 +57,13 @@ class Past:
 
 
 def history_features(
-    edges: Events, labelled: Events, asked: Events, count: int, is_oriented: bool, is_timed: bool
+    past: list[Events], asked: Events, count: int, is_oriented: bool, is_timed: bool
 ) -> np.ndarray:
-    """[asked, features]. `edges` have their own columns as values, and `labelled` their labels."""
+    """[asked, features]. The `past` has all edges with their columns as values, then the labelled
+    ones with their labels, and perhaps the unlabelled ones that have history columns."""
     latest, pairs = _LATEST if is_timed else (), asked.pairs[0] * count + asked.pairs[1]
-    blocks = [_triangles(labelled, asked, count)]
-    for events in edges, labelled:
+    blocks = [_triangles(past[1], asked, count)]
+    for events in past:
         events = events if is_oriented else events.both_ways()
         for first, second in (events.pairs, events.pairs[::-1])[: 1 + is_oriented]:
             of_nodes = Past(first, events)
@@ -68,6 +72,13 @@ def history_features(
                 Past(first * count + second, events).before(pairs, asked.times, latest[:1])
             )
     return np.concatenate(blocks, 1)
+
+
+def category_features(labelled: Events, asked: Events) -> np.ndarray:
+    """The number and the mean labels of the earlier edges in each of an edge's categories."""
+    columns = zip(labelled.codes.T + 1, asked.codes.T + 1, strict=True)
+    blocks = [Past(known, labelled).before(keys, asked.times, ()) for known, keys in columns]
+    return np.concatenate([np.zeros((len(asked.times), 0), np.float32), *blocks], 1)
 
 
 def _triangles(labelled: Events, asked: Events, count: int) -> np.ndarray:

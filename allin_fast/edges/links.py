@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import logsigmoid
 
 from ..core.boosters import outputs
 from ..core.memory import require_memory
@@ -19,12 +20,13 @@ from ..errors import InputError
 from ..tasks.predictions import Predictions
 from ..tasks.task import Binary
 from .candidates import Candidates, best
-from .examples import examples
+from .examples import FOLDS, examples
 from .model import RANK, EdgeModel, NodeFeatures
 from .snapshot import OWN_COLUMNS, Snapshot, View
 from .trees import boosted
 
 _ROUNDS, _RATE, _VALID_SHARE = 200, 0.1, 0.15
+_BEND = 4  # the higher, the nearer to 1 a chance stays equal to the odds
 _BUDGETS, _ALL_BUDGETS = (512, 4096), 10**8  # of one node's walk, and of those of all the nodes
 _BLOCK_PAIRS = 5_000_000  # about 1 GB. Smaller blocks repeat more walks
 
@@ -55,7 +57,11 @@ class LinkModel(EdgeModel):
             "has_weights": graph.edges.weight is not None,
             "has_sides": graph.nodes.sides is not None,
         }
-        facts |= {"budget": budget, "kinds": _kinds(graph)}
+        facts |= {
+            "budget": budget,
+            "kinds": _kinds(graph),
+            "allows_for_missing": graph.edges.time is None,
+        }
         return LinkModel(nodes, task, trees, seed, facts, backend=backend)
 
     def snapshot(self, graph: GraphData, pairs: int = 0) -> Snapshot:
@@ -88,7 +94,8 @@ class LinkModel(EdgeModel):
         for start in range(0, pairs.shape[1], _BLOCK_PAIRS):
             blocks = snapshot.feature_blocks(pairs[:, start : start + _BLOCK_PAIRS])
             found += [outputs(self.trees, features) for features in blocks]
-        return torch.from_numpy(np.concatenate(found) + np.log(self.task.threshold))
+        logits = torch.from_numpy(np.concatenate(found) + np.log(self.task.threshold))
+        return _of_missing_links(logits) if self.facts["allows_for_missing"] else logits
 
     def ranked(
         self, candidates: Candidates, sources: np.ndarray, most: int
@@ -104,6 +111,16 @@ class LinkModel(EdgeModel):
         return np.concatenate([each[0] for each in found], 1), torch.cat([e[1] for e in found])
 
 
+def _of_missing_links(logits: Tensor) -> Tensor:
+    """From the logits of being a hidden link, to those of being a link that the graph lacks.
+
+    The trees took the missing links for no links, and those are as many as the hidden ones and look
+    like them. So the trees' odds are the chance of a missing link. That is bent to stay below 1.
+    """
+    chances = logsigmoid(_BEND * (logits - np.log1p(-1 / FOLDS))) / _BEND  # their logarithms
+    return chances - (-chances.clamp(max=-1e-300).expm1()).log()
+
+
 def _kinds(graph: GraphData) -> list[str]:
     return [] if graph.nodes.kinds is None else sorted(set(graph.nodes.kinds) - {""})
 
@@ -114,7 +131,8 @@ def _require_room(graph: GraphData, pairs: int = 0) -> None:
         0 if graph.nodes.x is None else graph.nodes.x.shape[1],
         min(pairs or graph.rows, _BLOCK_PAIRS),
     )
-    of_node = 1500 + 4 * width + 20 * min(width, RANK)
+    is_sparse = graph.nodes.x is not None and graph.nodes.x.is_sparse
+    of_node = 1500 + 4 * width * (not is_sparse) + 20 * min(width, RANK)
     needed = 300 * graph.num_edges + of_node * graph.num_nodes + 200 * pairs
     require_memory(needed, f"finding links in {graph.name}", "Use a part of the graph.")
 

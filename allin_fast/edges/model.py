@@ -42,7 +42,7 @@ class NodeFeatures:
 
     def __call__(self, graph: GraphData) -> Tensor | None:
         """Only the nodes' own, since what comes from the edges would give hidden ones away."""
-        x, width = self.preprocessor(graph).nodes.x, len(self.preprocessor.scalings["x"].gain)
+        x, width = self.preprocessor(graph).nodes.x, self.preprocessor.scalings["x"].width
         if x is None or not self.preprocessor.columns["x"]:
             return None
         if graph.edges.relations:

@@ -19,6 +19,7 @@ class GraphLike(ABC):
     batching: Batching | None = None  # None for a single graph
     row_offset = 0  # of the first row, in the graph or batch of which this is a part
     node_offset = 0  # of the first node, in its own graph
+    node_keys: Tensor | None = None  # [total_nodes]: random probes go by these, if not by the rows
     has_learned_weights = False  # if so, what `cache` holds may be stale
     cache: dict[Any, Any]  # results that depend on the graph alone
     _adjacency: SparseMatrix

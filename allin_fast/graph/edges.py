@@ -18,7 +18,7 @@ def edge_list(
     if _is_matrix(edge_index):
         if edge_weight is not None:
             raise ValueError("a sparse matrix holds its own weights, so edge_weight must be None")
-        edge_index, edge_weight = _matrix_entries(edge_index, num_nodes)
+        edge_index, edge_weight = matrix_entries(edge_index, num_nodes)
     edges = _checked_ids(edge_index, num_nodes)
     if edge_weight is not None:
         edge_weight = _checked_weights(edge_weight, edges, num_nodes)
@@ -32,7 +32,7 @@ def is_learnable(source: Any) -> bool:
 
 def present_weights(source: Any) -> Tensor:
     """The current weights [E] of an `edge_weight` or a sparse matrix that `edge_list` accepted."""
-    weights = _matrix_entries(source, source.size(0))[1] if _is_matrix(source) else source
+    weights = matrix_entries(source, source.size(0))[1] if _is_matrix(source) else source
     assert weights is not None
     return weights.flatten()
 
@@ -85,14 +85,14 @@ def _is_matrix(edges: Any) -> bool:
     return type(edges).__name__ == "SparseTensor"  # torch-sparse is optional
 
 
-def _matrix_entries(matrix: Any, num_nodes: int) -> tuple[Tensor, Tensor | None]:
+def matrix_entries(matrix: Any, num_nodes: int | None = None) -> tuple[Tensor, Tensor | None]:
     """As in PyG, a matrix's rows are the targets."""
     if isinstance(matrix, Tensor):
         coalesced = matrix.to_sparse_coo().coalesce()
         shape, (target, source), values = matrix.shape, coalesced.indices(), coalesced.values()
     else:
         shape, (target, source, values) = matrix.sizes(), matrix.coo()
-    if list(shape) != [num_nodes, num_nodes]:
+    if num_nodes is not None and list(shape) != [num_nodes, num_nodes]:
         raise ValueError(f"the adjacency has shape {list(shape)}, but there are {num_nodes} nodes")
     if values is not None and not values.is_floating_point():
         values = values.float()

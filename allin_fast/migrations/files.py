@@ -86,6 +86,7 @@ def _type_the_heads(header: Header, tensors: Tensors) -> None:
     _type_the_schema(header, tensors)
     groups = header["groups"]
     header["groups"] = _GROUPS_BY_VERSION[groups["version"]] | {"wide_rank": groups["rank"]}
+    header["groups"]["goes_by_ids"] = False
     header["plan"] = [
         ("propagation" if kind.isdigit() else "kernel" if kind == "coarse" else kind, names)
         for kind, names in header["plan"]
@@ -94,7 +95,14 @@ def _type_the_heads(header: Header, tensors: Tensors) -> None:
     for place, kind in kinds.items():
         for name in {"landmarks", "bandwidth"} - {*_HEAD_TENSORS.get(kind, ())}:
             tensors.pop(f"{place}.{name}", None)
+    _rename(tensors, "trend.", "kriging.")
     header.setdefault("trees", None)
+
+
+def _add_facts(header: Header, tensors: Tensors) -> None:
+    _type_the_schema(header, tensors)
+    lacked = {"has_unlabelled_history": False, "trend": None, "allows_for_missing": False}
+    header["facts"] = lacked | header["facts"]
 
 
 def _rename(tensors: Tensors, old: str, new: str) -> None:
@@ -106,5 +114,5 @@ def _rename(tensors: Tensors, old: str, new: str) -> None:
 _STEPS: dict[str, dict[int, Callable[[Header, Tensors], None]]] = {
     "train": {3: _add_what_c397240_lacked, 5: _type_the_schema},
     "transfer": {5: _add_what_c397240_lacked, 6: _type_the_heads},
-    "edges": {2: _type_the_schema},
+    "edges": {2: _add_facts},
 }

@@ -11,6 +11,7 @@ from ..operators.projection import PROBE_STREAM, frozen_stream
 from ..ops.sparse import SparseMatrix
 
 EXACT_NODES, PROBES = 512, 64
+_MOST_KEYS = 2**22  # nodes whose keys agree get one probe, which matters only if they are near
 
 
 def return_probabilities(
@@ -65,7 +66,10 @@ def _compute(graph: GraphLike, length: int, seed: int, dtype: torch.dtype, backe
         block = torch.arange(first, first + PROBES, device=graph.device)
         accumulate(is_member, index[is_member, None] == block)
     if (is_large := size > EXACT_NODES).any():
-        bits = frozen_stream(seed, PROBE_STREAM).bytes(int(size.max()) * PROBES // 8)
+        if graph.node_keys is not None:
+            index = graph.node_keys.to(graph.device)[index] % _MOST_KEYS
+        count = max(int(size.max()), int(index.max()) + 1)
+        bits = frozen_stream(seed, PROBE_STREAM).bytes(count * PROBES // 8)
         packed = torch.frombuffer(bytearray(bits), dtype=torch.uint8).view(-1, PROBES // 8)
         places = torch.arange(7, -1, -1, dtype=torch.uint8, device=graph.device)
         signs = (packed.to(graph.device)[index[is_large], :, None] >> places & 1).flatten(1)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from allin_kernels.layout import Csr
 
-from ..core.tensors import is_transformed, offsets_of
+from ..core.tensors import is_transformed, offsets_of, sparse
 from . import listed
 from .dispatch import is_plain_eager
 from .products import gram, linear
@@ -62,6 +62,12 @@ class SparseMatrix(NamedTuple):
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.rows.offsets) - 1, len(self.columns.offsets) - 1
+
+    def to_tensor(self) -> Tensor:
+        """In torch's COO layout."""
+        return sparse(
+            self.rows.entry_rows().long(), self.rows.columns.long(), self.rows.values, self.shape
+        )
 
     def to_dense(self) -> Tensor:
         entries, values = (self.rows.entry_rows(), self.rows.columns), self.rows.values

@@ -29,6 +29,7 @@ from .options import ResumableOptions
 
 log = logging.getLogger(__name__)
 State = dict[str, Any]  # JSON's types, tensors and bytes, nested
+_MOST_DENSE = 2**26  # cells
 _FREE_TO_CHANGE = "out", "overwrite", "resume", "checkpoint_every", "no_baselines"
 
 
@@ -126,6 +127,7 @@ def digests(dataset: Dataset) -> dict[str, str]:
         "splits": [rows for split in labels.splits for rows in split],
         "ids": [None if ids is None else as_text(ids).tolist()],
     }
+    parts["features"] += [each.codes.values for each in (graph.nodes, edges) if each.codes]
     history = labels.history.columns if isinstance(labels, EdgeLabels) else None
     if any(each is not None for each in (edges.time, edges.part, history)):
         parts["edges' times, split and history"] = [edges.time, edges.part, history]
@@ -136,11 +138,17 @@ def digests(dataset: Dataset) -> dict[str, str]:
             is_tensor = isinstance(value, Tensor)
             digest.update(json.dumps(value.shape if is_tensor else value).encode())
             is_edges = value is edges.index
-            for matrix in [*value] if is_edges else [dense(value)] if is_tensor else []:
+            for matrix in [*value] if is_edges else _matrices(value) if is_tensor else []:
                 for block in memmap.blocks(matrix):
                     digest.update((block.long() if is_edges else block).contiguous().numpy().data)
         found[f"the {name}"] = digest.hexdigest()
     return found
+
+
+def _matrices(value: Tensor) -> list[Tensor]:
+    """A small sparse matrix has the digest of its dense form."""
+    is_large = value.is_sparse and value.numel() > _MOST_DENSE
+    return [value.indices(), value.values()] if is_large else [dense(value)]
 
 
 def snapshot(model: nn.Module, optimisers: Sequence[Optimizer]) -> State:

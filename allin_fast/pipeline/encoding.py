@@ -22,6 +22,8 @@ def prepare(encoder: Encoder, graph: GraphData) -> Operators:
     )
     assert x is not None
     with as_input_error():
+        if graph.nodes.keys is not None:
+            return encoder.prepare(x, graph_of(graph, x.device), edge_attr=edge_attr)
         return encoder.prepare(x, edges, edge_weight=weights, ptr=ptr, edge_attr=edge_attr)
 
 
@@ -31,9 +33,12 @@ def edge_features(encoder: Encoder, graph: GraphData) -> Tensor | None:
 
 def graph_of(graph: GraphData, device: torch.device) -> GraphLike:
     if graph.shard is not None:
-        return graph.shard.to(device)
-    weight = None if graph.edges.weight is None else graph.edges.weight.to(device)
-    return Graph(graph.edges.index.to(device), graph.num_nodes, edge_weight=weight)
+        found: GraphLike = graph.shard.to(device)
+    else:
+        weight = None if graph.edges.weight is None else graph.edges.weight.to(device)
+        found = Graph(graph.edges.index.to(device), graph.num_nodes, edge_weight=weight)
+    found.node_keys = graph.nodes.keys
+    return found
 
 
 def on_host(encoder: Encoder) -> Encoder:

@@ -7,19 +7,17 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
 
-from ..core.memmap import blocks
 from ..data.dataset import Dataset
 from ..data.graph_data import GraphData
 from ..data.known import KnownNodes
 from ..data.labels import Split
-from ..data.leaks import notice_copies_of_the_label
 from ..data.splits import splits_of_run
 from ..errors import InputError
 from ..ops.backends import cpu_has_bfloat16
 from ..pipeline.hardware import Hardware
 from ..pipeline.method import FitResult, RunContext
+from ..pipeline.trend import Trend, uncapped_columns
 from ..tasks.task import Classes, Task, with_metric, with_metric_to_choose_on
 from ..tasks.thresholds import decision_offsets
 from . import recipes
@@ -30,7 +28,6 @@ from .nodes import NodeTrainer
 from .rows import takes_rows_alone
 from .search import Fit, Fitting, Search
 from .settings import Settings, TrainOptions
-from .trend import Trend
 
 # The default recipe's fit without the graph leaves out these, which are about other nodes.
 _OF_OTHER_NODES = "operators", "edge_operators", "combine", "walk_length", "smoothing"
@@ -42,7 +39,7 @@ class Training:
     def __init__(self, options: TrainOptions, given: dict[str, Any], is_own: bool) -> None:
         """`given` holds the settings that the user chose. The recipe has the others."""
         self.options, self.given, self.is_own = options, given, is_own
-        self.preprocessor = options.preprocessor()
+        self.preprocessor = replace(options.preprocessor(), joins_codes=True)
 
     def check(self, hardware: Hardware) -> list[Path]:
         precision, is_triton = self.options.precision, hardware.backend == "triton"
@@ -76,8 +73,6 @@ class Training:
         if dataset.level == "node":
             self.known = KnownNodes.of(dataset.graph, first.train, dataset.labels.y[first.train])
         log.info("Preparing the features and the graph")
-        if not options.no_graph:
-            notice_copies_of_the_label(dataset)
         as_read, graph = (
             dataset.graph.nodes.x,
             self.preprocessor(dataset.graph, dataset.graph.sharding(ranks)),
@@ -96,7 +91,7 @@ class Training:
             log.info("There are no validation labels, so the last epoch is kept.")
         has_values = dataset.labels.task == "regression" and dataset.level == "node"
         has_trend = every[0].learned_input and has_values
-        self.is_followed = self._uncapped_columns(as_read) if has_trend else None
+        self.is_followed = uncapped_columns(as_read, self.preprocessor) if has_trend else None
         return dataset, asdict(every[-1]) | dict.fromkeys(self.search.searched, "auto")
 
     def _recipe(
@@ -111,12 +106,6 @@ class Training:
                 each for each in found if not (self.options.cuda_graph and each.full.use_labels)
             ]
         return [recipes.Candidate(settings, settings)]
-
-    def _uncapped_columns(self, x: Tensor | None) -> Tensor:
-        if x is None or not self.preprocessor.columns["x"]:
-            return torch.zeros(0, dtype=torch.bool)
-        excess = self.preprocessor.scalings["x"].excess
-        return ~torch.stack([excess(block).any(0) for block in blocks(x)]).any(0)
 
     def for_seed(self, dataset: Dataset, seed: int) -> Dataset:
         return dataset

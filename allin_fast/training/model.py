@@ -17,13 +17,13 @@ from ..distributed.ranks import ALONE, Ranks
 from ..errors import as_input_error
 from ..pipeline.encoding import prepare
 from ..pipeline.hardware import Hardware
+from ..pipeline.trend import Trend
 from ..tasks.predictions import Predictions
 from ..tasks.task import Task
 from .memory import needs_chunks
 from .nodes import NodeTrainer
 from .predictor import Predictor
 from .settings import Settings
-from .trend import Trend
 
 
 @dataclass(frozen=True)
@@ -55,8 +55,7 @@ class TrainedModel:
         else:
             rows, labels = self.known.labels_in(graph, allow_new_graph)
             outputs = self.node_trainer(scaled, rows, labels).outputs()
-            if self.trend is not None and self.trend.is_followed.any() and ranks.is_main:
-                assert graph.nodes.x is not None
+            if self.trend is not None and ranks.is_main:
                 outputs = outputs + self.trend.beyond(
                     graph.nodes.x, self.preprocessor.scalings["x"]
                 )
@@ -82,7 +81,7 @@ class TrainedModel:
         sections = {
             "model": self.model.state_dict(),
             "scaling": scalings,
-            "known": {} if self.known is None else self.known._asdict(),
+            "known": {} if self.known is None else self.known.stored(),
             "drawn": self.drawn,
             "trend": {} if self.trend is None else self.trend._asdict(),
         }

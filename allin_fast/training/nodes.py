@@ -15,6 +15,7 @@ from ..operators.operators import Operators
 from ..ops.backends import choose
 from ..ops.join import join
 from ..pipeline.encoding import edge_features, graph_of, on_host
+from ..pipeline.trend import Trend
 from ..tasks.metrics import measure, signed_score
 from ..tasks.task import Classes, Task
 from .cuda_graph import Step
@@ -22,7 +23,6 @@ from .labels import UNLABELLED_EVERY, label_folds, label_hops
 from .predictor import Predictor
 from .settings import Settings
 from .smoothing import smoothed
-from .trend import Trend
 
 SMOOTHING_STRENGTHS = 0.0, 0.5, 0.8, 0.9
 _LIGHT_SMOOTHING = 0.3  # the default network tries this too

@@ -12,11 +12,11 @@ from ..data.graph_data import GraphData
 from ..data.labels import Split
 from ..graph.graph import Graph
 from ..operators.operators import Operators
+from ..pipeline.trend import Trend
 from ..tasks.task import Task
 from .cuda_graph import Step
 from .predictor import Predictor
 from .settings import Settings
-from .trend import Trend
 
 
 def takes_rows_alone(graph: GraphData, settings: Settings) -> bool:

@@ -17,6 +17,7 @@ from ..operators.operators import Operators
 from ..pipeline.checkpoint import State
 from ..pipeline.method import RunContext
 from ..pipeline.report import Curve
+from ..pipeline.trend import Trend
 from ..tasks.metrics import signed_score
 from ..tasks.predictions import Predictions
 from ..tasks.task import Task
@@ -27,7 +28,6 @@ from .predictor import Predictor
 from .recipes import Candidate
 from .rows import RowTrainer, takes_rows_alone
 from .settings import Settings
-from .trend import Trend
 
 _LEAST_HELD_OUT = 20  # labels. A choice on fewer would be chance
 

@@ -15,6 +15,7 @@ from ...core.storage import Tensors
 from ...core.tensors import dense
 from ...data.collection import GraphCollection
 from ...data.graph_data import Edges, GraphData
+from ...data.ids import order_keys
 from ...distributed.ranks import Ranks
 from ...errors import as_input_error
 from ...graph.shard import Shard
@@ -40,10 +41,11 @@ class GroupSettings(NamedTuple):
     # Labels spread on from each of these ranges to the next. 0 stands for a mean over neighbours.
     label_steps: Sequence[int] = (0, 0, 4, 10)
     shares: int = 2  # for so many of those ranges, the share of labelled nodes is a feature too
+    goes_by_ids: bool = True  # random draws follow the nodes' ids, whatever the order of the rows
 
 
 # Every embedding that is made without a fitted model is in the space that these settings give.
-FOR_EMBEDDINGS = GroupSettings(WIDE_RANK, WIDE_RANK)
+FOR_EMBEDDINGS = GroupSettings(WIDE_RANK, WIDE_RANK, goes_by_ids=False)
 
 
 @dataclass
@@ -55,6 +57,11 @@ class FeatureExtractor:
     statistics: Tensors = field(default_factory=dict)  # on the host
     backend: str = "cpu"  # on the host
     hardware: Hardware | None = None  # for a whole graph's nodes. All else stays on the host
+
+    def keyed(self, graph: GraphData) -> GraphData:
+        if graph.nodes.ids is None or graph.ptr is not None or not self.settings.goes_by_ids:
+            return graph
+        return graph.with_nodes(keys=order_keys(graph.nodes.ids))
 
     def placed(self, graph: GraphData) -> GraphData:
         if self.hardware is None or (device := self.hardware.device).type != "cuda":

@@ -28,6 +28,7 @@ class Neighbourhood:
             else:
                 edges, nodes, weights = graph.edges.index, graph.num_nodes, graph.edges.weight
                 self.graph = Graph(edges, nodes, edge_weight=weights, ptr=graph.ptr, flow=flow)
+        self.graph.node_keys = graph.nodes.keys
         self.means = self.graph.neighbour_mean(torch.float32)
 
     def mean(self, h: Tensor) -> Tensor:

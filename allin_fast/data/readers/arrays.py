@@ -6,27 +6,36 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.sparse import issparse
+from scipy.sparse import coo_array, issparse
 from torch import Tensor
 
-from ...core.tensors import dense
+from ...core.memory import require_memory
+from ...core.tensors import dense, sparse
 from ...errors import InputError
 from ...graph.batching import read_batch
 from ...graph.edges import edge_list
 from ..dataset import Dataset
 from ..graph_data import Edges, GraphData, Nodes
 from ..labels import Labels, Split
+from ..words import is_bag_of_words
 
 MASKS = "train_mask", "val_mask", "test_mask"
 _EDGES = "edge_index", "edge_weight", "edge_attr", "edge_label_index"
-KNOWN = "x", "y", "batch", "ptr", *_EDGES, *MASKS
+# The other names that a part of a split goes by, as a mask or as a list of rows.
+_PARTS = {"train": MASKS[0], "val": MASKS[1], "valid": MASKS[1], "validation": MASKS[1]}
+_PARTS |= {"test": MASKS[2]}
+SPLITS = {f"{p}_{form}": mask for p, mask in _PARTS.items() for form in ("mask", "idx", "index")}
+KNOWN = "x", "y", "batch", "ptr", *_EDGES, *SPLITS
 
 
 def from_arrays(
-    source: str, stored: dict[str, np.ndarray], with_features: bool, task: str | None
+    source: str, stored: dict[str, Any], with_features: bool, task: str | None
 ) -> Dataset:
-    """`task` says how to read y; None guesses. With "link" or "none", y and masks are not used."""
-    has_labels = task not in ("link", "none")
+    """`task` says how to read y; None guesses. With "link" or "none", y and masks are not used.
+
+    With "given", the labels will come from elsewhere, so the masks are used and y is not.
+    """
+    has_labels = task not in ("link", "none", "given")
     for name in ("edge_index", "y") if has_labels else ("edge_index",):
         if name not in stored:
             raise InputError(f"{source} has no array {name!r}, only {list(stored)}")
@@ -42,11 +51,14 @@ def from_arrays(
             ptr, order = _graphs(arrays, count)
         except (ValueError, TypeError) as error:
             raise InputError(f"{source}: {error}") from error
-        index, x = order.argsort()[index], None if x is None else x[order]
+        index, x = order.argsort()[index], None if x is None else x.index_select(0, order)
+    x = x.coalesce() if x is not None and x.is_sparse else x
     graph = GraphData(PurePath(source).name, Nodes(count, x), Edges(index, weight, attr), ptr)
     if has_labels:
         labels = _labels(source, arrays["y"], task)
-        return Dataset(graph, replace(labels, splits=_splits(source, arrays, len(labels.y))))
+        return Dataset(graph, replace(labels, splits=_splits(source, stored, len(labels.y))))
+    if task == "given":
+        return Dataset(graph, Labels.none(graph.rows, splits=_splits(source, stored, graph.rows)))
     pairs = arrays.get("edge_label_index") if task == "none" else None
     if pairs is not None and (pairs.dim() != 2 or len(pairs) != 2):
         raise InputError(f"{source}: edge_label_index must have shape [2, pairs]")
@@ -55,8 +67,27 @@ def from_arrays(
 
 def relabelled(dataset: Dataset, y: np.ndarray, task: str | None) -> Dataset:
     """With these labels for its rows."""
-    found = _labels(dataset.name, _tensor(dataset.name, "y", y), task)
+    found = array_labels(dataset.name, y, task)
     return dataset.with_labels(y=found.y, task=found.task, metric=found.metric)
+
+
+def array_labels(source: str, y: np.ndarray, task: str | None) -> Labels:
+    """In an array, integers are classes with −1 for unlabelled, and floats are values."""
+    return _labels(source, _tensor(source, "y", y), task)
+
+
+def with_masks(source: str, stored: dict[str, Any], rows: int) -> dict[str, Any]:
+    """With each part of a split as a mask, under its name in `MASKS`."""
+    found = {name: values for name, values in stored.items() if name not in SPLITS}
+    for name in SPLITS.keys() & stored.keys():
+        mask = stored[name]
+        if not name.endswith("mask") and mask.dtype.kind != "b":
+            if mask.dtype.kind not in "iu" or ((mask < 0) | (mask >= rows)).any():
+                raise InputError(f"{source}: {name} must hold row numbers below {rows}")
+            mask = np.bincount(mask.ravel().astype(np.int64), minlength=rows) > 0
+        if not np.array_equal(found.setdefault(SPLITS[name], mask), mask):
+            raise InputError(f"{source}: {name} differs from another array for that part")
+    return found
 
 
 def _count_nodes(source: str, arrays: dict[str, Tensor], has_labels: bool) -> int:
@@ -108,13 +139,24 @@ def _labels(source: str, y: Tensor, task: str | None) -> Labels:
     return Labels(y[:, 0].long())
 
 
-def _tensor(source: str, name: str, array: np.ndarray) -> Tensor:
+def _tensor(source: str, name: str, array: Any) -> Tensor:
     """In int64 or float64 of this machine's byte order, whatever it was saved in."""
     if array.dtype.kind not in "biuf":
         raise InputError(f"{source}: {name} must hold numbers, not {array.dtype}")
+    if issparse(array):
+        return _sparse_features(source, name, coo_array(array))
     if array.dtype.kind != "f":
         return torch.from_numpy(array.astype(np.int64))
     return torch.from_numpy(array.astype(np.float32 if array.itemsize <= 4 else np.float64))
+
+
+def _sparse_features(source: str, name: str, matrix: coo_array) -> Tensor:
+    """They stay sparse if that is how the models would hold them."""
+    if name != "x" or matrix.ndim != 2 or not is_bag_of_words(matrix.nnz, *matrix.shape):
+        require_memory(16 * np.prod(matrix.shape, dtype=float), f"{source}: {name}", "")
+        return _tensor(source, name, matrix.toarray())
+    rows, columns, values = (_tensor(source, name, each) for each in (*matrix.coords, matrix.data))
+    return sparse(rows[values != 0], columns[values != 0], values[values != 0], matrix.shape)
 
 
 def features(values: Tensor | None) -> Tensor | None:
@@ -125,12 +167,13 @@ def features(values: Tensor | None) -> Tensor | None:
     return values[:, None] if values.dim() == 1 else values
 
 
-def _splits(source: str, arrays: dict[str, Tensor], rows: int) -> list[Split]:
+def _splits(source: str, stored: dict[str, Any], rows: int) -> list[Split]:
     """Masks of shape [n, k] are k splits. Without train_mask, training takes the rest."""
-    masks = {}
+    masks, stored = {}, with_masks(source, stored, rows)
     for name in MASKS:
-        if (mask := arrays.get(name)) is None:
+        if name not in stored:
             continue
+        mask = _tensor(source, name, stored[name])
         if mask.dim() not in (1, 2) or len(mask) != rows or ((mask != 0) & (mask != 1)).any():
             raise InputError(f"{source}: {name} must hold True or False for each of {rows} labels")
         masks[name] = mask.reshape(rows, -1).bool()
@@ -155,3 +198,13 @@ def as_array(values: Any) -> np.ndarray:
         return values.toarray() if issparse(values) else np.asarray(values)
     values = dense(values.detach().cpu())
     return (values.float() if values.dtype == torch.bfloat16 else values).numpy()
+
+
+def as_features(values: Any) -> Any:
+    """As an array, or as SciPy's sparse matrix if they are sparse."""
+    if hasattr(values, "to_scipy"):  # torch-sparse's
+        return values.to_scipy(layout="coo")
+    if isinstance(values, Tensor) and values.layout != torch.strided and values.dim() == 2:
+        matrix = values.detach().cpu().to_sparse_coo().coalesce()
+        return coo_array((as_array(matrix.values()), matrix.indices().numpy()), matrix.shape)
+    return values if issparse(values) else as_array(values)

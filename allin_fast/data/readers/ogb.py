@@ -17,7 +17,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...errors import InputError
+from ...core import checks
+from ...errors import InputError, as_input_error
 from ..dataset import Dataset
 from ..graph_data import Edges, GraphData, Nodes
 from ..labels import Labels, Split, TaskName
@@ -83,6 +84,9 @@ def read_ogb(name: str, root: Path, with_features: bool) -> Dataset:
         edge_attr = None if edge_attr is None else edge_attr.repeat(2, 1)
 
     task, tasks = _TASKS[entry["task type"]], int(entry["num tasks"])
+    with as_input_error():  # a row that was cut short reads as NaN, which is no gap here
+        for kind, values in features.items():
+            checks.finite(f"{name}: {'x' if kind == 'node' else 'edge_attr'}", values)
     if y.shape[1] != tasks:
         raise InputError(f"{name}: the label file has {y.shape[1]} columns, not {tasks}")
     splits = folder / "split" / entry["split"]

@@ -8,14 +8,18 @@ import numpy as np
 from torch_geometric.data import Batch, Data, HeteroData
 
 from ..dataset import Dataset
-from .arrays import KNOWN, as_array, from_arrays
+from .arrays import as_array, from_arrays
 from .hetero import from_hetero
+from .pyg_stores import arrays_of
 
 
-def from_pyg(data: Any, y: Any, task: str | None) -> Dataset:
-    """Several graphs have a label each; a collection of one graph has labels on its nodes."""
+def from_pyg(data: Any, task: str | None, least: int = 0) -> Dataset:
+    """Several graphs have a label each; a collection of one graph has labels on its nodes.
+
+    One graph without features has at `least` so many nodes.
+    """
     if isinstance(data, HeteroData):
-        return from_hetero(data, y, task)
+        return from_hetero(data, task)
     graphs = (
         data.to_data_list()
         if isinstance(data, Batch)
@@ -30,19 +34,15 @@ def from_pyg(data: Any, y: Any, task: str | None) -> Dataset:
             "data must be (nodes, edges) as frames or arrays, Tables, a networkx graph, a square "
             f"matrix, or PyG's Data or a list of them, not {type(data).__name__}"
         )
-    first = graphs[0]
-    is_one = len(graphs) == 1
-    joined = first if is_one else Batch.from_data_list(graphs)
-    stored = {
-        name: joined[name] for name in KNOWN if name in joined and name not in ("batch", "ptr")
-    }
-    stored |= ({} if is_one else {"ptr": joined.ptr}) | ({} if y is None else {"y": y})
-    arrays = {name: as_array(values) for name, values in stored.items()}
-    if is_one and task in ("link", "none"):
-        arrays["y"] = np.zeros(first.num_nodes or 0)  # counts the nodes
-    if not is_one and task is None and "y" in arrays and arrays["y"].dtype.kind == "f":
-        is_flag = np.isin(arrays["y"], (0, 1)) | np.isnan(arrays["y"])  # as OGB's molecules have
-        task = "multilabel" if is_flag.all() else None
+    if is_one := len(graphs) == 1:
+        arrays = arrays_of(graphs[0])
+        if task in ("link", "none", "given"):
+            arrays["y"] = np.zeros(max(least, graphs[0].num_nodes or 0))  # counts the nodes
+    else:
+        joined = Batch.from_data_list(graphs)
+        arrays = arrays_of(joined) | {"ptr": as_array(joined.ptr)}
+    if not is_one and task is None and "y" in arrays:
+        task = task_of_graphs(arrays["y"])
     dataset = from_arrays("data", arrays, True, task)
     graph, codes = dataset.graph, [n for n, v in arrays.items() if v.dtype.kind in "iu"]
     if not is_one and graph.nodes.x is not None and "x" in codes:  # category codes
@@ -50,3 +50,9 @@ def from_pyg(data: Any, y: Any, task: str | None) -> Dataset:
     if not is_one and graph.edges.attr is not None and "edge_attr" in codes:
         graph = graph.with_edges(attr=graph.edges.attr.long())
     return replace(dataset, graph=graph)
+
+
+def task_of_graphs(y: np.ndarray) -> str | None:
+    """OGB's molecules have floats of 0 and 1, with NaN for unknown."""
+    is_flag = y.dtype.kind == "f" and (np.isin(y, (0, 1)) | np.isnan(y)).all()
+    return "multilabel" if is_flag else None

@@ -15,12 +15,14 @@ def check_flags(
     """
 
     def refuse(reason: str, *names: str) -> None:
-        if flags := tables.given(*names):
+        if flags := [flag for flag in tables.given(*names) if flag != "--no-bipartite"]:
             raise InputError(f"{', '.join(flags)} cannot be used {reason}")
 
     if saved is not None:
         own = "edge_label", "time", "bipartite"
         changed = [name for name in own if getattr(tables, name) != getattr(saved, name)]
+        if tables.bipartite is False and saved.bipartite:
+            raise InputError("--no-bipartite cannot be used here: the model has two sets of nodes")
         if changed:
             refuse("here: the model has its own, or none", *changed)
         if saved.edge_label:
@@ -53,6 +55,6 @@ def check_flags(
         refuse("with --nodes, in which ids must differ. Sides are then found unasked", "bipartite")
     if not with_features:
         refuse("with --no-features", "history")
-        tables.notice("with --no-features", "features", "ignore", "categorical")
+        tables.notice("with --no-features", "features", "ignore", "keep", "categorical")
     if not has_nodes and PurePath(str(tables.edges)).suffix.lower() not in GRAPH_FILES:
         tables.notice("without --nodes", "id", "unknown_ids")

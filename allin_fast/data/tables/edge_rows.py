@@ -13,14 +13,15 @@ from ..dataset import Dataset
 from ..labels import EdgeLabels, History, Split
 from ..links import HELD_SHARES
 from ..splits import parts_by_time
+from . import values
 from .columns.column import Column
 from .columns.kinds import choose_columns, encode
 from .columns.quantity import Quantity
-from .labels import read_labels, read_parts
+from .labels import classes_among, read_labels, read_parts
 from .node_ids import Network, filled_text
 from .options import TableOptions
 from .schema import Schema
-from .table import Table, as_text, key, without_point
+from .table import Table, key, without_point
 from .times import read_times
 
 log = logging.getLogger(__name__)
@@ -100,7 +101,10 @@ class EdgeRows:
         assert graph.schema is not None
         told = encode(edges, graph.schema.history_columns, options, len(edges))
         y, names = torch.from_numpy(self.labels[is_kept]), list(self.classes)
-        history = History(y, torch.from_numpy(told[is_kept]), len(y))
+        is_told = np.zeros(len(edges), bool)
+        for column in graph.schema.history_columns:
+            is_told[values.present(edges, column.name, options).index] = True
+        history = History(y, torch.from_numpy(told[is_kept]), torch.tensor(is_told[is_kept]), len(y))
         about: dict[str, Any] = {"history": history, "names": names}
         if pairs is not None:
             if times is not None:
@@ -123,18 +127,14 @@ class EdgeRows:
         name = edges.find(
             str(options.edge_label), "--edge-label, from which the model reads labels"
         )
-        y, _, classes = read_labels(edges, replace(options, label=(name,)), task)
-        self.labels, self.classes = y[:, 0].copy(), tuple(classes)
+        found = read_labels(edges, replace(options, label=(name,)), task)
+        self.labels, self.classes = found.as_floats()[:, 0].numpy().copy(), tuple(found.names)
 
     def _renumber_classes(self, edges: Table, options: TableOptions, saved: list[Any]) -> None:
         if not saved:
             return
         assert self.labels is not None
-        ours, theirs = (
-            without_point(as_text(list(names)).str.normalize("NFC"))
-            for names in (self.classes, saved)
-        )
-        is_labelled, numbers = ~np.isnan(self.labels), pd.Index(theirs).get_indexer(ours)
+        is_labelled, numbers = ~np.isnan(self.labels), classes_among(saved, list(self.classes))
         self.labels[is_labelled] = numbers[self.labels[is_labelled].astype(int)]
         problem = f"is none of the model's classes, {saved[:20]}"
         edges.refuse(key(options.edge_label), self.labels < 0, problem)

@@ -1,27 +1,32 @@
 """Labels and splits from their columns."""
 
 import logging
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 
 from ...core.messages import abridged
 from ...errors import InputError
+from ..labels import Labels
 from . import values
 from .options import TableOptions
-from .table import Table, without_point
+from .ordering import are_codes
+from .table import Table, as_text, folded, rows_of, without_point
 
 log = logging.getLogger(__name__)
-_MOST_NUMBERED_CLASSES = 20
+_FEW_CLASSES = 20  # so many whole numbers are always classes
 _PARTS = {"train": 0, "training": 0, "valid": 1, "val": 1, "validation": 1, "test": 2, "": -1}
+Evidence = Callable[[], Any]  # gives features for the table's first rows, or None
 
 
 def read_labels(
-    table: Table, options: TableOptions, task: str | None
-) -> tuple[np.ndarray, str, list[Any]]:
-    """[rows, tasks] with NaN for unlabelled, the task, and the classes: text, or a frame's own
-    numbers or booleans."""
+    table: Table, options: TableOptions, task: str | None, evidence: Evidence | None = None
+) -> Labels:
+    """The one rule for labels, whether they are a column, a Series, a list or a dict."""
     names = [table.find(name, "--label") for name in options.label]
     cells = [_labelled(table, name, options) for name in names]
     if task is None and len(names) > 1:
@@ -29,34 +34,62 @@ def read_labels(
             without_point(each).str.lower().isin([*values.TRUTHS, "0", "1"]).all() for each in cells
         )
         task = "multilabel" if are_flags else "regression"
-    task = task or _guess(cells[0])
-    log.info("label %s: %s (--task overrides this)", ", ".join(map(repr, names)), task)
+    if task is None and names[0] not in table.categorical:
+        task = _guess(cells[0], evidence or (lambda: numbers_in(table, names)))
+    log.info("label %s: %s (--task overrides this)", ", ".join(map(repr, names)), task or "classes")
     if task == "multilabel":
-        return np.stack([values.booleans(table, name, options) for name in names], 1), task, []
+        y = np.stack([values.booleans(table, name, options) for name in names], 1)
+        return Labels(torch.from_numpy(y).float(), "binary", "rocauc")
     if task == "regression":
-        return np.stack([values.numbers(table, name, options)[0] for name in names], 1), task, []
+        y = np.stack([values.numbers(table, name, options)[0] for name in names], 1)
+        return Labels(torch.from_numpy(y), "regression", "rmse")
     if len(names) > 1:
         raise InputError("--task classes takes one --label")
-    y, (codes, classes) = (
-        np.full((len(table), 1), np.nan),
-        pd.factorize(without_point(cells[0]), sort=True),
-    )
-    y[cells[0].index, 0] = codes
-    firsts = cells[0].index[np.unique(codes, return_index=True)[1]]
-    written = table.written(names[0])[firsts].str.strip()
-    is_merged = cells[0].groupby(codes).nunique().to_numpy() > 1  # as 2 and 2.0
-    written = written.mask(is_merged, without_point(written))
-    counts = [
-        f"{name!r} ({count})" for name, count in zip(written, np.bincount(codes), strict=True)
-    ]
-    log.info("  classes: %s", abridged(counts, _MOST_NUMBERED_CLASSES))
-    if "-1" in classes and len(classes) > 2:
+    return _classes(table, names[0], cells[0])
+
+
+def class_keys(text: pd.Series) -> pd.Series:
+    """Yes and yes are one class. A and a, or Co and CO, are two."""
+    text = without_point(text.str.strip().str.normalize("NFC"))
+    return text.where(text.str.len() < 3, folded(text))
+
+
+def classes_among(known: Any, names: Any) -> np.ndarray:
+    """Each class's place among the known ones, or −1. The same spelling comes first."""
+    known, names = as_text(known), as_text(names)
+    exact = rows_of(names, known)
+    return np.where(exact >= 0, exact, rows_of(class_keys(names), class_keys(known)))
+
+
+def numbers_in(table: Table, others: Any) -> np.ndarray | None:
+    """The table's plain numbers and vectors, but for the `others`."""
+    found = [matrix for name, matrix in table.vectors.items() if name not in others]
+    for name in sorted(table.columns.keys() - {*others, *table.categorical}):
+        with suppress(InputError):  # if the column is used, it is refused then
+            if (column := values.plain_numbers(table, name, TableOptions())) is not None:
+                found.append(column[:, None])
+    return np.concatenate(found, 1) if found else None
+
+
+def _classes(table: Table, column: str, cells: pd.Series) -> Labels:
+    """Each class is named by its most frequent spelling, as text or in a frame's own type."""
+    counts = cells.value_counts().sort_index().sort_values(ascending=False, kind="stable")
+    spellings = pd.Series(counts.index, dtype="str")
+    usual = spellings.groupby(class_keys(spellings)).transform("first")
+    numbers, _ = pd.factorize(without_point(usual), sort=True)
+    y = np.full(len(table), -1)
+    y[cells.index] = numbers[rows_of(cells, spellings)]
+    firsts = cells.index[rows_of(usual[np.unique(numbers, return_index=True)[1]], cells)]
+    written = table.written(column)[firsts].str.strip()
+    written = written.mask(np.bincount(numbers) > 1, without_point(written))  # as 2 and 2.0
+    sizes = np.bincount(y[cells.index])
+    shown = [f"{name!r} ({size})" for name, size in zip(written, sizes, strict=True)]
+    log.info("  classes: %s", abridged(shown, _FEW_CLASSES))
+    if (without_point(written) == "-1").any() and len(written) > 2:
         log.warning("The label -1 is a class here. If it means unlabelled, pass --missing=-1.")
-    is_alike = classes.str.normalize("NFKC").str.casefold().str.rstrip(".").duplicated(keep=False)
-    if is_alike.any():
-        log.warning("These classes look alike, but are kept apart: %r", list(written[is_alike]))
-    given = table.given(names[0], firsts)
-    return y, task, (written if given is None or given.dtype.kind not in "biuf" else given).tolist()
+    given = table.given(column, firsts)
+    names = (written if given is None or given.dtype.kind not in "biuf" else given).tolist()
+    return Labels(torch.from_numpy(y), names=names)
 
 
 def read_parts(table: Table, header: str) -> np.ndarray:
@@ -90,10 +123,16 @@ def _labelled(table: Table, name: str, options: TableOptions) -> pd.Series:
     return text[~is_empty]
 
 
-def _guess(cells: pd.Series) -> str:
-    """Numbers are classes if they are few and whole, or if they are codes such as 007."""
+def _guess(cells: pd.Series, evidence: Evidence) -> str:
+    """Numbers are classes if they are codes such as 007, or whole and few, or in no order."""
     distinct = without_point(cells).drop_duplicates()
     if values.looks_like_number(distinct).mean() <= 0.5 or distinct.str.match(r"0\d").any():
         return "classes"
-    has_fractions = distinct.str.contains(r"[.,]\d*[1-9]").any()
-    return "regression" if has_fractions or len(distinct) > _MOST_NUMBERED_CLASSES else "classes"
+    if distinct.str.contains(r"[.,]\d*[1-9]|[eE]-").any():
+        return "regression"
+    if len(distinct) <= _FEW_CLASSES:
+        return "classes"
+    if 3 * len(distinct) > len(cells) or not distinct.str.fullmatch(r"-?\d{1,18}").all():
+        return "regression"
+    numbers = without_point(cells).astype("int64")
+    return "classes" if are_codes(numbers, evidence()) else "regression"

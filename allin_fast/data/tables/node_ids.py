@@ -6,15 +6,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from ...errors import InputError
 from ..graph_data import GraphData
-from .edge_lists import is_number
+from ..ids import normal_form
+from .ends import is_header
 from .node_tables import KIND
 from .options import TableOptions
-from .table import Table, as_text, key, without_point
+from .table import Table, as_text, key, rows_of, without_point
 
 log = logging.getLogger(__name__)
 _WITHIN = "\x1f"  # joins a graph's id to a node's
@@ -89,8 +88,7 @@ def end_columns(
     first = [cell for cell in edges.header if cell.strip()]
     ids = [edges.text(name) for name in names]
     ids += [] if nodes is None else [nodes.text(nodes.find(options.id or "id", "--id"))]
-    is_edge = any(each.isin([cell.strip() for cell in first]).any() for each in ids)
-    if edges.header and (is_edge or all(map(is_number, first))):
+    if edges.header and not is_header(edges.name, first, ids):
         log.info("%s has no header: its first row %r is an edge.", edges.name, first)
         columns = {
             name: pd.concat([pd.Series([cell]), edges.columns[old]], ignore_index=True)
@@ -116,7 +114,9 @@ def ids_as_given(ids: Any, holders: list[tuple[Table, str]]) -> np.ndarray:
             is_open[places] = False
     if is_open.any() or not found:
         return np.asarray(ids, object)
-    return pd.concat(found).sort_index().to_numpy()
+    if len({each.dtype for each in found}) > 1:  # NumPy would join int64 and uint64 as floats
+        found = [each.astype(object) for each in found]
+    return pd.concat(found).sort_index().infer_objects().to_numpy()
 
 
 def rows_named(graph: GraphData, ids: Any) -> np.ndarray:
@@ -126,15 +126,17 @@ def rows_named(graph: GraphData, ids: Any) -> np.ndarray:
 
 
 def rows_among(known: Any, ids: Any, complaint: str) -> np.ndarray:
-    wanted = as_text(ids).str.strip()
-    rows = rows_of(wanted, as_text(known).str.strip())
-    if (rows < 0).any():
-        raise InputError(f"{complaint} {wanted[rows < 0].iloc[0]!r}")
+    if ((rows := rows_found(known, ids)) < 0).any():
+        raise InputError(f"{complaint} {as_text(ids)[rows < 0].iloc[0]!r}")
     return rows
 
 
-def rows_of(wanted: pd.Series, keys: pd.Series) -> np.ndarray:
-    return pc.index_in(pa.array(wanted), pa.array(keys)).fill_null(-1).to_numpy().astype(np.int64)
+def rows_found(known: Any, ids: Any) -> np.ndarray:
+    """Each id's row among the known ones, or −1. The same spelling comes before the normal form."""
+    rows = rows_of(as_text(ids).str.strip(), as_text(known).str.strip())
+    if (rows >= 0).all():
+        return rows
+    return np.where(rows >= 0, rows, rows_of(normal_form(ids), normal_form(known)))
 
 
 def graph_of_key(keys: pd.Series) -> pd.Series:
@@ -158,7 +160,7 @@ def _keys(table: Table, column: str, within: str | None, is_exact: bool) -> pd.S
     keys = _as_ids(filled_text(table, column), is_exact)
     if within is None:
         return keys
-    return filled_text(table, table.find(within, "--graph-id")) + _WITHIN + keys
+    return without_point(filled_text(table, table.find(within, "--graph-id"))) + _WITHIN + keys
 
 
 def filled_text(table: Table, column: str) -> pd.Series:

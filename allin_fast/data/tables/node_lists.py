@@ -3,7 +3,6 @@
 import logging
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
@@ -11,9 +10,9 @@ from torch import Tensor
 from ..graph_data import GraphData
 from .edge_lists import is_number
 from .files import open_table
-from .node_ids import end_columns, rows_of
+from .node_ids import end_columns, rows_found
 from .options import TableOptions
-from .table import Table, as_text, key, without_point
+from .table import Table, as_text, key
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +51,6 @@ def _names(graph: GraphData, among: Tensor | None = None) -> pd.Series:
 
 
 def _nodes(table: Table, column: str, names: pd.Series) -> Tensor:
-    rows = rows_of(table.text(column), names)
-    rows = np.where(rows >= 0, rows, rows_of(table.codes(column), without_point(names)))
+    rows = rows_found(names, table.text(column))
     table.refuse(column, rows < 0, "is not the id of a node")
     return torch.from_numpy(rows)

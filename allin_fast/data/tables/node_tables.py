@@ -77,16 +77,19 @@ def joined(parts: list[Table], tables: Tables, known: list[str] | None) -> tuple
         part = bisect_right(starts, row) - 1
         return f"{parts[part].place(row - starts[part])} of {parts[part].name}"
 
-    lists, binary = (
-        frozenset().union(*(getattr(p, n) for p in parts)) for n in ("lists", "binary")
-    )
+    held = {
+        name: frozenset().union(*(getattr(part, name) for part in parts))
+        for name in ("lists", "binary", "categorical")
+    }
     headers = {name: header for part in parts for name, header in part.headers.items()}
     typed = {
         name: pd.concat([_typed(part, name) for part in parts], ignore_index=True)
         for name in (key(each) for each in (tables.id or "id", *tables.label, tables.graph_id))
         if name in columns and all(name in part.typed for part in parts if name in part.columns)
     }
-    return Table("the nodes", columns, place, (), vectors, lists, binary, headers, typed), kinds
+    return Table(
+        "the nodes", columns, place, (), vectors, **held, headers=headers, typed=typed
+    ), kinds
 
 
 def _typed(table: Table, column: str) -> pd.Series:

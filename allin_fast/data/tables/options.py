@@ -1,9 +1,13 @@
 """How to read tables, as flags and from Python. Imports no torch, so that --help is quick."""
 
 import logging
-from dataclasses import dataclass, fields
+from dataclasses import InitVar, dataclass, fields
 from os import PathLike
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
+
+import tyro
+
+from ...errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,8 +32,8 @@ class TableOptions:
     """A column of dates or numbers. The split is by it, and an edge sees only earlier ones."""
     history: tuple[str, ...] = ()
     """Columns that come with an --edge-label, and so may tell only of other edges."""
-    bipartite: bool = False
-    """Sources and targets are numbered apart, as user 1 and item 1 are."""
+    bipartite: Annotated[bool | None, tyro.conf.DisallowNone] = None
+    """Whether user 1 and item 1 are two nodes. Otherwise the headers and the edges must tell."""
     source: str | None = None
     """The column where edges begin. Otherwise source, or the first of only two."""
     target: str | None = None
@@ -44,6 +48,8 @@ class TableOptions:
     """Use only these columns as features, even if they look like ids or text."""
     ignore: tuple[str, ...] = ()
     """Leave these columns out."""
+    keep: tuple[str, ...] = ()
+    """Use these columns even though they copy the label. For arrays, give their numbers."""
     categorical: tuple[str, ...] = ()
     """Read these columns as categories, even if they hold numbers."""
     text: tuple[str, ...] = ()
@@ -66,7 +72,16 @@ class TableOptions:
     """Which comes first, where 01/02/2024 could be read both ways."""
 
     def __post_init__(self) -> None:
-        for name in "label", "features", "ignore", "categorical", "text", "missing", "history":
+        for name in (
+            "label",
+            "features",
+            "ignore",
+            "keep",
+            "categorical",
+            "text",
+            "missing",
+            "history",
+        ):
             value = getattr(self, name)
             object.__setattr__(self, name, (value,) if isinstance(value, str) else tuple(value))
 
@@ -74,7 +89,8 @@ class TableOptions:
         """The flags that are set, among these or among all."""
         names = names or tuple(each.name for each in fields(TableOptions))
         changed = (name for name in names if getattr(self, name) != getattr(TableOptions, name))
-        return [f"--{name.replace('_', '-')}" for name in changed]
+        flags = (("no_" if getattr(self, name) is False else "") + name for name in changed)
+        return [f"--{flag.replace('_', '-')}" for flag in flags]
 
     def notice(self, reason: str, *names: str) -> None:
         """Warns of those that are set, where they change nothing."""
@@ -92,6 +108,7 @@ class Tables(TableOptions):
         nodes: A row for each node, or a list with a table for each kind of node. Without it, the
             nodes are those that the edges name.
         pairs: For a model of links or of edge labels to score, with the edges' columns.
+        no_bipartite: The same as `bipartite=False`.
 
     Examples:
         >>> nodes = pd.DataFrame({"id": range(30), "size": x[:, 0], "plan": ["a", "b"] * 15})
@@ -103,3 +120,11 @@ class Tables(TableOptions):
     edges: "TableSource | None" = None
     nodes: "TableSource | list[TableSource] | None" = None
     pairs: "TableSource | None" = None
+    no_bipartite: InitVar[bool] = False
+
+    def __post_init__(self, no_bipartite: bool) -> None:  # type: ignore[override]
+        if no_bipartite and self.bipartite:
+            raise InputError("bipartite and no_bipartite exclude each other")
+        if no_bipartite:
+            object.__setattr__(self, "bipartite", False)
+        super().__post_init__()

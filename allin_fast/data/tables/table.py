@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from decimal import Decimal
 from difflib import get_close_matches
 from typing import Any, NoReturn
 from unicodedata import normalize
@@ -9,6 +10,7 @@ from unicodedata import normalize
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ...errors import InputError
 
@@ -16,6 +18,12 @@ from ...errors import InputError
 def key(header: Any) -> str:
     """Headers match whatever their case and spaces."""
     return " ".join(normalize("NFC", str(header)).split()).casefold()
+
+
+def folded(text: pd.Series) -> pd.Series:
+    """Categories match whatever their case and spaces, and 18.0 is 18."""
+    codes, distinct = pd.factorize(without_point(text))
+    return pd.Series(pd.array([key(each) for each in distinct], "str").take(codes), text.index)
 
 
 def as_text(values: Any) -> pd.Series:
@@ -34,12 +42,13 @@ class Table:
     vectors: dict[str, np.ndarray] = field(default_factory=dict)
     lists: frozenset[str] = frozenset()  # of words, now joined by |
     binary: frozenset[str] = frozenset()
+    categorical: frozenset[str] = frozenset()  # of pandas' type "category", and not text
     headers: dict[str, str] = field(default_factory=dict)  # as written, by `key`
     typed: dict[str, pd.Series] = field(default_factory=dict)  # a frame's own columns, by `key`
 
     @staticmethod
     def of(name: str, frame: pd.DataFrame, place: Callable[[int], str]) -> "Table":
-        columns, vectors, held = {}, {}, {"lists": set[str](), "binary": set[str]()}
+        columns, vectors, held = {}, {}, {n: set[str]() for n in ("lists", "binary", "categorical")}
         headers = {key(header): str(header).strip() for header in frame}
         for number, (header, cells) in enumerate(frame.items()):
             cells, kind = _unnested(name, header, cells.reset_index(drop=True))
@@ -53,8 +62,9 @@ class Table:
             if (found := key(header) or f"unnamed: {number}") in columns:
                 raise InputError(f"{name} has two columns called {header!r}")
             columns[found] = cells
-        lists, binary = map(frozenset, held.values())
-        return Table(name, columns, place, tuple(map(str, frame)), vectors, lists, binary, headers)
+        lists, binary, categorical = map(frozenset, held.values())
+        header = tuple(map(str, frame))
+        return Table(name, columns, place, header, vectors, lists, binary, categorical, headers)
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values()), ()))
@@ -80,6 +90,8 @@ class Table:
         if column not in self.typed or column in {*self.vectors, *self.lists, *self.binary}:
             return None
         cells = self.typed[column].iloc[rows]
+        if cells.dtype == object:
+            cells = cells.map(_bare)
         cells = pd.Series(np.asarray(cells)).infer_objects()  # no categories, and no room for gaps
         return None if pd.api.types.is_string_dtype(cells) else cells
 
@@ -101,6 +113,16 @@ class Table:
         raise InputError(f"{self.name}, {self.place(row)}, column {column!r}: {value!r} {problem}")
 
 
+def rows_of(wanted: pd.Series, keys: pd.Series) -> np.ndarray:
+    """The first row of each among the keys, or −1."""
+    return (
+        pc.index_in(*(pa.array(each, pa.large_string()) for each in (wanted, keys)))
+        .fill_null(-1)
+        .to_numpy()
+        .astype(np.int64)
+    )
+
+
 def is_filled(cells: pd.Series) -> pd.Series:
     return cells.notna() if cells.dtype.kind in "iuf" else cells.str.strip() != ""
 
@@ -115,10 +137,22 @@ def _unnested(
     name: str, header: Any, cells: pd.Series
 ) -> tuple[pd.Series, np.ndarray | str | None]:
     """Lists and bytes as text; and what they were, or the matrix that lists of numbers make."""
+    if isinstance(cells.dtype, pd.CategoricalDtype):
+        has_numbers = cells.cat.categories.dtype.kind in "iuf"
+        return cells.astype(object), "categorical" if has_numbers else None
     if cells.dtype.kind != "O" or isinstance(cells.dtype, pd.StringDtype):
         return cells, None
     present = cells.dropna()
     first = next(iter(present), None)
+    if (
+        hasattr(first, "detach")
+        or isinstance(first, set | frozenset)
+        or getattr(first, "shape", 1) == ()
+    ):
+        present = pd.Series([_bare(cell) for cell in present], present.index)
+        if present.dtype.kind != "O":
+            return present.convert_dtypes().reindex(cells.index), None
+        cells, first = present.reindex(cells.index), present.iloc[0]
     if isinstance(first, bytes):
         text = present.map(lambda cell: cell.decode(errors="backslashreplace"))
         return text.reindex(cells.index), "binary"
@@ -139,7 +173,18 @@ def _unnested(
     return joined.reindex(cells.index), "lists"
 
 
+def _bare(cell: Any) -> Any:
+    """A tensor as an array, an array of no dimensions as a number, and a set as a list."""
+    cell = cell.detach().cpu().tolist() if hasattr(cell, "detach") else cell
+    if isinstance(cell, set | frozenset):
+        return sorted(map(str, cell))
+    return cell.item() if getattr(cell, "shape", 1) == () else cell
+
+
 def _plain(cells: pd.Series) -> pd.Series:
+    if cells.dtype.kind == "O" and isinstance(next(iter(cells.dropna()), None), Decimal):
+        written = cells.astype(object).map(lambda cell: f"{Decimal(cell):f}", "ignore")  # not 0E-10
+        return without_point(written.astype("str").fillna(""))
     if cells.dtype.kind == "m":
         cells = cells.dt.total_seconds()
     if cells.dtype.kind == "f":

@@ -11,7 +11,7 @@ import pandas as pd
 
 from .. import values
 from ..options import TableOptions
-from ..table import Table
+from ..table import Table, folded, key
 
 _KEY_HEADER = re.compile(r"(^|[ _.-])(id|key|zip|phone)$")
 FEW_VALUES = 20  # so many different values are never taken for ids
@@ -36,9 +36,9 @@ class Cells:
 
     @cached_property
     def counts(self) -> pd.Series:
-        """How often each value occurs in the fitted rows, the most frequent first."""
-        codes = self.table.codes(self.name)[self.is_fitted]
-        return codes.value_counts().drop(["", *self.options.missing], errors="ignore")
+        """How often each value, in any spelling, occurs in the fitted rows, in falling order."""
+        counts = folded(self.table.text(self.name)[self.is_fitted]).value_counts()
+        return counts.drop(["", *map(key, self.options.missing)], errors="ignore")
 
     @property
     def looks_like_key(self) -> bool:

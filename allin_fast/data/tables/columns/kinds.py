@@ -4,10 +4,12 @@ import logging
 from collections import defaultdict
 
 import numpy as np
+import torch
 
 from ....core.memory import require_memory
 from ....core.messages import abridged
 from ....core.progress import progress
+from ...graph_data import Codes
 from ..node_tables import KIND
 from ..options import TableOptions
 from ..table import Table, key
@@ -35,6 +37,7 @@ def choose_columns(
     kinds = {KIND, *(key(name) for name in (options.type, options.edge_type) if name)}
     forced = {key(name): "text" for name in options.text}
     used = (wanted | set(forced) if wanted else set(table.columns)) - ignored | kinds
+    forced = dict.fromkeys(table.categorical, "category") | forced
     forced |= dict.fromkeys({*map(key, options.categorical), *kinds}, "category")
     columns, fates = [], defaultdict(list)
     for name in sorted(table.columns.keys() - taken):  # whatever the file's order
@@ -59,6 +62,16 @@ def _fit(cells: Cells) -> Column | str:
     if cells.is_optional and cells.name in cells.table.binary:
         return "binary"
     return next(kind for kind in KINDS if kind.recognises(cells)).fit(cells)
+
+
+def wide_codes(table: Table, columns: list[Column], rows: int) -> Codes | None:
+    """For the columns that have more categories than features."""
+    if not (wide := [each for each in columns if isinstance(each, Category) and each.rare]):
+        return None
+    found = np.full((rows, len(wide)), -1)
+    found[: len(table)] = np.stack([each.codes(table) for each in wide], 1)
+    sizes = [each.width + len(each.rare) for each in wide]
+    return Codes(torch.from_numpy(found), sizes, [each.name for each in wide])
 
 
 def encode(table: Table, columns: list[Column], options: TableOptions, rows: int) -> np.ndarray:

@@ -16,6 +16,8 @@ from .column import FEW_VALUES, Cells, Column
 log = logging.getLogger(__name__)
 _KEYWORD_SHARE = 0.2  # of the cells have a |
 _KEY = r"[!-~]*[\d@/_][!-~]*|[\d\s()+./-]+"  # a code, an e-mail address, a URL, a telephone number
+_ENTRY = r"""'[^']*'|"[^"]*"|-?\d+"""
+_LIST = rf"\[\s*(?:(?:{_ENTRY})(?:[,\s]+(?:{_ENTRY}))*)?\s*\]"
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,8 @@ class Text(Column):
 
     @classmethod
     def _with_terms(cls, cells: Cells, form: str | None) -> Column | str:
-        if not len(fitted := cells.present[cells.is_fitted[cells.present.index]]):
+        filled = cls.terms(cells.present)
+        if not len(fitted := filled[cells.is_fitted[filled.index]]):
             return "constant"
         log.info("Learning the terms of %r", cells.name)
         tensors = fit_text(fitted, form := form or form_of(fitted), cells.text_width)
@@ -55,10 +58,14 @@ class Text(Column):
         return len(self.tensors["mean"])
 
     def encode(self, table: Table, options: TableOptions, out: np.ndarray) -> bool:
-        encode_text(
-            cells := values.present(table, self.name, options), self.form, self.tensors, out
-        )
+        cells = self.terms(values.present(table, self.name, options))
+        encode_text(cells, self.form, self.tensors, out)
         return bool(len(cells))
+
+    @staticmethod
+    def terms(cells: pd.Series) -> pd.Series:
+        """The cells as `form` splits them."""
+        return cells
 
 
 class Keywords(Text):
@@ -69,11 +76,22 @@ class Keywords(Text):
         if cells.forced == "category":
             return False
         is_joined = cells.present.str.contains(r"\S\|\S| \| ").mean() > _KEYWORD_SHARE
-        return is_joined or (cells.name in cells.table.lists and not cells.forced)
+        is_listed = cells.present.str.fullmatch(_LIST).mean() > 0.9
+        return is_joined or ((is_listed or cells.name in cells.table.lists) and not cells.forced)
 
     @classmethod
     def fit(cls, cells: Cells) -> Column | str:
         return cls._with_terms(cells, "keywords")
+
+    @staticmethod
+    def terms(cells: pd.Series) -> pd.Series:
+        """A list that was saved as text, such as ['a', 'b'], becomes a|b."""
+        if not (is_list := cells.str.fullmatch(_LIST)).any():
+            return cells
+        entries = cells[is_list].str.findall(_ENTRY)
+        joined = entries.map(lambda each: "|".join(word.strip("'\"") for word in each))
+        cells = cells.mask(is_list, joined)
+        return cells[cells != ""]
 
 
 def _sample(cells: Cells) -> pd.Series:
