@@ -1,9 +1,13 @@
 """Numbers, dates and booleans, as people write them. NaN stands for missing."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from .date_forms import looks_like_date as looks_like_date
+from .dates import DateReader
 from .options import TableOptions
 from .table import Table
 
@@ -11,10 +15,7 @@ MISSING = "na", "n/a", "null", "nan", "\\n", "#n/a"
 TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 WAYS_OUT = "Correct it, or use --missing, --categorical or --ignore."
 _UNITS, _GAPS = "[$€£¥%]", "[ \u00a0\u202f'’]"
-_DAY_AND_MONTH = r"^(\d\d?)([/.-])(\d\d?)[/.-](?:\d\d){1,2}\b"
-_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_DAY = rf"\d{{4}}[/.-]\d\d?[/.-]\d\d?|\d\d?[/.-]\d\d?[/.-]\d{{2,4}}|\d\d?[ -]{_MONTH}[ -]\d{{2,4}}"
-_DATE = rf"(?:{_DAY}|{_MONTH} \d\d?,? \d{{4}})(?:[ t]\d\d?:.*)?"
+_POINTED_DATE = r"\d{4}\.\d\d?\.\d\d?|\d\d?\.\d\d?\.\d{2,4}"  # no other date is like a number
 
 
 def present(table: Table, column: str, options: TableOptions) -> pd.Series:
@@ -26,11 +27,8 @@ def present(table: Table, column: str, options: TableOptions) -> pd.Series:
 def looks_like_number(cells: pd.Series) -> pd.Series:
     """Loosely: `numbers` has the last word."""
     pattern = rf"\(?[-+−]?{_UNITS}? ?-?[.,]?\d(?:[\d.,]|{_GAPS}\d{{3}})*(?:[eE][-+]?\d+)?"
-    return cells.str.fullmatch(rf"{pattern}{_GAPS}?{_UNITS}?[)-]?") & ~looks_like_date(cells)
-
-
-def looks_like_date(cells: pd.Series) -> pd.Series:
-    return cells.str.fullmatch(_DATE, case=False)
+    is_number = cells.str.fullmatch(rf"{pattern}{_GAPS}?{_UNITS}?[)-]?")
+    return is_number & ~cells.str.fullmatch(_POINTED_DATE)
 
 
 def plain_numbers(table: Table, column: str, options: TableOptions) -> np.ndarray | None:
@@ -82,28 +80,20 @@ def numbers(
 
 
 def dates(
-    table: Table, column: str, options: TableOptions, saved_order: str | None = None
+    table: Table,
+    column: str,
+    options: TableOptions,
+    saved_order: str | None = None,
+    near: float | None = None,
 ) -> tuple[np.ndarray, str | None]:
-    """Seconds since 1970, and which of day and month comes first."""
-    cells = present(table, column, options)
-    _require(table, column, looks_like_date(cells), f"is not a date. {WAYS_OUT}")
-    is_short = cells.str.match(_DAY_AND_MONTH)
-    parts, order = cells[is_short].drop_duplicates().str.extract(_DAY_AND_MONTH), None
-    if len(parts):
-        first, second = parts[0].astype(int), parts[2].astype(int)
-        is_day = (first > 12).any() or (parts[1] == ".").all()
-        shown = "day" if is_day else "month" if (second > 12).any() else None
-        if not (order := options.date_order or shown or saved_order):
-            problem = "can be read two ways. Pass --date-order day or month."
-            _require(table, column, first == second, problem)
-        months = second if order == "day" else first
-        _require(table, column, months <= 12, f"does not have the {order} first, as others do")
-    seconds = []
-    for part, day_first in (cells[is_short], order == "day"), (cells[~is_short], False):
-        times = pd.to_datetime(part, "coerce", dayfirst=day_first, utc=True, format="mixed")
-        _require(table, column, times.notna(), f"is not a date. {WAYS_OUT}")
-        seconds.append((times - pd.Timestamp(0, unit="s", tz="UTC")).dt.total_seconds())
-    return _spread(table, pd.concat(seconds)), order
+    """Seconds since 1970, and which of day and month comes first.
+
+    Years of two digits go in the century nearest to `near`, which is in such seconds too.
+    """
+    require, no_date = partial(_require, table, column), f"is not a date. {WAYS_OUT}"
+    reader = DateReader(require, no_date, options.date_order, saved_order, near)
+    seconds, order = reader.read(present(table, column, options))
+    return _spread(table, seconds), order
 
 
 def booleans(table: Table, column: str, options: TableOptions) -> np.ndarray:
