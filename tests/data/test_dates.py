@@ -192,3 +192,10 @@ def test_the_split_follows_the_true_time(tmp_path, form):
     Transfer().run(Tables(edges=edges, edge_label="kind", time="when"), out=tmp_path)
     split = pd.read_csv(tmp_path / "predictions.csv").split
     assert split[split != split.shift()].tolist() == ["train", "valid", "test"]
+
+
+def test_numbers_are_told_from_dates_at_any_width():
+    cells = ["１２３４．５", "－２", "2024.03", "30.03.2024"]
+    assert values.looks_like_number(pd.Series(cells)).tolist() == [True, True, True, False]
+    table = open_table(pd.DataFrame({"n": cells[:3]}), "nodes", set(), [])
+    assert values.numbers(table, "n", TableOptions())[0].tolist() == [1234.5, -2, 2024.03]

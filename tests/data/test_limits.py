@@ -179,3 +179,13 @@ def test_damaged_sparse_features_are_refused(tmp_path, changes, message):
     np.savez(tmp_path / "a.npz", edge_index=[[0], [1]], y=[0, 1], **arrays)
     with pytest.raises(InputError, match=message):
         read_npz(tmp_path / "a.npz", True)
+
+
+def test_the_categories_and_lists_of_polars_are_read():
+    """This sets the floor for pyarrow."""
+    pl = pytest.importorskip("polars")
+    frame = pl.DataFrame({"kind": pl.Series(["a", None], dtype=pl.Categorical)})
+    frame = frame.with_columns(tags=pl.Series([["x", "y"], ["z"]]), n=pl.Series([2**62 + 1, None]))
+    table = open_table(frame, "nodes", set(), [])
+    cells = [table.text(name).tolist() for name in ("kind", "tags", "n")]
+    assert cells == [["a", ""], ["x|y", "z"], [str(2**62 + 1), ""]]

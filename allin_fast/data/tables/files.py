@@ -60,8 +60,10 @@ def is_frame(source: Any) -> bool:
 def as_pandas(frame: Any) -> pd.DataFrame:
     if isinstance(frame, pd.DataFrame):
         return frame
+    # polars streams its text as views, and Arrow cannot give pandas a list of those.
+    table = frame.to_arrow() if hasattr(frame, "to_arrow") else pa.table(frame)
     # Integers with gaps would otherwise become floats.
-    return pa.table(frame).to_pandas(
+    return table.to_pandas(
         types_mapper=lambda kind: pd.ArrowDtype(kind) if pa.types.is_integer(kind) else None
     )
 

@@ -27,6 +27,7 @@ def present(table: Table, column: str, options: TableOptions) -> pd.Series:
 def looks_like_number(cells: pd.Series) -> pd.Series:
     """Loosely: `numbers` has the last word."""
     pattern = rf"\(?[-+−]?{_UNITS}? ?-?[.,]?\d(?:[\d.,]|{_GAPS}\d{{3}})*(?:[eE][-+]?\d+)?"
+    cells = _narrow(cells)
     is_number = cells.str.fullmatch(rf"{pattern}{_GAPS}?{_UNITS}?[)-]?")
     return is_number & ~cells.str.fullmatch(_POINTED_DATE)
 
@@ -51,7 +52,7 @@ def numbers(
     """The values, and their decimal mark. `saved_mark` settles what the column itself cannot."""
     if (values := plain_numbers(table, column, options)) is not None:
         return values, "."
-    cells = present(table, column, options)
+    cells = _narrow(present(table, column, options))
     _require(table, column, looks_like_number(cells), f"is not a number. {WAYS_OUT}")
     marked = cells[cells.str.contains(_UNITS)].str.replace(f"[^{_UNITS[1:]}", "", regex=True)
     if len(marked):
@@ -101,6 +102,12 @@ def booleans(table: Table, column: str, options: TableOptions) -> np.ndarray:
     values = present(table, column, options).str.lower().map(TRUTHS | digits)
     _require(table, column, values.notna(), f"is not true or false. {WAYS_OUT}")
     return _spread(table, values)
+
+
+def _narrow(cells: pd.Series) -> pd.Series:
+    """Keyboards for Chinese and Japanese type digits and signs at full width."""
+    is_wide = cells.str.contains("[０-９]")
+    return cells.mask(is_wide, cells[is_wide].str.normalize("NFKC")) if is_wide.any() else cells
 
 
 def _require(table: Table, column: str, is_right: pd.Series, problem: str) -> None:
