@@ -4,21 +4,23 @@ import copy
 import logging
 from dataclasses import replace
 from os import PathLike
+from pathlib import Path
 
 import torch
 
 from ..core.seeding import seeded
 from ..core.storage import Tensors
 from ..data.dataset import Dataset
-from ..data.ids import order_keys
 from ..data.known import KnownNodes
 from ..data.labels import Split
 from ..data.preprocessing import Preprocessor
+from ..data.tables.ids import order_keys
 from ..distributed.ranks import ALONE, Ranks
 from ..errors import InputError
 from ..nn.config import EncoderConfig
 from ..nn.encoder import Encoder
 from ..nn.model import AllIn, build_encoder
+from ..pipeline import output
 from ..pipeline.hardware import Hardware
 from ..pipeline.trend import Trend, uncapped_columns
 from ..tasks.predictions import Predictions
@@ -47,6 +49,7 @@ def open_encoder(
     elif source == "random":
         encoder = build_encoder(EncoderConfig(), seed=seed)
     else:
+        output.settle(Path(source).expanduser())
         encoder = AllIn.from_pretrained(source)
     encoder.rescales, encoder.backend = False, hardware.backend
     encoder.redraw(seed)

@@ -111,6 +111,7 @@ def _read(source: Source, preprocessor: Preprocessor, options: Options, ranks: R
 
 def open_model(folder: Path, *kinds: str) -> Model:
     """Of any kind, or of one of these."""
+    output.settle(folder.expanduser())
     return restored(
         *unpack(folder.expanduser() / output.MODEL, *kinds or ("transfer", "train", "edges"))
     )

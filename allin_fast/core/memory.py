@@ -36,6 +36,9 @@ def free_bytes(device: torch.device | None) -> float:
         return torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device)
     # Processes under torchrun share their machine.
     free = psutil.virtual_memory().available / int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    process = psutil.Process()
+    if hasattr(psutil, "RLIMIT_AS") and (most := process.rlimit(psutil.RLIMIT_AS)[0]) > 0:
+        free = min(free, most - process.memory_info().vms)  # under ulimit -v
     if _CONTAINER_LIMIT.is_file() and (cap := _CONTAINER_LIMIT.read_text().strip()).isdigit():
-        return min(free, int(cap) - psutil.Process().memory_info().rss)
+        return min(free, int(cap) - process.memory_info().rss)
     return free

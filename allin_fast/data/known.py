@@ -12,7 +12,7 @@ from torch import Tensor
 from ..core import memmap
 from ..errors import InputError
 from .graph_data import GraphData
-from .ids import are_counters, hashed, normal_form
+from .tables.ids import are_counters, hashed, normal_form
 from .tables.table import as_text
 
 _SAMPLED_NODES, _SAMPLED_COLUMNS = 256, 16

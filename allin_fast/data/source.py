@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import tyro
 
 from ..errors import InputError
-from .tables.options import GRAPH_FILES, TableOptions
+from .tables.options import TableOptions
 
 if TYPE_CHECKING:
     from .dataset import Dataset
@@ -52,7 +52,9 @@ class Source:
         self, with_features: bool, task: str | None = None, schema: "Schema | None" = None
     ) -> "Dataset":
         """`task` says how to read the user's labels, and a model's `schema` the tables."""
-        is_array = self.graph is not None and self.graph.suffix.lower() not in GRAPH_FILES
+        from .tables.graph_files import is_graph_file
+
+        is_array = self.graph is not None and not is_graph_file(self.graph)
         has_tables = bool(self.edges or (self.nodes and (is_array or not self.graph)))
         if [bool(self.dataset), bool(self.graph), has_tables].count(True) != 1:
             raise InputError("pass one of --dataset NAME, --graph FILE, and --nodes or --edges")

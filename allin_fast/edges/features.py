@@ -14,8 +14,8 @@ from ..core.memory import require_memory
 from ..core.progress import progress
 from ..data.dataset import Dataset
 from ..data.graph_data import GraphData
-from ..data.ids import normal_form
 from ..data.labels import EdgeLabels, History
+from ..data.tables.ids import normal_form
 from .history import Events, category_features, history_features
 from .model import NodeFeatures
 from .products import inner_products

@@ -1,11 +1,11 @@
 """A model of links: the probability of any pair, and each node's best new targets."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import logsigmoid
 
 from ..core.boosters import outputs
 from ..core.memory import require_memory
@@ -20,13 +20,13 @@ from ..errors import InputError
 from ..tasks.predictions import Predictions
 from ..tasks.task import Binary
 from .candidates import Candidates, best
-from .examples import FOLDS, examples
+from .chances import fit_shift, shifted
+from .examples import examples
 from .model import RANK, EdgeModel, NodeFeatures
 from .snapshot import OWN_COLUMNS, Snapshot, View
 from .trees import boosted
 
 _ROUNDS, _RATE, _VALID_SHARE = 200, 0.1, 0.15
-_BEND = 4  # the higher, the nearer to 1 a chance stays equal to the odds
 _BUDGETS, _ALL_BUDGETS = (512, 4096), 10**8  # of one node's walk, and of those of all the nodes
 _BLOCK_PAIRS = 5_000_000  # about 1 GB. Smaller blocks repeat more walks
 
@@ -57,12 +57,12 @@ class LinkModel(EdgeModel):
             "has_weights": graph.edges.weight is not None,
             "has_sides": graph.nodes.sides is not None,
         }
-        facts |= {
-            "budget": budget,
-            "kinds": _kinds(graph),
-            "allows_for_missing": graph.edges.time is None,
-        }
-        return LinkModel(nodes, task, trees, seed, facts, backend=backend)
+        facts |= {"budget": budget, "kinds": _kinds(graph), "shift": None}
+        model = LinkModel(nodes, task, trees, seed, facts, backend=backend)
+        if graph.edges.time is None:  # in time, the links to come are missing from no graph
+            snapshot = model.snapshot(graph)
+            facts["shift"] = fit_shift(snapshot, partial(model.logits, snapshot))
+        return model
 
     def snapshot(self, graph: GraphData, pairs: int = 0) -> Snapshot:
         """For scoring so many pairs."""
@@ -95,7 +95,7 @@ class LinkModel(EdgeModel):
             blocks = snapshot.feature_blocks(pairs[:, start : start + _BLOCK_PAIRS])
             found += [outputs(self.trees, features) for features in blocks]
         logits = torch.from_numpy(np.concatenate(found) + np.log(self.task.threshold))
-        return _of_missing_links(logits) if self.facts["allows_for_missing"] else logits
+        return logits if (shift := self.facts["shift"]) is None else shifted(logits, shift)
 
     def ranked(
         self, candidates: Candidates, sources: np.ndarray, most: int
@@ -109,16 +109,6 @@ class LinkModel(EdgeModel):
             kept = best(pairs, logits[:, 0].numpy(), most)
             found.append((pairs[:, kept], logits[kept]))
         return np.concatenate([each[0] for each in found], 1), torch.cat([e[1] for e in found])
-
-
-def _of_missing_links(logits: Tensor) -> Tensor:
-    """From the logits of being a hidden link, to those of being a link that the graph lacks.
-
-    The trees took the missing links for no links, and those are as many as the hidden ones and look
-    like them. So the trees' odds are the chance of a missing link. That is bent to stay below 1.
-    """
-    chances = logsigmoid(_BEND * (logits - np.log1p(-1 / FOLDS))) / _BEND  # their logarithms
-    return chances - (-chances.clamp(max=-1e-300).expm1()).log()
 
 
 def _kinds(graph: GraphData) -> list[str]:

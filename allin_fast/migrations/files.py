@@ -101,7 +101,7 @@ def _type_the_heads(header: Header, tensors: Tensors) -> None:
 
 def _add_facts(header: Header, tensors: Tensors) -> None:
     _type_the_schema(header, tensors)
-    lacked = {"has_unlabelled_history": False, "trend": None, "allows_for_missing": False}
+    lacked = {"has_unlabelled_history": False, "trend": None, "shift": None}
     header["facts"] = lacked | header["facts"]
 
 

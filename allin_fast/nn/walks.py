@@ -11,7 +11,7 @@ from ..operators.projection import PROBE_STREAM, frozen_stream
 from ..ops.sparse import SparseMatrix
 
 EXACT_NODES, PROBES = 512, 64
-_MOST_KEYS = 2**22  # nodes whose keys agree get one probe, which matters only if they are near
+_MOST_KEYS = 4_194_301  # a prime. Two nodes may get one probe, which matters only if they are near
 
 
 def return_probabilities(

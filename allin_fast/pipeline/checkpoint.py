@@ -3,7 +3,6 @@
 import hashlib
 import json
 import logging
-import shutil
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -90,8 +89,6 @@ class Checkpoint:
         self.written = time.monotonic()
 
     def _read(self, options: ResumableOptions) -> State:
-        for draft in self.path.parent.glob(f"{output.DRAFTS}*"):  # left by a kill
-            shutil.rmtree(draft)
         if not self.path.exists():
             log.info("There is no checkpoint in %s, so this starts afresh.", self.path.parent)
             return {}

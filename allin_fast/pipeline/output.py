@@ -24,7 +24,6 @@ from ..errors import InputError
 from ..nn.pretrained import FILE as ENCODER
 from .options import Options, ResumableOptions
 
-FORMAT = 1  # of the predictions and embeddings.npz
 MODEL, METRICS, REPORT = "model.safetensors", "metrics.json", "report.html"
 EMBEDDINGS, CHECKPOINT, DRAFTS = "embeddings.npz", "checkpoint.safetensors", ".partial-"
 CSV, PARQUET = "predictions.csv", "predictions.parquet"

@@ -15,7 +15,7 @@ from ...core.storage import Tensors
 from ...core.tensors import dense
 from ...data.collection import GraphCollection
 from ...data.graph_data import Edges, GraphData
-from ...data.ids import order_keys
+from ...data.tables.ids import order_keys
 from ...distributed.ranks import Ranks
 from ...errors import as_input_error
 from ...graph.shard import Shard

@@ -1,9 +1,8 @@
 """Flags for tables that a task cannot use. None is passed over without a word."""
 
-from pathlib import PurePath
-
 from ...errors import InputError
-from .options import GRAPH_FILES, TableOptions, Tables
+from .graph_files import is_graph_file
+from .options import TableOptions, Tables
 
 
 def check_flags(
@@ -56,5 +55,5 @@ def check_flags(
     if not with_features:
         refuse("with --no-features", "history")
         tables.notice("with --no-features", "features", "ignore", "keep", "categorical")
-    if not has_nodes and PurePath(str(tables.edges)).suffix.lower() not in GRAPH_FILES:
+    if not has_nodes and not is_graph_file(tables.edges):
         tables.notice("without --nodes", "id", "unknown_ids")

@@ -104,7 +104,9 @@ class EdgeRows:
         is_told = np.zeros(len(edges), bool)
         for column in graph.schema.history_columns:
             is_told[values.present(edges, column.name, options).index] = True
-        history = History(y, torch.from_numpy(told[is_kept]), torch.tensor(is_told[is_kept]), len(y))
+        history = History(
+            y, torch.from_numpy(told[is_kept]), torch.tensor(is_told[is_kept]), len(y)
+        )
         about: dict[str, Any] = {"history": history, "names": names}
         if pairs is not None:
             if times is not None:

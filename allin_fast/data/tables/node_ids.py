@@ -9,8 +9,8 @@ import pandas as pd
 
 from ...errors import InputError
 from ..graph_data import GraphData
-from ..ids import normal_form
 from .ends import is_header
+from .ids import normal_form
 from .node_tables import KIND
 from .options import TableOptions
 from .table import Table, as_text, key, rows_of, without_point

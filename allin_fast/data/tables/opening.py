@@ -1,18 +1,17 @@
 """Opening the tables of nodes, edges and pairs, and finding the columns of the edges' ends."""
 
 import logging
-from os import PathLike
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from ...errors import InputError
 from .files import open_table
-from .graph_files import read_graph_file
+from .graph_files import is_graph_file, read_graph_file
 from .node_ids import end_columns
 from .node_tables import by_place, joined, lacks_header
-from .options import GRAPH_FILES, TableOptions, Tables
+from .options import TableOptions, Tables
 from .schema import REMEMBERED, Schema
 from .table import Table, key
 
@@ -25,8 +24,8 @@ def open_tables(
     """Nodes, edges, the edges' ends, options with places resolved, and a schema with no columns."""
     given, edges = tables.nodes, tables.edges
     sources = list(given) if isinstance(given, list | tuple) else [] if given is None else [given]
-    if isinstance(edges, str | PathLike) and PurePath(edges).suffix.lower() in GRAPH_FILES:
-        own, edges = read_graph_file(Path(edges).expanduser())
+    if is_graph_file(edges):
+        own, edges = read_graph_file(Path(str(edges)).expanduser(), tables.edge_label is None)
         sources = sources or [own]
     if edges is None and not sources:
         raise InputError("Tables needs nodes, edges or both")

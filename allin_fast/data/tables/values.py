@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from .date_forms import looks_like_date as looks_like_date
 from .dates import DateReader
@@ -37,9 +38,11 @@ def plain_numbers(table: Table, column: str, options: TableOptions) -> np.ndarra
     cells = table.columns[column]
     if options.missing or (options.decimal == "," and cells.dtype.kind not in "iuf"):
         return None
+    array = pa.array(cells.array, from_pandas=True)  # pandas' own steps would cost five times more
+    if cells.dtype.kind not in "iuf":
+        array = pc.if_else(pc.equal(array, ""), None, array)
     try:
-        cells = cells if cells.dtype.kind in "iuf" else cells.mask(cells == "")
-        values = pa.array(cells).cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+        values = array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     except pa.ArrowInvalid:
         return None
     table.refuse(column, np.isinf(values), f"is not a finite number. {WAYS_OUT}")

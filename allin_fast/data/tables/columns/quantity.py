@@ -84,7 +84,8 @@ class Date(Quantity):
         return values.looks_like_date(cells.present).mean() > 0.5
 
     def read(self, table: Table, options: TableOptions) -> tuple[np.ndarray, str | None]:
-        return values.dates(table, self.name, options, self.form)
+        near = self.median or None  # the median is 0 until it is fitted
+        return values.dates(table, self.name, options, self.form, near)
 
 
 class Boolean(Quantity):

@@ -35,7 +35,8 @@ class Vector(Column):
     def recognises(cls, cells: Cells) -> bool:
         if cells.name in cells.table.vectors:
             return True
-        if cells.forced or cells.table.columns[cells.name].dtype.kind in "iuf":
+        text = cells.table.columns[cells.name]
+        if cells.forced or text.dtype.kind in "iuf" or not text.str.contains(r"[\[{,;|\s]").any():
             return False
         filled = cells.present[cells.present != "[]"]
         if not filled[:1000].str.match(_START, case=False).mean() > 0.9:

@@ -8,9 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from .tables.table import as_text, without_point
-
-_PLAIN = r"0|[1-9]\d{0,5}|[1-3]\d{6}"  # below four million
+from .table import as_text, without_point
 
 
 def normal_form(ids: Any) -> pd.Series:
@@ -28,17 +26,22 @@ def hashed(text: pd.Series) -> Tensor:
 def order_keys(ids: Any) -> Tensor:
     """A number for each id, which does not depend on the order of the rows.
 
-    A small whole number stands for itself, so that a table's ids agree with an array's rows.
+    Ids such as 1, 2, 3 or n1, n2, n3 count from 0, and so agree with the rows of an array.
     """
-    text = normal_form(ids)
-    is_plain = text.str.fullmatch(_PLAIN).to_numpy(copy=True)
-    keys = torch.empty(len(text), dtype=torch.int64)
-    keys[is_plain] = torch.tensor(text[is_plain].astype("int64").to_numpy())
-    keys[~is_plain] = hashed(text[~is_plain]) & (2**62 - 1) | 2**62
-    return keys
+    prefixes, numbers = _split(text := normal_form(ids))
+    if len(numbers) == len(text) and prefixes.nunique() == 1:
+        return torch.tensor((numbers - numbers.min()).to_numpy())
+    return hashed(text) & (2**62 - 1)
 
 
 def are_counters(ids: Any) -> bool:
     """Whether they count up, as 0, 1, 2 or user_1, user_2 do, which another graph's may do too."""
-    digits = normal_form(ids).str.extract(r"^\D*(\d{1,18})$")[0].dropna().astype("int64")
-    return 2 * len(digits) > len(ids) and digits.max() - digits.min() < 10 * len(ids)
+    numbers = _split(normal_form(ids))[1]
+    return 2 * len(numbers) > len(ids) and numbers.max() - numbers.min() < 10 * len(ids)
+
+
+def _split(text: pd.Series) -> tuple[pd.Series, pd.Series]:
+    """Of those that end in their only number: what comes before it, and the number."""
+    text = text[text.str.fullmatch(r"[^0-9]*[0-9]{1,18}")]
+    numbers = text.str.replace("[^0-9]", "", regex=True).astype("int64")
+    return text.str.rstrip("0123456789"), numbers
