@@ -109,9 +109,7 @@ class Fitter:
             known, values = KnownNodes.of(graph, train, y[train]), task.as_values(y[train])
             if task.name == "regression":
                 kriging = fit_trend(groups, train, values, partition, backend)
-                is_followed = uncapped_columns(graph.nodes.x, self.preprocessor)
-                if is_followed.any():
-                    trend = Trend.fit(self.scaled.graph, train, values, is_followed)
+                trend = self._trend(train, values)
             if (codes := scaled.nodes.codes) is not None:
                 categories = category_totals(
                     codes, train, (values - values.nanmean(0)).nan_to_num(0)
@@ -129,6 +127,13 @@ class Fitter:
         if not predicts:
             return model, task.predictions(torch.zeros(0, task.width))
         return model, model.from_groups(groups, partition.ranks, graph.nodes.x)
+
+    def _trend(self, train: torch.Tensor, values: torch.Tensor) -> Trend | None:
+        is_followed = uncapped_columns(x := self.dataset.graph.nodes.x, self.preprocessor)
+        if x is None or not is_followed.any():
+            return None
+        trend = Trend.fit(self.scaled.graph, train, values, is_followed)
+        return trend and trend.from_the_edge(x, self.preprocessor.scalings["x"])
 
     def _by_ids(self, split: Split) -> Split:
         """Folds and landmarks follow the order of a part's rows, so that goes by their ids."""

@@ -55,6 +55,8 @@ class TransferModel:
         graph = dataset.graph
         shard_for = streaming(graph, self.extractor, self.task.width, ranks)
         scaled = self.extractor.keyed(self.preprocessor(graph, shard_for))
+        if self.trend is not None and scaled.nodes.x is not None:
+            self.trend.cap(scaled.nodes.x, self.preprocessor.scalings["x"])
         known = None if self.known is None else self.known.labels_in(graph, allow_new_graph)
         groups = GROUPS[self.level](self.extractor, scaled := self.extractor.placed(scaled))
         if known is not None:
@@ -98,7 +100,7 @@ class TransferModel:
             "views": self.extractor.statistics,
             "heads": heads,
             "kriging": {} if self.kriging is None else vars(self.kriging),
-            "trend": {} if self.trend is None else self.trend._asdict(),
+            "trend": {} if self.trend is None else self.trend.stored(),
             "categories": {} if self.categories is None else {"totals": self.categories},
             "known": {} if self.known is None else self.known.stored(),
         }

@@ -44,7 +44,11 @@ def explain_nodes(
         rows = torch.from_numpy(named)
     require_room(graph)
     scaled, known = model.preprocessor(graph), model.known.labels_in(graph, allow_new_graph)
-    return explain(model, graph, scaled, known, rows, top_k, label)
+    found = explain(model, graph, scaled, known, rows, top_k, label)
+    if model.trend is not None:  # the scaled features lack what lies beyond the caps
+        values = model.predict(dataset, allow_new_graph).values
+        found.shares["prediction"] = values[rows, label].numpy()
+    return found
 
 
 def run_explain(saved: Path, source: Source, options: Options, *how: Any) -> Explanation | None:

@@ -120,8 +120,7 @@ class Scaling(NamedTuple):
             if len(columns := columns[(values < low[columns]) | (values > high[columns])]):
                 log.warning(_CAPPED, len(columns), _listed(names, columns.unique()))
             return
-        least = torch.stack([b.nan_to_num(inf).amin(0) for b in blocks(x)]).amin(0)
-        most = torch.stack([b.nan_to_num(-inf).amax(0) for b in blocks(x)]).amax(0)
+        least, most = extremes(x)
         if (columns := ((least < low) | (most > high)).nonzero()[:, 0]).numel():
             parts = (block[:, columns] for block in blocks(x))
             count = sum(((part < low[columns]) | (part > high[columns])).sum() for part in parts)
@@ -149,6 +148,12 @@ def _shift_and_size(x: Tensor, columns: Tensor, low: Tensor, high: Tensor) -> tu
     return mean * peak * ~keeps_zeros, peak.where(keeps_zeros, deviation)
 
 
+def extremes(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Each column's least and greatest value, gaps aside."""
+    least = torch.stack([block.nan_to_num(inf).amin(0) for block in blocks(x)]).amin(0)
+    return least, torch.stack([block.nan_to_num(-inf).amax(0) for block in blocks(x)]).amax(0)
+
+
 def _most_outliers(rows: int) -> int:
     return min(1 + rows // 100, _MOST_OUTLIERS) if rows >= _LEAST_ROWS else 0
 
@@ -170,7 +175,7 @@ def usual_range(x: Tensor, rows: int | None = None) -> tuple[Tensor, Tensor]:
     """Each column's least and greatest value, outliers aside. At most 1% of `rows` are those."""
     count = _most_outliers(rows or len(x))
 
-    def extremes(sign: int) -> Tensor:  # [count + 1, columns], the most extreme first
+    def outermost(sign: int) -> Tensor:  # [count + 1, columns], the most extreme first
         found = (b.topk(min(len(b), count + 1), 0, largest=sign > 0).values for b in blocks(x))
         return (sign * torch.cat(list(found)).double()).topk(count + 1, 0).values
 
@@ -179,7 +184,7 @@ def usual_range(x: Tensor, rows: int | None = None) -> tuple[Tensor, Tensor]:
         is_gap &= own[-1] + opposite[-1] > 0  # else the column has little but these values
         return torch.cat([own[:1], own[1:].where(is_gap, torch.inf)]).amin(0)
 
-    top, bottom = extremes(1), extremes(-1)
+    top, bottom = outermost(1), outermost(-1)
     return -edge(bottom, top), edge(top, bottom)
 
 

@@ -37,7 +37,7 @@ def fixed_settings(flags: Header) -> Header | None:
 def _add_what_c397240_lacked(header: Header, tensors: Tensors) -> None:
     header.setdefault("offsets" if header["kind"] == "train" else "arguments", None)
     header.setdefault("groups", {"version": 1, "rank": 1024})  # only `transfer` reads it
-    if (schema := header["inputs"]["schema"]) is not None and "options" in schema:
+    if (schema := header["inputs"].setdefault("schema", None)) and "options" in schema:
         names = (column["name"] for column in schema["node_columns"])
         schema.setdefault("headers", {name: name for name in names})
 

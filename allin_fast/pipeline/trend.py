@@ -5,6 +5,7 @@ that they saw, and features are capped near that range. The trend takes a node's
 but reaches no other node.
 """
 
+from math import inf
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from ..core import memmap
 from ..core.tensors import dense
 from ..data.graph_data import GraphData
 from ..data.preprocessing import Preprocessor
-from ..data.scaling import Scaling
+from ..data.scaling import Scaling, extremes
 
 _MOST_ROWS, _LEAST_LABELS = 20_000, 4  # in the fit; and for each column
 _RIDGES = np.logspace(-2, 4, 7)
@@ -27,6 +28,7 @@ class Trend(NamedTuple):
     # [columns as read]. One that held an absurd value when it was fitted, such as a 9999 that
     # stands for a gap, is likely to hold more. So it stays capped.
     is_followed: Tensor
+    bounds: Tensor | None = None  # [2, columns as read]: where it takes over, if before the caps
 
     @staticmethod
     def fit(
@@ -41,6 +43,24 @@ class Trend(NamedTuple):
         rows = scaled.partition.picked(x, train[spread]).cpu()
         return Trend(*ridge(rows, encoded[spread]), is_followed)
 
+    def from_the_edge(self, x: Tensor, scaling: Scaling) -> "Trend":
+        """Taking over right where the fitted x ends, for a model that levels off there."""
+        assert scaling.bounds is not None
+        low, high = (each.double() for each in extremes(dense(x)))
+        is_narrowed = self.is_followed & (low < high) & scaling.bounds[0].isfinite()
+        return self._replace(bounds=torch.stack([low, high]).where(is_narrowed, scaling.bounds))
+
+    def cap(self, scaled: Tensor, scaling: Scaling) -> None:
+        """Brings the scaled features within `bounds`, in place."""
+        if self.bounds is not None:
+            low, high = (
+                ((self.bounds - scaling.shift) * scaling.gain).nan_to_num(0, inf, -inf).to(scaled)
+            )
+            scaled[:, : len(low)].clamp_(low, high)
+
+    def stored(self) -> dict[str, Tensor]:
+        return {name: value for name, value in self._asdict().items() if value is not None}
+
     def at(self, x: Tensor) -> Tensor:
         return x @ self.slopes.to(x) + self.intercept.to(x)
 
@@ -48,6 +68,7 @@ class Trend(NamedTuple):
         """What the caps have cut from `at`, for x as it was read. [nodes, outputs]"""
         if x is None or not self.is_followed.any():
             return 0.0
+        scaling = scaling if self.bounds is None else scaling._replace(bounds=self.bounds)
         slopes = self.slopes[: len(self.is_followed)].double() * self.is_followed[:, None]
         return torch.cat([scaling.excess(block) @ slopes for block in memmap.blocks(dense(x))])
 

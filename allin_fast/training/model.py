@@ -83,7 +83,7 @@ class TrainedModel:
             "scaling": scalings,
             "known": {} if self.known is None else self.known.stored(),
             "drawn": self.drawn,
-            "trend": {} if self.trend is None else self.trend._asdict(),
+            "trend": {} if self.trend is None else self.trend.stored(),
         }
         return stored("train", header | {"inputs": inputs, "level": self.level}, sections)
 

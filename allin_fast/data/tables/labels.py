@@ -49,9 +49,9 @@ def read_labels(
 
 
 def class_keys(text: pd.Series) -> pd.Series:
-    """Yes and yes are one class. A and a, or Co and CO, are two."""
-    text = without_point(text.str.strip().str.normalize("NFC"))
-    return text.where(text.str.len() < 3, folded(text))
+    """Yes, yes and "yes." are one class, but the letters A and a are two."""
+    text = without_point(text.str.strip().str.normalize("NFKC"))
+    return text.where(text.str.len() < 2, folded(text.str.removesuffix(".")))
 
 
 def classes_among(known: Any, names: Any) -> np.ndarray:
