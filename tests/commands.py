@@ -6,10 +6,9 @@ from importlib import import_module
 
 import numpy as np
 import pandas as pd
+from helpers import planted
 
-from allin_fast.data.synthetic import planted_graph
-
-GRAPH = planted_graph(300, 1500, 8, 3)
+GRAPH = planted(300, 1500, 8, 3)
 PART = np.arange(300) % 5
 MASKS = {"train_mask": PART < 3, "val_mask": PART == 3, "test_mask": PART == 4}
 

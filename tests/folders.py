@@ -5,8 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import torch
-
-from allin_fast.data.synthetic import planted_graph
+from helpers import planted
 
 
 def write_tables(folder, tables):
@@ -22,7 +21,7 @@ def write_split(folder, name, rows):
 
 
 def write_ogb_nodes(folder, proteins=False):
-    graph = planted_graph(200, 800, 8, 3)
+    graph = planted(200, 800, 8, 3)
     tables = {"edge": graph.edge_index.T, "num-node-list": [200], "num-edge-list": [800]}
     if proteins:
         tables["edge-feat"] = torch.rand(800, 8) + graph.y[graph.edge_index].sum(0)[:, None]

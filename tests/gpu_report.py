@@ -8,8 +8,8 @@ from collections import defaultdict
 from pathlib import Path
 
 import torch
+from helpers import preprocessed
 
-from allin_fast.data.preprocessing import Preprocessor
 from allin_fast.data.splits import splits_of_run
 from allin_fast.data.synthetic import planted_graph
 from allin_fast.tasks.task import Task
@@ -47,7 +47,7 @@ def step_operations(nodes, edges):
     """The name and bytes of each operation in a step of the paper's recipe, in TF32."""
     from stand_in_gpu import StandInGpu
 
-    dataset = Preprocessor()(planted_graph(nodes, edges, 128, 40))
+    dataset = preprocessed(planted_graph(nodes, edges, 128, 40))
     split, settings = splits_of_run(dataset, 0, 0, 0)[0], Settings(walk_length=0)
     task = Task.fit(dataset, split.train)
     torch.set_float32_matmul_precision("high")

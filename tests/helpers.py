@@ -1,8 +1,23 @@
 """Graphs and comparisons that the tests share."""
 
+from dataclasses import replace
+
 import torch
+from torch_geometric.data import Data
 
 from allin_fast import reference
+from allin_fast.data.preprocessing import Preprocessor
+from allin_fast.data.synthetic import planted_graph
+
+
+def planted(*sizes, **options):
+    """The x, edge_index and y of `planted_graph`."""
+    dataset = planted_graph(*sizes, **options)
+    return Data(dataset.graph.nodes.x, dataset.graph.edges.index, y=dataset.labels.y)
+
+
+def preprocessed(dataset, directed=False, shard_for=None):
+    return replace(dataset, graph=Preprocessor(directed)(dataset.graph, shard_for))
 
 
 def error(actual, expected):

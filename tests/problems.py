@@ -1,12 +1,12 @@
 """One training step on made-up data, whole, in blocks or on a rank."""
 
-from dataclasses import replace
-
 import torch
+from commands import only
+from helpers import planted, preprocessed
 
-from allin_fast.data.dataset import Split
-from allin_fast.data.preprocessing import Preprocessor
-from allin_fast.data.synthetic import planted_graph
+from allin_fast.data.dataset import Dataset
+from allin_fast.data.graph_data import Edges, GraphData, Nodes
+from allin_fast.data.labels import Labels, Split
 from allin_fast.distributed.ranks import ALONE
 from allin_fast.tasks.task import Task
 from allin_fast.training.cuda_graph import backpropagate
@@ -43,42 +43,47 @@ OF_GRAPHS = {"graphs": {"batch_size": 4}, "network of graphs": NETWORK | {"batch
 def example(traits):
     """With repeated edges, loops and isolated nodes."""
     random = torch.Generator().manual_seed(0)
-    graph = planted_graph(NODES, 2000, 12, 3)
+    graph = planted(NODES, 2000, 12, 3)
     extra = torch.randint(NODES, (2, 300), generator=random)
     edges = torch.cat([graph.edge_index, extra, extra[:, :50], extra[:1, :20].repeat(2, 1)], 1)
     edges = edges[:, (edges % 100 != 7).all(0)]
     order = torch.randperm(NODES, generator=random)
     order = torch.arange(NODES) if "one_sided" in traits else order
-    changes = {"edge_index": edges, "splits": [Split(*order.split([100, 200, 300]))]}
+    splits = [Split(*order.split([100, 200, 300]))]
+    x, labels, weight, attr, ptr = graph.x, Labels(graph.y, splits=splits), None, None, None
     if "sparse" in traits:
-        changes["x"] = (torch.rand(NODES, 220, generator=random) < 0.05).float()
+        x = (torch.rand(NODES, 220, generator=random) < 0.05).float()
     if "featureless" in traits:
-        changes["x"] = None
+        x = None
     if "weights" in traits:
-        changes["edge_weight"] = torch.rand(edges.shape[1], generator=random) + 0.1
+        weight = torch.rand(edges.shape[1], generator=random) + 0.1
     if "edge_attr" in traits:
-        changes["edge_attr"] = torch.randn(edges.shape[1], 3, generator=random)
+        attr = torch.randn(edges.shape[1], 3, generator=random)
     if "regression" in traits:
         y = graph.x[:, :2] + graph.x[:, 2:4]
         y[::3, 1] = torch.nan
-        changes |= {"y": y, "task": "regression", "metric": "rmse"}
+        labels = Labels(y, "regression", "rmse", splits)
     if "graphs" in traits:  # 13 to train on, so that the last batch has only one
         ptr = torch.arange(0, NODES + 1, 20)
-        changes["edge_index"] = torch.stack([edges[0], edges[0] // 20 * 20 + edges[1] % 20])
-        changes |= {
-            "ptr": ptr,
-            "y": graph.y[:30],
-            "splits": [Split(*torch.arange(30).split([13, 2, 15]))],
-        }
-    return replace(graph, **changes)
+        edges = torch.stack([edges[0], edges[0] // 20 * 20 + edges[1] % 20])
+        labels = Labels(graph.y[:30], splits=[Split(*torch.arange(30).split([13, 2, 15]))])
+    return Dataset(GraphData("example", Nodes(NODES, x), Edges(edges, weight, attr), ptr), labels)
+
+
+def arrays_of(traits):
+    """An example for `command`, which then makes its own split."""
+    dataset = example(traits)
+    nodes, edges = dataset.graph.nodes, dataset.graph.edges
+    of_edges = {"edge_index": edges.index, "edge_weight": edges.weight, "edge_attr": edges.attr}
+    return only(x=nodes.x, y=dataset.labels.y, **of_edges)
 
 
 def one_step(variant, is_chunked=False, ranks=ALONE, backend="auto", device="cpu"):
     """Validates, and then takes an epoch's steps without moving the weights."""
     changes, traits = VARIANTS.get(variant) or (OF_GRAPHS[variant], "graphs")
     settings = Settings(**{"hidden_channels": 22, "projection_dim": 16, "walk_length": 4} | changes)
-    dataset = Preprocessor("directed" in traits)(example(traits), ranks if is_chunked else None)
-    split, pools = dataset.splits[0], dataset.ptr is not None
+    dataset = preprocessed(example(traits), "directed" in traits, ranks if is_chunked else None)
+    split, pools = dataset.labels.splits[0], dataset.graph.ptr is not None
     torch.manual_seed(0)
     task = Task.fit(dataset, split.train)
     model = Predictor(settings, task.width, pools, 0, backend).to(device)

@@ -14,6 +14,7 @@ from torch_geometric.data import Batch, Data
 
 from allin_fast import AllIn, Graph, Operators, Transfer
 from allin_fast.nn import pretrained
+from allin_fast.nn.model import build_encoder
 
 
 def test_the_weights_of_v1_never_change():
@@ -67,7 +68,7 @@ def test_pretrain_on_own_sources(command, tmp_path, design):
     first = (command("pretrain", flags) / pretrained.FILE).read_bytes()
     assert first == (command("pretrain", flags) / pretrained.FILE).read_bytes()
     encoder = AllIn.from_pretrained(tmp_path / "pretrain")
-    untrained = pretrained.build(encoder.design, 0)
+    untrained = build_encoder(encoder.config)
     assert not any(map(torch.equal, encoder.parameters(), untrained.parameters()))
     assert encoder(torch.randn(300, 3), GRAPH.edge_index).shape == (300, encoder.out_channels)
     assert command("transfer", "--encoder @pretrain")[0]["test"] > 0.8

@@ -14,18 +14,27 @@ from sklearn.metrics import matthews_corrcoef
 from allin_fast import Transfer
 from allin_fast.adaptation import fitting
 from allin_fast.adaptation.heads import heads
-from allin_fast.adaptation.heads.forest import fit_forest
-from allin_fast.adaptation.heads.heads import Heads
-from allin_fast.adaptation.heads.ridge import Problem, fit_head
-from allin_fast.data.dataset import Split
+from allin_fast.adaptation.heads.covariance import Covariance
+from allin_fast.adaptation.heads.extra_trees import Forest
+from allin_fast.adaptation.heads.head import Candidate, Problem
+from allin_fast.adaptation.heads.heads import Heads, Plan, Supervision
+from allin_fast.adaptation.heads.kernel import Kernel
+from allin_fast.adaptation.heads.linear import Linear, Propagation
+from allin_fast.data.labels import Split
 from allin_fast.distributed.partition import RowPartition
 from allin_fast.tasks.task import Classes, Regression
 from allin_fast.tasks.thresholds import _matthews
 
 
-def fitted(groups, plan, y, train, valid, **how):
+def fitted(groups, candidates, y, train, valid, task=None, tree_inputs=None):
     split = Split(torch.arange(train), torch.arange(train, train + valid), torch.arange(0))
-    return Heads.fit(groups, plan, y, split, Classes("acc", y.unique().tolist()), 0, "cpu", **how)
+    task = task or Classes("acc", y.unique().tolist())
+    supervision = Supervision(y, split, task, RowPartition(0, len(y)), 0)
+    return Heads.fit(groups, Plan(candidates, 1024, tree_inputs), supervision, "cpu")
+
+
+def as_it_stands(name):
+    return Candidate(Propagation, [name], {"block": 0})
 
 
 def accuracy(model, groups, y):
@@ -34,25 +43,25 @@ def accuracy(model, groups, y):
 
 def test_float32_is_enough_for_a_head_on_correlated_columns(target, monkeypatch):
     monkeypatch.setattr(
-        "allin_fast.adaptation.heads.ridge._PENALTIES", torch.tensor([0.01]).double()
+        "allin_fast.adaptation.heads.regression._PENALTIES", torch.tensor([0.01]).double()
     )
     x = torch.randn(400, 20) * torch.logspace(0, -3, 20) @ torch.randn(20, 20) / 8
     x, y = x - x.mean(0), (y := torch.randn(400, 2)) - y.mean(0)
     rows, there, targets = (each.to(target.device) for each in (torch.arange(400), x, y))
-    problem = Problem(rows, targets, targets[:90], 90, RowPartition(0, 400), target.backend)
-    head = fit_head("linear", ["x"], {"x": there}, {"x": there[:90]}, problem)[0]
+    about = rows, targets, targets[:90], 90, RowPartition(0, 400), target.backend
+    head = Linear.fit(["x"], Problem({"x": there}, {"x": there[:90]}, *about))[0]
     x, y = x.double(), y.double()
     expected = x @ torch.linalg.solve(x.T @ x + 0.01 * torch.eye(20), x.T @ y)
-    assert_close(head([there], target.backend), expected, 1e-3)
+    assert_close(head(there, target.backend), expected, 1e-3)
 
 
 def test_rounding_hardly_moves_the_left_out_predictions_of_a_head_that_fits_every_row():
     x = torch.randn(300, 3)
     y = x[:, :1].sin() - x[:, :1].sin().mean()  # without noise, the least penalty wins
-    problem = Problem(torch.arange(300), y, y, 300, RowPartition(0, 300))
+    about = torch.arange(300), y, y, 300, RowPartition(0, 300)
     wide = [torch.cat([x, torch.randn(300, 100, generator=torch.manual_seed(0)) / 9], 1)]
     wide.append(wide[0].flip(1))  # the same distances, summed in another order
-    first, second = (fit_head("kernel", ["x"], {"x": w}, {"x": w}, problem)[1] for w in wide)
+    first, second = (Kernel.fit(["x"], Problem({"x": w}, {"x": w}, *about))[1] for w in wide)
     assert (first - second).abs().max() < 1e-3 * first.std()
 
 
@@ -61,7 +70,7 @@ def test_the_covariance_of_all_rows_helps_a_head_with_few_labels():
     groups = {"x": (0.2 * torch.randn(4, 200)[y] + torch.randn(2000, 200)) / 14}
     groups["x"] -= groups["x"].mean(0)
     plain, leading = (
-        fitted(groups, [(kind, ["x"])], y, 12, 12) for kind in ("linear", "covariance")
+        fitted(groups, [Candidate(kind, ["x"])], y, 12, 12) for kind in (Linear, Covariance)
     )
     assert accuracy(leading, groups, y) > accuracy(plain, groups, y) + 0.1
 
@@ -71,8 +80,9 @@ def test_the_covariance_of_all_rows_helps_a_head_with_few_labels():
 def test_trees_learn_what_ridge_cannot_and_are_stored(classes, labels):
     groups = {"x": (x := torch.randn(2 * (labels + 500), 6))}
     y = torch.bucketize(x[:, 0].abs(), torch.tensor([0.5, 1.0][: classes - 1]))
-    model = fitted(groups, [("linear", ["x"])], y, labels, 500, tree_inputs=[("x", 4)])
-    assert (("forest", ["x"]) in model.plan) == (labels < 2048)
+    candidates = [Candidate(Linear, ["x"]), Candidate(Forest, ["x"], {"widths": {"x": 4}})]
+    model = fitted(groups, candidates, y, labels, 500, tree_inputs=[("x", 4)])
+    assert any(isinstance(head, Forest) for head in model.heads) == (labels < 2048)
     assert accuracy(model, groups, y) > 0.9
     assert torch.equal(Heads.restored(*model.stored())(groups, "cpu")[0], model(groups, "cpu")[0])
     slopes = model.slopes({"x": x[:50]}, torch.eye(classes)[y[:50]] - 1 / classes, "cpu")["x"]
@@ -87,9 +97,9 @@ def test_a_forest_predicts_as_scikit_learns_and_hides_each_rows_own_label(monkey
     grown, fit = [], ExtraTreesRegressor.fit
     monkeypatch.setattr(ExtraTreesRegressor, "fit", lambda *a: grown.append(a[0]) or fit(*a))
     held, noise = {"a": torch.randn(700, 5), "b": torch.randn(700, 3)}, torch.randn(700, outputs)
-    problem = Problem(torch.arange(600), noise[:600], noise, 600, RowPartition(0, 700))
-    forest, predictions = fit_forest([("a", 2), ("b", 3)], held, problem, 0)
-    found = forest(list(held.values()), "cpu")
+    problem = Problem(held, held, torch.arange(600), noise[:600], noise, 600, RowPartition(0, 700))
+    forest, predictions = Forest.fit(["a", "b"], problem, widths={"a": 2, "b": 3})
+    found = forest(torch.cat([held["a"], held["b"]], 1), "cpu")
     expected = grown[0].predict(torch.cat([held["a"][:, :2], held["b"]], 1))
     assert_close(found, torch.from_numpy(expected).view(700, outputs))
     assert (found * noise)[:600].mean() > 5 * (predictions * noise)[:600].mean().abs()
@@ -105,13 +115,17 @@ def test_no_trees_leaves_them_out(command):
 def test_with_many_labels_only_the_heads_that_win_on_a_sample_are_fitted(monkeypatch):
     monkeypatch.setattr(heads, "LEFT_OUT_ROWS", 100)
     monkeypatch.setattr(heads, "_SCREENED_ROWS", 200)
-    calls, fit = [], heads.fit_head
-    monkeypatch.setattr(
-        heads, "fit_head", lambda *a: calls.append((*a[1], len(a[4].train))) or fit(*a)
-    )
+    calls = []
+
+    class Recorded(Linear):
+        @classmethod
+        def fit(cls, names, problem):
+            calls.append((*names, len(problem.train)))
+            return super().fit(names, problem)
+
     groups = {"signal": torch.randn(1000, 2), "noise": torch.randn(1000, 2)}
     y = (groups["signal"][:, 0] > 0).long()
-    model = fitted(groups, [("linear", [name]) for name in groups], y, 400, 100)
+    model = fitted(groups, [Candidate(Recorded, [name]) for name in groups], y, 400, 100)
     assert calls == [("signal", 100), ("noise", 100), ("signal", 400)]
     assert accuracy(model, groups, y) > 0.9
 
@@ -140,7 +154,7 @@ def test_a_sample_that_lacks_a_class_and_is_won_by_labels_alone(monkeypatch):
     groups = {"labels": torch.randn(1000, 2), "own": torch.zeros(1000, 2)}
     y = (groups["labels"][:, 0] > 0).long()
     y[[7, 450]] = 2
-    model = fitted(groups, [("linear", [name]) for name in groups], y, 400, 100)
+    model = fitted(groups, [Candidate(Linear, [name]) for name in groups], y, 400, 100)
     assert accuracy(model, groups, y) > 0.9
     assert model({"own": groups["own"]}, "cpu")[0].isfinite().all()
 
@@ -154,12 +168,9 @@ def test_a_large_graph_is_encoded_in_chunks_to_the_same_result(command, monkeypa
 def test_one_head_takes_out_what_another_counts_wrongly():
     signal, noise = torch.randn(2, 1000, 1)
     groups = {"both": signal + noise, "noise": noise}
-    y, split = (
-        signal + 0.1 * torch.randn(1000, 1),
-        Split(*torch.arange(1000).split([300, 200, 500])),
-    )
+    y = signal + 0.1 * torch.randn(1000, 1)
     task = Regression("rmse", [], [0.0], [1.0])
-    model = Heads.fit(groups, [("0", ["both"]), ("0", ["noise"])], y, split, task, 0, "cpu")
+    model = fitted(groups, [as_it_stands("both"), as_it_stands("noise")], y, 300, 200, task)
     # The least error with no weight below zero is 0.5.
     assert model.weights[0, 1] < 0 and (model(groups, "cpu")[0] - y)[500:].square().mean() < 0.15
 
@@ -167,7 +178,7 @@ def test_one_head_takes_out_what_another_counts_wrongly():
 def test_mixing_moves_a_score_to_the_class_that_it_tells_of():
     y = torch.randint(3, (3000,))
     x = torch.eye(3)[y] + torch.randn(3000, 3) * torch.tensor([0.1, 0.1, 3])
-    model = fitted(groups := {"x": x - x.mean(0)}, [("0", ["x"])], y, 1000, 500)
+    model = fitted(groups := {"x": x - x.mean(0)}, [as_it_stands("x")], y, 1000, 500)
     assert (
         accuracy(model, groups, y) > 0.85 > 0.75 > accuracy(replace(model, mixing=None), groups, y)
     )
@@ -202,6 +213,10 @@ def test_a_slope_that_varies_by_region(monkeypatch):
         model = Transfer("none", no_trees=True).fit(data, np.where(is_known, y, np.nan))
         return np.square(model.predict(data) - y)[~is_known].mean()
 
+    def without_the_last_head(*arguments):
+        whole = plan(*arguments)
+        return whole._replace(candidates=whole.candidates[:-1])
+
     regional = error()
-    monkeypatch.setattr(fitting, "node_plan", lambda *a: plan(*a)[:-1])
+    monkeypatch.setattr(fitting, "node_plan", without_the_last_head)
     assert regional < 0.9 * error()

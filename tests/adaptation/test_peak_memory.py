@@ -21,8 +21,9 @@ def start(needed, *_):
     estimate, before = needed, resident("VmRSS")
 
 memory.require_memory = start
-graph = planted_graph(nodes := int(sys.argv[1]), 5 * nodes, 16, 4)
-Transfer(device="cpu").fit(data := (graph.x, graph.edge_index), graph.y).predict(data)
+dataset = planted_graph(nodes := int(sys.argv[1]), 5 * nodes, 16, 4)
+data = dataset.graph.nodes.x, dataset.graph.edges.index
+Transfer(device="cpu").fit(data, dataset.labels.y).predict(data)
 print(estimate / (resident("VmHWM") - before))
 """
 

@@ -6,9 +6,11 @@ import torch
 from commands import GRAPH, MASKS, PART, only
 from conftest import needs_gpu
 from folders import write_molecules, write_ogb_links, write_ogb_nodes, write_tu
+from helpers import planted
 
-from allin_fast.adaptation.heads import ridge
-from allin_fast.adaptation.heads.ridge import Problem, fit_head
+from allin_fast.adaptation.heads import regression
+from allin_fast.adaptation.heads.head import Problem
+from allin_fast.adaptation.heads.linear import Linear
 from allin_fast.adaptation.heads.stack import fit_stack
 from allin_fast.core import storage
 from allin_fast.data.links import split_links
@@ -61,7 +63,7 @@ def test_regression_and_many_labels(command):
 
 @pytest.mark.slow
 def test_rare_positives_are_found_and_calibrated(command):
-    graph = planted_graph(12_000, 36_000, 6, 2)
+    graph = planted(12_000, 36_000, 6, 2)
     risk = graph.x[:, 0] + graph.x[:, 1] + torch.randn(12_000)
     y = (risk > risk.quantile(0.99)).long().numpy()
     arrays = only(edge_index=graph.edge_index, x=graph.x, y=y)
@@ -115,13 +117,17 @@ def test_a_link_split_runs_no_code(command, tmp_path):
 
 
 def test_evaluated_links_are_not_in_the_graph():
-    dataset = split_links(GRAPH, 0)
+    graph = planted_graph(300, 1500, 8, 3).graph
+    dataset = split_links(graph, 0, directed=False)
+    learned = dataset.graph.edges.index[:, dataset.graph.edges.part == 0]
     before, after, pairs = (
         [frozenset(pair) for pair in edges.T.tolist()]
-        for edges in (GRAPH.edge_index, dataset.edge_index, dataset.pairs)
+        for edges in (graph.edges.index, learned, dataset.pairs)
     )
     assert not set(after) & set(pairs) and len(set(pairs)) == len(pairs)
-    assert [pair in set(before) for pair in pairs] == dataset.y[:, 0].bool().tolist()
+    assert [pair in set(before) for pair in pairs] == dataset.labels.y[:, 0].bool().tolist()
+    tested = {pairs[row] for row in dataset.labels.splits[0].test}
+    assert not tested & set(map(frozenset, dataset.graph.edges.index.T.tolist()))
 
 
 def test_links_of_a_random_graph_are_not_predictable(command):
@@ -131,16 +137,16 @@ def test_links_of_a_random_graph_are_not_predictable(command):
 
 @pytest.mark.parametrize("width", [5, 60])
 def test_held_out_predictions_ignore_their_own_label(width, monkeypatch):
-    monkeypatch.setattr(ridge, "_PENALTIES", torch.tensor([0.5]).double())
+    monkeypatch.setattr(regression, "_PENALTIES", torch.tensor([0.5]).double())
     x, y, rows = torch.randn(30, width) * width**-0.5, torch.randn(30, 2), torch.arange(30)
     y -= y.mean(0)
 
     def fitted(rows, y):
-        problem = Problem(rows, y, y, len(rows), RowPartition(0, 30))
-        return fit_head("linear", ["x"], {"x": x}, {"x": x[rows]}, problem)
+        problem = Problem({"x": x}, {"x": x[rows]}, rows, y, y, len(rows), RowPartition(0, 30))
+        return Linear.fit(["x"], problem)
 
     left_out, refitted = fitted(rows, y)[1], fitted(rows[1:], y[1:] - y[1:].mean(0))[0]
-    torch.testing.assert_close(left_out[:1], refitted([x[:1]], "cpu"), atol=1e-4, rtol=0)
+    torch.testing.assert_close(left_out[:1], refitted(x[:1], "cpu"), atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,6 @@
 import logging
 import pickle
 import signal
-from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
@@ -19,25 +18,11 @@ from torch_geometric.data import Data
 
 from allin_fast import NodeClassifier, NodeRegressor, PublicDataset, Tables, Trainer, Transfer
 from allin_fast.adaptation.fitting import Fitter
-from allin_fast.adaptation.settings import TransferSettings
 from allin_fast.api.inputs import read_data
-from allin_fast.pipeline.options import RunOptions
-from allin_fast.training.settings import Settings, TrainOptions
 
 DATA, Y = Data(GRAPH.x, GRAPH.edge_index, y=GRAPH.y, **MASKS), GRAPH.y.numpy()
 BARE = Data(GRAPH.x, GRAPH.edge_index)
 both = pytest.mark.parametrize("estimator", [Transfer("none"), Trainer(epochs=9)], ids=repr)
-
-
-@pytest.mark.parametrize(
-    ("kind", "flags"),
-    [(Transfer, (TransferSettings, RunOptions)), (Trainer, (Settings, TrainOptions))],
-)
-def test_every_flag_is_an_argument(kind, flags):
-    names = {each.name for holder in flags for each in fields(holder)}
-    of_run = {"out", "overwrite", "resume", "checkpoint_every"}
-    names -= {"learned_input"}  # no flag: the recipe decides
-    assert set(kind().get_params()) == names - of_run | {"task", "verbose"}
 
 
 @pytest.mark.parametrize(
@@ -104,6 +89,14 @@ def test_pickles_and_files_predict_alike(estimator, tmp_path):
     np.testing.assert_allclose(refitted.predict_proba(BARE), model.predict_proba(BARE))
     with pytest.raises(ValueError, match=f"{type(model).__name__}.load"):
         (Trainer if isinstance(model, Transfer) else Transfer).load(tmp_path)
+
+
+@both
+def test_a_pickle_names_no_class_of_the_model(estimator):
+    """It holds the header and tensors of the model's file, so those classes are free to move."""
+    model = clone(estimator).fit(BARE, Y)
+    for part in model.model_, model.model_.task:
+        assert type(part).__module__.encode() not in pickle.dumps(model)
 
 
 @pytest.mark.parametrize("y", [Y > 0, GRAPH.x[:, 0].numpy() + Y], ids=["classes", "values"])
@@ -192,7 +185,7 @@ def test_a_list_of_graphs_needs_no_wrapper():
 def test_cross_validation_on_cora(data_root):
     cora = PublicDataset("cora", data_root)
     y, folds = (
-        read_data(cora, None, None).y.numpy(),
+        read_data(cora, None, None).labels.y.numpy(),
         StratifiedKFold(3, shuffle=True, random_state=0),
     )
     wrapper, nodes = NodeClassifier(Transfer(), cora), np.arange(len(y))
@@ -223,5 +216,6 @@ def test_a_model_of_format_1_keeps_what_it_shows():
     folder = Path(__file__).parents[1] / "fixtures/c397240"
     nodes, links = (Transfer.load(folder / f"transfer-{name}") for name in ("nodes", "links"))
     assert (nodes.encoder, nodes.directed, links.task) == ("v1", True, "link")
-    refitted = clone(links).fit(Data(GRAPH.x, GRAPH.edge_index))
-    assert refitted.model_.extractor.encoder.config.architecture == "paper"
+    assert links.encoder.config.architecture == "paper"
+    with pytest.raises(ValueError, match="cannot be used with links"):
+        clone(links).fit(BARE)

@@ -1,7 +1,6 @@
 """`explain` finds planted causes, and what it names matters when it is removed."""
 
 import json
-from dataclasses import replace
 
 import networkx as nx
 import numpy as np
@@ -11,6 +10,7 @@ import torch
 from torch_geometric.data import Data
 
 from allin_fast import PublicDataset, Tables, Trainer, Transfer
+from allin_fast.api.inputs import read_data
 from allin_fast.attribution.of_heads import LinearisedHeads
 from allin_fast.attribution.of_network import _Pass
 
@@ -140,10 +140,10 @@ def test_the_network_that_is_explained_is_the_model(settings, is_sparse):
     x = (np.random.RandomState(0).rand(NODES, 200) < 0.05) if is_sparse else X
     y = np.where(np.arange(NODES) < 600, AROUND, np.nan)  # a training row hides its own fold
     estimator = Trainer(epochs=2, hidden_channels=10, **settings).fit((x, ADJACENCY), y)
-    model, dataset = estimator.model_, estimator._read((x, ADJACENCY))
+    model, graph = estimator.model_, read_data((x, ADJACENCY), None, "none").graph
     model.model.smoothing.fill_(0.5)
     with torch.no_grad():
-        trainer = model.node_trainer(model.preprocessor(dataset), *model.known[2:])
+        trainer = model.node_trainer(model.preprocessor(graph), *model.known[2:])
     linear = _Pass(model, trainer.operators, x.shape[1])
     torch.testing.assert_close(linear.outputs[600:], trainer.outputs()[600:], atol=1e-4, rtol=0)
     assert linear.sensitivity(0, torch.ones(1)).slopes.shape == x.shape
@@ -211,14 +211,14 @@ def test_what_cannot_be_explained_is_refused(reviews):
 def test_deleting_the_named_words_on_cora(data_root):
     cora = PublicDataset("cora", data_root)
     estimator = Transfer().fit(cora)
-    dataset, nodes = estimator._read(cora), range(1708, 1713)
+    graph, nodes = read_data(cora, None, None).graph, range(1708, 1713)
     found, random = estimator.explain(cora, nodes), np.random.RandomState(0)
 
     def chance(node, removed):
-        x = dataset.x.index_fill(1, torch.tensor(list(removed)), 0)
-        predicted = estimator.model_.predict(replace(dataset, x=x), False).probabilities
+        x = graph.nodes.x.index_fill(1, torch.tensor(list(removed)), 0)
+        predicted = estimator.predict_proba((x, graph.edges.index))
         return float(predicted[node, found.shares.prediction[node - nodes[0]]])
 
     named = [chance(n, found.columns.query("id == @n and effect > 0").column) for n in nodes]
-    own = [chance(n, random.choice(dataset.x[n].nonzero()[:, 0], 5)) for n in nodes]
+    own = [chance(n, random.choice(graph.nodes.x[n].nonzero()[:, 0], 5)) for n in nodes]
     assert np.mean(named) < np.mean(own)

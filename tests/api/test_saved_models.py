@@ -9,13 +9,13 @@ import pytest
 import torch
 from commands import GRAPH, only
 from folders import chains
+from helpers import planted
 
 from allin_fast import AllIn
-from allin_fast.core import storage
-from allin_fast.data.synthetic import planted_graph
+from allin_fast.migrations.files import FORMATS
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
-OTHER = planted_graph(300, 1500, 8, 3, seed=1)
+OTHER = planted(300, 1500, 8, 3, seed=1)
 FITS = [
     ("transfer", ""),
     ("transfer", "--no-features --directed"),
@@ -109,7 +109,7 @@ def test_embed_ignores_pairs(command):
 def test_a_newer_or_damaged_model_is_refused(command, tmp_path, monkeypatch):
     path = tmp_path / "train/model.safetensors"
     with monkeypatch.context() as patch:
-        patch.setitem(storage.FORMATS, "train", 99)
+        patch.setitem(FORMATS, "train", 99)
         command("train", "--epochs 1")
     with pytest.raises(SystemExit, match="newer allin_fast"):
         command("predict", "--model @train")
@@ -129,7 +129,7 @@ def test_a_newer_or_damaged_model_is_refused(command, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", ["train-1", "transfer-1"])
 def test_released_formats_still_open(command, name):
-    graph = planted_graph(20, 50, 3, 2)
+    graph = planted(20, 50, 3, 2)
     table = command(
         "predict", f"--model {FIXTURES / name}", **only(edge_index=graph.edge_index, x=graph.x)
     )

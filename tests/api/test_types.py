@@ -93,13 +93,13 @@ def test_parquet_keeps_types_and_text_files_stay_text(command, tmp_path, expecte
     assert found.prediction.tolist() == expected.prediction.astype(str).tolist()
 
 
-def test_a_released_model_still_gives_text():
+def test_ids_keep_their_type_with_a_released_model_too():
     folder = Path(__file__).parents[1] / "fixtures/c397240"
     nodes, edges = (pd.read_csv(folder / f"{name}.csv") for name in ("nodes", "edges"))
     table = Transfer.load(folder / "transfer-tables").predict_table(
         (nodes, edges), allow_new_graph=True
     )
-    assert table.id.tolist() == list(map(str, range(40)))
+    assert table.id.tolist() == list(range(40))
 
 
 def test_ids_keep_their_type_in_edges_alone_in_kinds_and_in_graphs():

@@ -1,10 +1,14 @@
 """In every task, each flag changes the result, or is named in an error or a notice."""
 
+from contextlib import suppress
+from dataclasses import is_dataclass
+from importlib import import_module
+from unittest import mock
+
 import numpy as np
 import pandas as pd
 import pytest
 from ratings import ratings, save
-from releases.record import flags_of
 
 from allin_fast.data.preprocessing import Preprocessor
 from allin_fast.edges import examples, labels, links
@@ -90,7 +94,7 @@ def outcome(command, tmp_path, caplog, monkeypatch):
 
     def preprocess(*arguments):
         found = original(*arguments)
-        inputs.append(None if found.x is None else found.x.numpy().tobytes())
+        inputs.append(None if found.nodes.x is None else found.nodes.x.numpy().tobytes())
         return found
 
     inputs, original = [], Preprocessor.__call__  # a model may find no use for a column
@@ -113,11 +117,21 @@ def outcome(command, tmp_path, caplog, monkeypatch):
     return run
 
 
+def flags_of(command):
+    def leaves(flags):
+        for name, value in vars(flags).items():
+            yield from leaves(value) if is_dataclass(value) else [f"--{name.replace('_', '-')}"]
+
+    with mock.patch("tyro.cli", side_effect=SystemExit) as parser, suppress(SystemExit):
+        import_module(f"allin_fast.{command}").main([])
+    return set(leaves(parser.call_args.kwargs["default"]))
+
+
 def passed_over(outcome, name, base):
     """The flags that left no trace."""
     expected, found = outcome(name, base)[0], []
     assert expected is not None
-    for flag in sorted(flags_of(name).keys() - ELSEWHERE):
+    for flag in sorted(flags_of(name) - ELSEWHERE):
         if flag == "--no-baselines":  # which `command` passes unless it is told not to
             result, said = outcome(name, f"{base} --baselines")
         else:
@@ -143,7 +157,7 @@ def test_no_flag_is_passed_over(outcome, task):
         ("transfer", "--task link --label plan", "--label"),
         ("transfer", "--task link --edge-label how", "--edge-label"),
         ("transfer", "--task link --graph-id group", "--graph-id"),
-        ("transfer", "--task link --time time --finetune", "--time"),
+        ("transfer", "--task link --time time --finetune", "--finetune"),
         ("transfer", "--task link --no-trees", "--no-trees"),
         ("transfer", "--task link --bipartite", "--bipartite"),
         ("transfer", "--edge-label how --label plan", "--label"),

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 import torch
 from folders import files_under, write_molecules, write_ogb_links, write_ogb_nodes, write_tu
+from helpers import planted
 
 from allin_fast.data.readers import cache, numeric_csv
 from allin_fast.data.readers.catalogue import read_dataset
 from allin_fast.data.readers.npz import read_npz
 from allin_fast.data.scaling import Scaling
 from allin_fast.data.splits import splits_of_run
-from allin_fast.data.synthetic import planted_graph
 from allin_fast.errors import InputError
 
 
@@ -21,9 +21,10 @@ from allin_fast.errors import InputError
 def test_ogb_node_set(tmp_path, folder):
     written = write_ogb_nodes(tmp_path / folder)
     dataset = read_dataset("OGBN-arxiv", tmp_path, True)
-    assert torch.equal(dataset.edge_index, written.edge_index) and torch.equal(dataset.y, written.y)
-    assert torch.allclose(dataset.x, written.x) and dataset.metric == "acc"
-    assert [len(rows) for rows in dataset.splits[0]] == [120, 40, 40]
+    assert torch.equal(dataset.graph.edges.index, written.edge_index)
+    assert torch.equal(dataset.labels.y, written.y)
+    assert torch.allclose(dataset.graph.nodes.x, written.x) and dataset.labels.metric == "acc"
+    assert [len(rows) for rows in dataset.labels.splits[0]] == [120, 40, 40]
 
 
 def test_ogb_binary_set(tmp_path):
@@ -33,16 +34,17 @@ def test_ogb_binary_set(tmp_path):
     np.savez(folder / "raw/data.npz", edge_index=written.edge_index, node_feat=written.x, **counts)
     np.savez(folder / "raw/node-label.npz", node_label=np.r_[np.nan, written.y[1:]][:, None])
     dataset = read_dataset("ogbn-papers100m", tmp_path, True)
-    assert torch.equal(dataset.x, written.x) and dataset.y.tolist() == [-1, *written.y[1:]]
+    assert torch.equal(dataset.graph.nodes.x, written.x)
+    assert dataset.labels.y.tolist() == [-1, *written.y[1:]]
 
 
 def test_ogb_molecules_get_global_ids_and_both_directions(tmp_path):
     write_molecules(tmp_path / "ogbg_moltox21", tasks=12)
     dataset = read_dataset("ogbg-moltox21", tmp_path, True)
-    first, bonds = int(dataset.ptr[1]), dataset.edge_index.shape[1] // 2
-    assert dataset.edge_index[:, first - 1].tolist() == [first, first + 1]
-    assert dataset.edge_index[:, bonds].tolist() == [1, 0]
-    assert dataset.y.shape == (60, 12) and dataset.y.isnan().any()
+    first, bonds = int(dataset.graph.ptr[1]), dataset.graph.edges.index.shape[1] // 2
+    assert dataset.graph.edges.index[:, first - 1].tolist() == [first, first + 1]
+    assert dataset.graph.edges.index[:, bonds].tolist() == [1, 0]
+    assert dataset.labels.y.shape == (60, 12) and dataset.labels.y.isnan().any()
 
 
 @pytest.mark.parametrize("name", ["edge", "node-feat", "node-label"])
@@ -72,7 +74,8 @@ def test_a_whole_split_file_is_preferred(tmp_path):
     write_ogb_nodes(tmp_path / "ogbn_arxiv")
     parts = {"train": np.arange(190), "valid": np.arange(190, 193), "test": torch.arange(193, 200)}
     torch.save(parts, tmp_path / "ogbn_arxiv/split/time/split_dict.pt")
-    assert list(map(len, read_dataset("ogbn-arxiv", tmp_path, True).splits[0])) == [190, 3, 7]
+    split = read_dataset("ogbn-arxiv", tmp_path, True).labels.splits[0]
+    assert list(map(len, split)) == [190, 3, 7]
 
 
 @pytest.mark.parametrize(("name", "edges"), [("ddi", 1600), ("citation2", 800)])
@@ -84,13 +87,13 @@ def test_link_sets_get_inverse_edges_as_ogb_says(tmp_path, name, edges):
     torch.save(whole, files[0].with_name("split_dict.pt"))
     files[0].unlink()
     dataset = read_dataset(f"ogbl-{name}", tmp_path, True)
-    assert dataset.num_edges == edges and torch.equal(dataset.pairs, expected.pairs)
+    assert dataset.graph.num_edges == edges and torch.equal(dataset.pairs, expected.pairs)
 
 
 def test_no_features_needs_no_feature_file(tmp_path):
     write_ogb_nodes(tmp_path / "ogbn_arxiv")
     (tmp_path / "ogbn_arxiv/raw/node-feat.csv.gz").unlink()
-    assert read_dataset("ogbn-arxiv", tmp_path, False).x is None
+    assert read_dataset("ogbn-arxiv", tmp_path, False).graph.nodes.x is None
 
 
 def test_the_cache_is_used_and_notices_changes(tmp_path, monkeypatch):
@@ -124,11 +127,12 @@ def test_folds_are_stratified_and_test_each_graph_once(tmp_path):
     assert sorted(torch.cat([fold.test for fold in folds]).tolist()) == list(range(60))
     for fold in folds:
         assert sorted(torch.cat(fold).tolist()) == list(range(60))
-        assert dataset.y[fold.test].tolist() == dataset.y[fold.valid].tolist() == [0] * 3 + [1] * 3
+        for rows in fold.test, fold.valid:
+            assert dataset.labels.y[rows].tolist() == [0] * 3 + [1] * 3
 
 
 def arrays(**changes):
-    graph = planted_graph(30, 60, 4, 3)
+    graph = planted(30, 60, 4, 3)
     clean = {"edge_index": graph.edge_index.numpy(), "x": graph.x.numpy(), "y": graph.y.numpy()}
     return {name: value for name, value in (clean | changes).items() if value is not None}
 
@@ -145,8 +149,10 @@ def test_npz_as_people_save_it(tmp_path):
         names=np.array([None] * 30),
     )
     a, b = (read_npz(tmp_path / name, True) for name in ("clean.npz", "other.npz"))
-    assert torch.equal(a.edge_index, b.edge_index) and torch.equal(a.y, b.y)
-    assert torch.equal(a.x, b.x.float()) and all(map(torch.equal, a.splits[0], b.splits[0]))
+    assert torch.equal(a.graph.edges.index, b.graph.edges.index)
+    assert torch.equal(a.labels.y, b.labels.y)
+    assert torch.equal(a.graph.nodes.x, b.graph.nodes.x.float())
+    assert all(map(torch.equal, a.labels.splits[0], b.labels.splits[0]))
 
 
 @pytest.mark.parametrize(
@@ -197,4 +203,4 @@ def test_scaling():
 def test_real_datasets(data_root, name, rows):
     if not any(path.name.lower() == name.replace("-", "_") for path in data_root.iterdir()):
         pytest.skip(f"{name} is not under ALLIN_DATA")
-    assert len(read_dataset(name, data_root, True).y) == rows
+    assert len(read_dataset(name, data_root, True).labels.y) == rows

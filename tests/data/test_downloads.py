@@ -76,7 +76,7 @@ def test_ogb_download_and_a_truncated_archive(tmp_path, server):
         read_dataset("ogbn-arxiv", tmp_path, True)
     assert not list(tmp_path.iterdir())
     (server / "arxiv.zip").write_bytes(whole)
-    assert torch.equal(read_dataset("ogbn-arxiv", tmp_path, True).y, written.y)
+    assert torch.equal(read_dataset("ogbn-arxiv", tmp_path, True).labels.y, written.y)
     assert [path.name for path in tmp_path.iterdir()] == ["ogbn_arxiv"]
 
 
@@ -85,7 +85,7 @@ def test_pyg_download_and_damage(tmp_path, server):
         read_dataset("mutag", tmp_path, True)
     write_tu(server / "MUTAG", "MUTAG")
     shutil.make_archive(server / "MUTAG", "zip", server, "MUTAG")
-    assert len(read_dataset("mutag", tmp_path, True).y) == 60
+    assert len(read_dataset("mutag", tmp_path, True).labels.y) == 60
     (tmp_path / "MUTAG/raw/MUTAG_A.txt").write_text("1, 2\n2,")
     with pytest.raises(InputError, match="truncated or damaged"):
         read_dataset("mutag", tmp_path, True)
@@ -102,7 +102,7 @@ def test_a_passing_fault_is_retried(tmp_path, http, archives, monkeypatch, name,
     if fault == "stall":
         monkeypatch.setattr(download, "_TIMEOUT_SECONDS", 0.5)
     http.faults = [fault]
-    assert read_dataset(name, tmp_path, True).x is not None and len(http.paths) >= 2
+    assert read_dataset(name, tmp_path, True).graph.nodes.x is not None and len(http.paths) >= 2
 
 
 def test_a_lasting_fault_says_what_to_do_and_that_works(tmp_path, http, archives):
@@ -110,7 +110,8 @@ def test_a_lasting_fault_says_what_to_do_and_that_works(tmp_path, http, archives
     with pytest.raises(InputError, match=f"503.*unzip that file into {tmp_path}"):
         read_dataset("ogbn-arxiv", tmp_path, True)
     shutil.unpack_archive(http.folder / "arxiv.zip", tmp_path)
-    assert read_dataset("ogbn-arxiv", tmp_path, True).num_nodes == 200 and len(http.paths) == 5
+    assert read_dataset("ogbn-arxiv", tmp_path, True).graph.num_nodes == 200
+    assert len(http.paths) == 5
 
 
 @pytest.mark.parametrize("free", [100, 10**6], ids=["for the archive", "for its contents"])

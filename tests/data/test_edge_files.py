@@ -41,7 +41,8 @@ UNWEIGHTED = "snap.txt", "spaces.txt", "floats.csv", "bare.csv", "empty.edgelist
 
 
 def edges_of(dataset):
-    return [frozenset(map(int, pair)) for pair in dataset.ids[dataset.edge_index.T]]
+    ends = dataset.graph.nodes.ids[dataset.graph.edges.index.T]
+    return [frozenset(map(int, pair)) for pair in ends]
 
 
 @pytest.mark.parametrize("name", WRITERS)
@@ -49,15 +50,14 @@ def test_every_form_gives_the_graph(tmp_path, name):
     WRITERS[name](tmp_path / name)
     weight = None if name in UNWEIGHTED else "weight"
     dataset = read_tables(Tables(edges=tmp_path / name, weight=weight), True, "none")
-    assert sorted(dataset.ids) == ["0", "18", "2", "5"]
+    assert sorted(dataset.graph.nodes.ids) == ["0", "18", "2", "5"]
     assert set(edges_of(dataset)) == set(map(frozenset, PAIRS))
     if weight:
         expected = [GRAPH.edges[tuple(pair)]["weight"] for pair in edges_of(dataset)]
-        assert (dataset.edge_weight * dataset.schema["weight_unit"]).tolist() == pytest.approx(
-            expected
-        )
+        weights = dataset.graph.edges.weight * dataset.graph.schema.weight_unit
+        assert weights.tolist() == pytest.approx(expected)
     if name.startswith(("graph", "default")):
-        assert [each["name"] for each in dataset.schema["edge_columns"]] == ["kind"]
+        assert [each.name for each in dataset.graph.schema.edge_columns] == ["kind"]
 
 
 def test_matrix_market(tmp_path):
@@ -82,10 +82,8 @@ def test_a_graph_file_brings_its_nodes(command, tmp_path):
 def test_ids_that_only_look_alike_stay_apart():
     nodes = pd.DataFrame({"id": ["1", "1.0", "007", "7"]})
     edges = pd.DataFrame({"source": ["1.0", "007"], "target": ["1", "7"]})
-    assert read_tables(Tables(nodes=nodes, edges=edges), True, "none").edge_index.tolist() == [
-        [1, 2],
-        [0, 3],
-    ]
+    graph = read_tables(Tables(nodes=nodes, edges=edges), True, "none").graph
+    assert graph.edges.index.tolist() == [[1, 2], [0, 3]]
 
 
 @pytest.mark.parametrize("mark", ["\t", ",", " "])
@@ -93,9 +91,11 @@ def test_nodes_without_a_header(tmp_path, mark):
     rows = [["31", "0", "1", "0", "A"], ["32", "1", "1", "1", "B"], ["40", "0", "0", "1", "A"]]
     (path := tmp_path / "cora.content").write_text("\n".join(map(mark.join, rows)))
     dataset = read_tables(Tables(nodes=path, id="0", label="-1"), True, None)
-    assert dataset.ids.tolist() == ["31", "32", "40"] and dataset.y.tolist() == [0, 1, 0]
-    assert dataset.x.tolist() == [[0, 1, 0], [1, 1, 1], [0, 0, 1]]
-    assert read_tables(Tables(nodes=path), True, "none", dataset.schema).x.equal(dataset.x)
+    assert dataset.graph.nodes.ids.tolist() == ["31", "32", "40"]
+    assert dataset.labels.y.tolist() == [0, 1, 0]
+    assert dataset.graph.nodes.x.tolist() == [[0, 1, 0], [1, 1, 1], [0, 0, 1]]
+    later = read_tables(Tables(nodes=path), True, "none", dataset.graph.schema)
+    assert later.graph.nodes.x.equal(dataset.graph.nodes.x)
     with pytest.raises(InputError, match="no header"):
         read_tables(Tables(nodes=path, label="class"), True, None)
 
@@ -107,8 +107,9 @@ def test_without_a_header_a_title_is_no_node_and_a_last_tab_no_column(tmp_path, 
     rows = "31\t0\t1\tA", "32\t1\t1\tB", "40\t0\t0\tA"
     (path := tmp_path / "nodes.tsv").write_text(title + "".join(f"{r}{end}\n" for r in rows))
     dataset = read_tables(Tables(nodes=path, id="0", label="-1"), True, None)
-    assert dataset.ids.tolist() == ["31", "32", "40"] and dataset.y.tolist() == [0, 1, 0]
-    assert dataset.x.tolist() == [[0, 1], [1, 1], [0, 0]]
+    assert dataset.graph.nodes.ids.tolist() == ["31", "32", "40"]
+    assert dataset.labels.y.tolist() == [0, 1, 0]
+    assert dataset.graph.nodes.x.tolist() == [[0, 1], [1, 1], [0, 0]]
 
 
 def test_parquet_with_lists_durations_and_bytes(tmp_path, caplog):
@@ -117,7 +118,9 @@ def test_parquet_with_lists_durations_and_bytes(tmp_path, caplog):
     frame["age"], frame["photo"] = pd.to_timedelta([1, 2, 4], "min"), [b"\xff", b"\x00", b"a"]
     frame.to_parquet(tmp_path / "nodes.parquet")
     dataset = read_tables(Tables(nodes=tmp_path / "nodes.parquet"), True, "none")
-    np.testing.assert_array_equal(dataset.x, [[60, 1, 2, 0], [120, 0, 0, 1], [240, 5, 6, 0]])
+    np.testing.assert_array_equal(
+        dataset.graph.nodes.x, [[60, 1, 2, 0], [120, 0, 0, 1], [240, 5, 6, 0]]
+    )
     assert "left out: binary" in caplog.text
 
 
@@ -126,5 +129,6 @@ def test_cells_of_a_workbook_that_hold_no_value_are_noticed(tmp_path, caplog):
     for row in ["id", "size"], [1, "#DIV/0!"], [2, "=1+1"], [3, 7], [4, 8]:
         book.active.append(row)
     book.save(tmp_path / "nodes.xlsx")
-    assert read_tables(Tables(nodes=tmp_path / "nodes.xlsx"), True, "none").x[:, 1].sum() == 2
+    graph = read_tables(Tables(nodes=tmp_path / "nodes.xlsx"), True, "none").graph
+    assert graph.nodes.x[:, 1].sum() == 2
     assert "2 cells, from Sheet!B2" in caplog.text

@@ -29,8 +29,8 @@ def test_a_cached_set_lists_each_edge_both_ways(tmp_path, monkeypatch):
     monkeypatch.setattr(numeric_csv, "_parse", None)
     again = read_dataset("ogbn-proteins", tmp_path, True)
     for dataset in first, again:
-        assert torch.equal(dataset.edge_index, torch.cat([edges, edges.flip(0)], 1))
-        assert torch.equal(*dataset.edge_attr.chunk(2))
+        assert torch.equal(dataset.graph.edges.index, torch.cat([edges, edges.flip(0)], 1))
+        assert torch.equal(*dataset.graph.edges.attr.chunk(2))
 
 
 def test_a_cache_of_format_1_is_rebuilt_and_then_used(tmp_path, monkeypatch):
@@ -72,10 +72,10 @@ def test_the_generator_makes_a_skewed_graph_that_cannot_pass_for_the_real_one(tm
     generate = [sys.executable, script, tmp_path, "--share", "0.004"]
     subprocess.run(generate, check=True)
     dataset = read_dataset("ogbn-products", tmp_path, True)
-    assert dataset.name == "synthetic-ogbn-products" and not dataset.is_ogb
-    assert dataset.x.shape == (9796, 100) and len(dataset.y.unique()) == 47
-    source, target = dataset.edge_index.long()
+    assert dataset.name == "synthetic-ogbn-products" and dataset.labels.evaluator is None
+    assert dataset.graph.nodes.x.shape == (9796, 100) and len(dataset.labels.y.unique()) == 47
+    source, target = dataset.graph.edges.index.long()
     assert len((source << 32 | target).unique()) == 2 * 247_437 and (source != target).all()
     assert target.bincount().max() > 20 * target.bincount().median()
-    assert (dataset.y[source] == dataset.y[target]).float().mean() > 0.6
+    assert (dataset.labels.y[source] == dataset.labels.y[target]).float().mean() > 0.6
     assert "is left as it is" in subprocess.run(generate, capture_output=True, text=True).stderr

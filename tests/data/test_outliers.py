@@ -5,11 +5,11 @@ import pandas as pd
 import pytest
 import torch
 from commands import GRAPH, only
+from helpers import planted
 
 from allin_fast.data.scaling import Scaling
-from allin_fast.data.synthetic import planted_graph
 
-SPARSE = planted_graph(200, 300, 6, 3)
+SPARSE = planted(200, 300, 6, 3)
 ARRAYS = only(
     edge_index=SPARSE.edge_index, x=SPARSE.x.double() + torch.eye(6)[SPARSE.y], y=SPARSE.y
 )

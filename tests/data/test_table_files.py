@@ -56,16 +56,21 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_same_values(read, form):
     dataset = read(FORMS[form][0], suffix=FORMS[form][1])
-    assert dataset.ids.tolist() == ["007", "7", "NA", "1234567890123456789"]
-    assert dataset.schema["classes"] == ["None", "pro"] and dataset.y.tolist() == [1, 0, -1, 1]
-    assert dataset.x.tolist() == [[1, 0, 1.5, 0], [0, 1, 2.25, 0], [1, 0, 1.5, 1], [0, 1, -4, 0]]
-    assert dataset.edge_index.tolist() == [[0, 2], [1, 3]]
+    assert dataset.graph.nodes.ids.tolist() == ["007", "7", "NA", "1234567890123456789"]
+    assert dataset.labels.names == ["None", "pro"] and dataset.labels.y.tolist() == [1, 0, -1, 1]
+    assert dataset.graph.nodes.x.tolist() == [
+        [1, 0, 1.5, 0],
+        [0, 1, 2.25, 0],
+        [1, 0, 1.5, 1],
+        [0, 1, -4, 0],
+    ]
+    assert dataset.graph.edges.index.tolist() == [[0, 2], [1, 3]]
 
 
 def column(cells, **options):
     nodes = pd.DataFrame({"id": range(len(cells)), "value": cells})
     edges = pd.DataFrame({"source": [0], "target": [1]})
-    x = read_tables(Tables(nodes=nodes, edges=edges, **options), True, "none").x
+    x = read_tables(Tables(nodes=nodes, edges=edges, **options), True, "none").graph.nodes.x
     return None if x is None else x[:, 0].tolist()
 
 
@@ -146,24 +151,28 @@ def test_faults_are_named(read, changes, message):
 
 
 def test_the_ways_past_a_refusal(read):
-    assert torch.equal(read(NODES.encode("cp1252"), encoding="cp1252").x, read().x)
-    assert read(NODES.replace("None", "NA"), missing="NA").y.tolist() == [0, -1, -1, 0]
-    assert read(NODES.replace("None", "NA"), missing="").schema["classes"] == ["NA", "pro"]
-    assert read(edges=EDGES + "7,8\n", unknown_ids="drop").edge_index.shape == (2, 2)
+    assert torch.equal(
+        read(NODES.encode("cp1252"), encoding="cp1252").graph.nodes.x, read().graph.nodes.x
+    )
+    assert read(NODES.replace("None", "NA"), missing="NA").labels.y.tolist() == [0, -1, -1, 0]
+    assert read(NODES.replace("None", "NA"), missing="").labels.names == ["NA", "pro"]
+    assert read(edges=EDGES + "7,8\n", unknown_ids="drop").graph.edges.index.shape == (2, 2)
     added = read(edges=EDGES + "7,8\n", unknown_ids="add")
-    assert added.ids[4] == "8" and added.y[4] == -1 and added.x[4].tolist() == [0, 0, 1.5, 1]
+    assert added.graph.nodes.ids[4] == "8"
+    assert added.labels.y[4] == -1
+    assert added.graph.nodes.x[4].tolist() == [0, 0, 1.5, 1]
 
 
 @pytest.mark.parametrize("header", ["from,to\n", "Payments\nfrom,to\n", ""])
 def test_two_columns_need_no_names(read, header):
     edges = EDGES.replace("source,target\n", header)
-    assert read(edges=edges).edge_index.tolist() == [[0, 2], [1, 3]]
+    assert read(edges=edges).graph.edges.index.tolist() == [[0, 2], [1, 3]]
 
 
 def test_long_integer_ids_keep_their_digits():
     ids = np.array([2**63 - 1, 2**63 - 2])
     edges = pd.DataFrame({"source": ids, "target": ids[::-1]})
-    assert read_tables(Tables(edges=edges), True, "none").ids.tolist() == list(ids)
+    assert read_tables(Tables(edges=edges), True, "none").graph.nodes.ids.tolist() == list(ids)
     with pytest.raises(InputError, match="lost digits"):
         read_tables(Tables(edges=edges.astype(float)), True, "none")
 
@@ -172,13 +181,15 @@ def test_accents_match_in_either_form_and_return_as_written(read, caplog):
     one, two = "Zo\u00eb", "Zoe\u0308"
     edges = f"source,target\n{two},b\n{one},{two}x\n"
     dataset = read(f"id,plan\n{one},{two}\nb,{one}\nc,ZO\u00cb\n", edges, unknown_ids="add")
-    assert dataset.edge_index.tolist() == [[0, 0], [1, 3]] and dataset.y.tolist() == [1, 1, 0, -1]
-    assert dataset.ids.tolist() == [one, "b", "c", f"{two}x"]
-    assert dataset.schema["classes"] == ["ZO\u00cb", two] and "look alike" in caplog.text
+    assert dataset.graph.edges.index.tolist() == [[0, 0], [1, 3]]
+    assert dataset.labels.y.tolist() == [1, 1, 0, -1]
+    assert dataset.graph.nodes.ids.tolist() == [one, "b", "c", f"{two}x"]
+    assert dataset.labels.names == ["ZO\u00cb", two] and "look alike" in caplog.text
 
 
 def test_tasks_are_guessed(read):
-    assert read(label="size").task == "regression"
-    assert read(label="size", task="classes").schema["classes"] == ["-4", "1.5", "2.25"]
+    assert read(label="size").labels.task == "regression"
+    assert read(label="size", task="classes").labels.names == ["-4", "1.5", "2.25"]
     flags = read("id,a,b\n007,1,yes\n7,,no\n", "source,target\n007,7\n", label=["a", "b"])
-    assert flags.task == "binary" and flags.y.nan_to_num(-1).tolist() == [[1, 1], [-1, 0]]
+    assert flags.labels.task == "binary"
+    assert flags.labels.y.nan_to_num(-1).tolist() == [[1, 1], [-1, 0]]

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from allin_fast import Tables, Transfer
-from allin_fast.data.tables import text
+from allin_fast.data.tables import terms
 from allin_fast.data.tables.reading import read_tables
 from allin_fast.errors import InputError
 
@@ -66,7 +66,7 @@ def test_text_is_learned_from_and_stored(command, tmp_path, name):
 )
 def test_the_guess_and_its_overruling(column, options, kinds):
     dataset = read_tables(Tables(nodes=nodes_with(column), label="label", **options), True, None)
-    assert [each["kind"] for each in dataset.schema["node_columns"]] == kinds
+    assert [each.kind for each in dataset.graph.schema.node_columns] == kinds
 
 
 def test_a_text_model_is_used_and_remembered(monkeypatch, tmp_path):
@@ -77,7 +77,7 @@ def test_a_text_model_is_used_and_remembered(monkeypatch, tmp_path):
         names.append(name)
         return SimpleNamespace(encode=lambda cells, **_: np.stack([vector_of[c] for c in cells]))
 
-    monkeypatch.setattr(text, "_model", text._model.__wrapped__)
+    monkeypatch.setattr(terms, "_model", terms._model.__wrapped__)
     monkeypatch.setitem(
         sys.modules, "sentence_transformers", SimpleNamespace(SentenceTransformer=load)
     )

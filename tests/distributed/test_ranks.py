@@ -10,7 +10,7 @@ import pytest
 import torch
 from commands import GRAPH
 from folders import write_tu
-from problems import assert_same_step, example, one_step
+from problems import arrays_of, assert_same_step, one_step
 from processes import STEPS, torchrun
 
 from allin_fast import AllIn
@@ -60,9 +60,7 @@ def test_train_and_predict_write_one_set_of_outputs_in_input_order(command):
 
 @pytest.mark.slow
 def test_transfer_predict_and_embed(command):
-    graph = example("weights edge_attr")
-    arrays = {name: getattr(graph, name) for name in ("edge_index", "edge_weight", "edge_attr")}
-    arrays |= {"x": graph.x, "y": graph.y, "train_mask": None, "val_mask": None, "test_mask": None}
+    arrays = arrays_of("weights edge_attr")
     expected = command("transfer", "--directed --no-trees", **arrays)[1]
     out, _ = shared(command, "transfer", "--graph @graph.npz --directed --no-trees")
     assert_same_table(out, expected, 2e-4)

@@ -1,5 +1,7 @@
 """Links: their features, probabilities, time, direction, sides and recommendations."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,9 +9,10 @@ import torch
 from commands import GRAPH, only
 from ratings import ratings, save
 
-from allin_fast import Tables
+from allin_fast import Tables, Transfer
 from allin_fast.data.links import split_links
 from allin_fast.data.sides import find_sides
+from allin_fast.data.synthetic import planted_graph
 from allin_fast.data.tables.reading import read_tables
 from allin_fast.edges import candidates, examples, links, ranking, walks
 from allin_fast.edges.products import Links
@@ -17,6 +20,7 @@ from allin_fast.edges.snapshot import Snapshot, View
 
 FIT, AGAIN = "--edges @edges.csv --task link", "--model @transfer --edges @edges.csv"
 VIEW = View(directed=False, with_edges=True, budget=4096, seed=0, backend="cpu")
+PLANTED = planted_graph(300, 1500, 8, 3).graph  # GRAPH, as a reader gives it
 PAIRS = np.random.RandomState(0).randint(300, size=(2, 500))
 
 
@@ -58,7 +62,7 @@ def test_common_neighbours_and_walks_equal_dense_products():
 
 
 def test_features_depend_on_neither_threads_nor_the_other_pairs():
-    snapshot, before = Snapshot(GRAPH, GRAPH.x, VIEW._replace(budget=50)), torch.get_num_threads()
+    snapshot, before = Snapshot(PLANTED, GRAPH.x, VIEW._replace(budget=50)), torch.get_num_threads()
     expected = snapshot.features(np.tile(PAIRS, 50))[:500]
     np.testing.assert_array_equal(snapshot.features(PAIRS[::-1, 7:9]), expected[7:9])
     torch.set_num_threads(3)
@@ -76,7 +80,7 @@ def test_the_measures_on_a_worked_example():
 
 
 def test_resource_allocation_ranks_all_the_nodes():
-    a, snapshot = adjacency(), Snapshot(GRAPH, None, VIEW)
+    a, snapshot = adjacency(), Snapshot(PLANTED, None, VIEW)
     scores = np.where(a + np.eye(300) > 0, -1, a / a.sum(1) @ a)
     listed = ranking._by_resources(snapshot, np.arange(20))
     expected = np.sort(scores[:20])[:, ::-1][:, :100]
@@ -121,21 +125,20 @@ def test_recommendations_are_new_links_in_the_order_of_their_scores(command, tmp
 
 
 def test_a_node_without_edges_gets_candidates_by_features_and_popularity():
-    graph = GRAPH.with_edges((GRAPH.edge_index != 0).all(0))
+    graph = PLANTED.only_edges((GRAPH.edge_index != 0).all(0))
     found = candidates.Candidates(Snapshot(graph, GRAPH.x, VIEW), 60).of(np.array([0]))[1]
     nearest = torch.cosine_similarity(GRAPH.x[:1], GRAPH.x[1:]).argmax() + 1
-    assert len(found) >= 60 and {int(nearest), adjacency(graph.edge_index).sum(0).argmax()} <= {
-        *found
-    }
+    most_popular = adjacency(graph.edges.index).sum(0).argmax()
+    assert len(found) >= 60 and {int(nearest), most_popular} <= set(found)
 
 
-@pytest.mark.parametrize("flags", ["", "--encoder random"])
-def test_each_direction_has_its_own_score(command, flags):
+def test_each_direction_has_its_own_score(command):
     ends = GRAPH.edge_index.sort(0).values  # from lower numbers to higher ones
-    table = command("transfer", f"--task link --directed {flags}", **only(edge_index=ends))[1]
+    table = command("transfer", "--task link --directed", **only(edge_index=ends))[1]
     pairs = table[["source", "target"]].to_numpy().T[:, table.split == "test"]
     pairs = pairs[:, : pairs.shape[1] // 2]
-    both = only(edge_index=split_links(GRAPH.unlabelled(edge_index=ends), 0, True).edge_index)
+    edges = split_links(PLANTED.with_edges(index=ends), 0, True).graph.edges
+    both = only(edge_index=edges.index[:, edges.part == 0])
     found = command(
         "predict", "--model @transfer", **both, edge_label_index=np.hstack([pairs, pairs[::-1]])
     )
@@ -172,7 +175,7 @@ def test_two_sided_graphs_recommend_only_across_the_sides(command, tmp_path, how
 
 def test_a_graph_with_an_odd_cycle_or_with_no_cycle_has_no_sides():
     pieces = torch.tensor([[0, 1, 3, 4, 6, 7], [1, 2, 4, 5, 7, 8]])
-    assert find_sides(GRAPH) is None and find_sides(GRAPH.unlabelled(edge_index=pieces)) is None
+    assert find_sides(PLANTED) is None and find_sides(PLANTED.with_edges(index=pieces)) is None
 
 
 def test_links_in_time_are_new_and_later(command, tmp_path):
@@ -200,18 +203,18 @@ def test_nothing_after_a_time_changes_an_example_before_it():
     found = []
     for each in table, other:
         options = {"time": "time", "split_column": "part", "weight": "amount"}
-        dataset = read_tables(Tables(edges=each.assign(part=parts), **options), True, "link")
-        found.append(examples.examples(dataset.with_edges(dataset.edge_part == 0), None, VIEW)[0])
+        graph = read_tables(Tables(edges=each.assign(part=parts), **options), True, "link").graph
+        found.append(examples.examples(graph.only_edges(graph.edges.part == 0), None, VIEW)[0])
     for before, after in zip(*found, strict=True):
         np.testing.assert_array_equal(before, after)
 
 
 def test_a_training_link_in_time_sees_only_earlier_edges():
-    dataset = read_tables(Tables(edges=ratings(), time="time"), True, "link")
-    folds = list(examples._folds(dataset, VIEW, np.random.RandomState(0)))
+    graph = read_tables(Tables(edges=ratings(), time="time"), True, "link").graph
+    folds = list(examples._folds(graph, VIEW, np.random.RandomState(0)))
     assert len(folds) > 5
     for is_shown, is_hidden in folds:
-        assert dataset.edge_time[is_shown].max() < dataset.edge_time[is_hidden].min()
+        assert graph.edges.time[is_shown].max() < graph.edges.time[is_hidden].min()
 
 
 def test_a_split_column_names_the_held_out_links(command, tmp_path):
@@ -224,9 +227,22 @@ def test_a_split_column_names_the_held_out_links(command, tmp_path):
 
 
 def test_only_trees_for_links_recommend(command):
-    command("transfer", "--task link --encoder random")
+    folder = Path(__file__).parents[1] / "fixtures/c397240"  # its links were fitted with heads
     with pytest.raises(SystemExit, match="trained to rank"):
-        command("predict", "--model @transfer --top-k 3")
+        command("predict", f"--model {folder}/transfer-links --top-k 3")
+
+
+@pytest.mark.parametrize("flags", ["--encoder random", "--finetune"])
+def test_links_refuse_an_encoder_and_fine_tuning(command, tmp_path, flags):
+    with pytest.raises(SystemExit, match="--encoder and --finetune cannot be used with links"):
+        command("transfer", f"--task link {flags}")
+    assert not (tmp_path / "transfer").exists()
+
+
+@pytest.mark.parametrize("arguments", [{"encoder": "random"}, {"finetune": True}])
+def test_python_refuses_them_too(arguments):
+    with pytest.raises(ValueError, match="cannot be used with links"):
+        Transfer(task="link", **arguments).fit((GRAPH.x, GRAPH.edge_index))
 
 
 def test_a_graph_that_cannot_fit_in_memory_is_refused(command, monkeypatch):

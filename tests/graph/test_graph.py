@@ -27,6 +27,22 @@ def test_matches_gcnconv(settings):
     assert_close(dense(graph), gcn(torch.eye(67), edge_index, weight), 1e-6)
 
 
+@pytest.mark.parametrize("form", ["list", "matrix", "Graph"])
+def test_improved_without_weights_is_as_in_gcnconv(form):
+    """Loops weigh 2 only where there are weights, and a matrix always has them."""
+    edges, x = ring(9)[:, :14], torch.randn(9, 3)
+    if form == "matrix":
+        edges = torch.sparse_coo_tensor(edges.flip(0), torch.ones(14), (9, 9)).to_sparse_csr()
+    gcn, graph = GCNConv(3, 4, improved=True), Graph(edges, 9, improved=True)
+    expected = gcn(x, edges)
+    assert_close(dense(graph) @ gcn.lin(x), expected, 1e-6)
+    assert torch.allclose(dense(graph), dense(Graph(edges, 9))) == (form != "matrix")
+
+    conv = FusedCovarianceConv(3, 4, combine="shared", improved=True)
+    conv.load_state_dict(FusedCovarianceConv.from_gcn(gcn).state_dict())
+    assert_close(conv(x, graph if form == "Graph" else edges), expected, 1e-6)
+
+
 def test_without_normalising_it_is_w_plus_i():
     edge_index, weight = torch.tensor([[0, 0, 1, 1], [1, 1, 1, 1]]), torch.tensor([1.0, -3, 4, 5])
     graph = Graph(edge_index, 2, edge_weight=weight, normalize=False)

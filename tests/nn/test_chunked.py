@@ -3,14 +3,14 @@
 import numpy as np
 import pandas as pd
 import pytest
-from commands import only
-from problems import VARIANTS, assert_same_step, example, one_step
+from problems import VARIANTS, arrays_of, assert_same_step, one_step
 
-from allin_fast.adaptation.heads import ridge
+from allin_fast.adaptation.heads import regression
 from allin_fast.core import memmap, memory
 from allin_fast.nn import pretrained
 from allin_fast.nn.chunked import stack
 from allin_fast.nn.config import EncoderConfig
+from allin_fast.nn.model import build_encoder
 
 
 @pytest.fixture(autouse=True)
@@ -25,14 +25,9 @@ def nothing_fits(monkeypatch):
 
     def start():
         monkeypatch.setattr(memory, "_MOST_WHOLE", 0)
-        monkeypatch.setattr(ridge, "_SUMMED_ROWS", 100)
+        monkeypatch.setattr(regression, "_SUMMED_ROWS", 100)
 
     return start
-
-
-def arrays_of(traits):
-    graph, names = example(traits), ("edge_index", "x", "y", "edge_weight", "edge_attr")
-    return only(**{name: getattr(graph, name) for name in names})
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
@@ -84,7 +79,7 @@ def test_streamed_transfer_and_predict(command, nothing_fits, caplog, traits):
     ids=str,
 )
 def test_streamed_embeddings(command, nothing_fits, tmp_path, design):
-    encoder = pretrained.build(EncoderConfig(**{"projection_dim": 16} | design), 0)
+    encoder = build_encoder(EncoderConfig(**{"projection_dim": 16} | design))
     (tmp_path / pretrained.FILE).write_bytes(pretrained.serialise(encoder, {}))
     arrays = arrays_of("weights edge_attr")
     expected = command("embed", "--encoder @", **arrays)["embedding"]

@@ -36,6 +36,9 @@ def test_only_unset_settings_depend_on_the_form():
     assert settings(128, combine="shared") == (4, 8, "whitened")
     assert settings(129, combine="shared") == settings(16, combine="shared") == (4, 16, "whitened")
     assert settings(combine="shared", hops=2, projection_dim=512, scale="frobenius") == settings()
+    auto = dict.fromkeys(["hops", "projection_dim", "scale"], "auto")
+    for combine in "sum", "shared":
+        assert settings(combine=combine, **auto) == settings(combine=combine)
 
 
 def test_a_lazy_layer_takes_its_rank_from_its_input_or_state():

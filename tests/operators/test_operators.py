@@ -95,6 +95,16 @@ def test_own_projection_may_have_low_rank(target):
     compare(target, torch.randn(67, 6), *awkward_graph(), projection=projection, hops=0)
 
 
+def test_own_projection_sets_the_width_and_any_other_is_refused():
+    x, graph, c = torch.randn(9, 6), Graph(ring(9), 9), torch.randn(6, 10)
+    assert Operators(x, graph).projection.shape == (6, 512)
+    for given in {}, {"projection_dim": "auto"}, {"projection_dim": 10}:
+        assert torch.equal(Operators(x, graph, projection=c, **given).projection, c)
+    for width in 512, 11, None:
+        with pytest.raises(ValueError, match=f"10 columns, but projection_dim={width}"):
+            Operators(x, graph, projection=c, projection_dim=width)
+
+
 def test_float64_is_exact():
     x, (edge_index, weight) = torch.randn(67, 5).double(), awkward_graph()
     operators = Operators(x, Graph(edge_index, 67, edge_weight=weight))

@@ -7,12 +7,12 @@ import pytest
 import torch
 from commands import GRAPH, only
 from folders import write_tu
+from helpers import planted
 from scipy.stats import binomtest
 from torch_geometric.data import Data
 
 from allin_fast import Transfer
 from allin_fast.adaptation.fitting import Fitter
-from allin_fast.data.synthetic import planted_graph
 
 FITS = [("transfer", ""), ("train", "--epochs 20")]
 
@@ -75,7 +75,7 @@ def test_python_refits_only_when_asked(command, monkeypatch):
 
 
 def test_train_finds_rare_positives(command, capsys):
-    graph = planted_graph(3000, 6000, 4, 2)
+    graph = planted(3000, 6000, 4, 2)
     risk = graph.x[:, 0] + 0.7 * torch.randn(3000)
     arrays = only(edge_index=graph.edge_index, x=graph.x, y=(risk > risk.quantile(0.98)).long())
     metrics, table = command("train", "--epochs 40", **arrays)

@@ -25,8 +25,10 @@ def resident(name):
     return 1024 * int(re.search(name + r":\\s*(\\d+)", Path("/proc/self/status").read_text())[1])
 
 for nodes in 500, 80_000:  # the first loads the kernels
-    dataset = Preprocessor()(planted_graph(nodes, 7 * nodes, 128, 40))
-    choices = [recipes.paper(dataset), *(each.full for each in recipes.default(dataset, 10**6, 40))]
+    dataset = planted_graph(nodes, 7 * nodes, 128, 40)
+    dataset = replace(dataset, graph=Preprocessor()(dataset.graph))
+    choices = [recipes.paper(dataset.graph)]
+    choices += [each.full for each in recipes.default(dataset, 10**6, 40)]
     settings = replace(choices[int(sys.argv[1])], epochs=2)
     split, context = splits_of_run(dataset, 0, 0, 0)[0], RunContext(Hardware.of("cpu"))
     Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
@@ -34,7 +36,7 @@ for nodes in 500, 80_000:  # the first loads the kernels
     task = Task.fit(dataset, split.train)
     fitting = Fitting(dataset, task, None, 0, {settings: Execution()}, context)
     fitting.fit(Search([recipes.Candidate(settings, settings)], {}), split)
-print(estimate(dataset, settings, 40, False) / (resident("VmHWM") - before))
+print(estimate(dataset.graph, settings, 40, False) / (resident("VmHWM") - before))
 """
 
 

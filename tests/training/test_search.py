@@ -8,9 +8,9 @@ import pytest
 import torch
 from commands import GRAPH, MASKS
 from folders import write_tu
+from helpers import preprocessed
 
 from allin_fast import Trainer
-from allin_fast.data.preprocessing import Preprocessor
 from allin_fast.data.synthetic import planted_graph
 from allin_fast.training import recipes, search
 from allin_fast.training.rows import RowTrainer
@@ -63,9 +63,10 @@ def test_too_few_validation_labels_choose_nothing(command):
 @pytest.mark.parametrize("labels", [50, 500, 5000, 50_000])
 @pytest.mark.parametrize("columns", [5, 300])
 def test_candidates_share_what_is_prepared_and_no_name_matters(labels, columns):
-    dataset = Preprocessor()(planted_graph(100, 400, columns, 3))
+    dataset = preprocessed(planted_graph(100, 400, columns, 3))
     found = recipes.default(dataset, labels, 3)
-    assert found == recipes.default(replace(dataset, name="cora"), labels, 3)
+    renamed = replace(dataset, graph=replace(dataset.graph, name="cora"))
+    assert found == recipes.default(renamed, labels, 3)
     names = "hops", "projection_dim", "scale", "operators", "walk_length", "edge_operators"
     assert len({tuple(getattr(each, n) for n in names) for pair in found for each in pair}) == 1
 
