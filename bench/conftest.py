@@ -5,9 +5,7 @@ from importlib.metadata import distributions
 import pytest
 import torch
 from machine import DEVICE, allow_tf32, ceilings, finish, peak_megabytes
-from workloads import Workload, real_graph
-
-from allin_fast.data.synthetic import planted_graph
+from workloads import Workload, made_up_graph, real_graph
 
 _PACKAGES = "torch", "triton", "numba", "torch-geometric", "torch-sparse", "torch-scatter"
 
@@ -52,7 +50,7 @@ def pytest_benchmark_update_machine_info(config, machine_info):
 def workload():
     """ogbn-arxiv's graph if ALLIN_DATA has it. Otherwise a synthetic one, smaller on a CPU."""
     nodes = 170_000 if DEVICE == "cuda" else 30_000
-    return Workload(real_graph("arxiv") or (planted_graph(nodes, 7 * nodes, 1).edge_index, nodes))
+    return Workload(real_graph("arxiv") or made_up_graph(nodes, 7 * nodes))
 
 
 @pytest.fixture

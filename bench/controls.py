@@ -16,7 +16,10 @@ from matplotlib.figure import Figure
 from allin_fast.adaptation.episodes import train_encoder
 from allin_fast.adaptation.features.extractor import ENCODER_RANK
 from allin_fast.adaptation.fitting import Fitter
-from allin_fast.adaptation.heads.heads import Heads
+from allin_fast.adaptation.heads.head import Candidate
+from allin_fast.adaptation.heads.heads import Heads, Plan, Supervision
+from allin_fast.adaptation.heads.kernel import Kernel
+from allin_fast.adaptation.heads.linear import Linear
 from allin_fast.adaptation.pretraining import open_source
 from allin_fast.cli.source_list import read_list
 from allin_fast.core.tensors import dense
@@ -24,13 +27,14 @@ from allin_fast.data.preprocessing import Preprocessor
 from allin_fast.data.readers.catalogue import read_dataset
 from allin_fast.data.splits import splits_of_run
 from allin_fast.nn import pretrained
+from allin_fast.nn.model import AllIn, build_encoder
 
-RETRAINED_WIDTH = 64
-ALONE = [("linear", ["encoder"]), ("kernel", ["encoder"])]
+RETRAINED_WIDTH, LANDMARKS = 64, 1024
+ALONE = [Candidate(Linear, ["encoder"]), Candidate(Kernel, ["encoder"])]
 
 
 def encoder_like(config, weights, seed=0):
-    encoder = pretrained.build(config, seed, weights)
+    encoder = build_encoder(config, weights, seed)
     encoder.redraw(seed)
     return encoder
 
@@ -61,22 +65,26 @@ def scores(dataset, encoder, change=None):
     """With all the heads, and with heads on the encoder's output alone. Changes follow scaling."""
     fitter, folds = Fitter(dataset, Preprocessor(False), encoder, 0, False), []
     if change is not None:
-        x = change(dense(fitter.scaled.x))
-        fitter.scaled = replace(fitter.scaled, x=x.to_sparse() if fitter.scaled.x.is_sparse else x)
+        graph = fitter.scaled.graph
+        x = change(dense(graph.nodes.x))
+        graph = graph.with_nodes(x=x.to_sparse() if graph.nodes.x.is_sparse else x)
+        fitter.scaled = replace(fitter.scaled, graph=graph)
     for split in splits_of_run(dataset, 0, 0, None):
         fitted, predictions = fitter.fit(split)
-        fold = {"all heads": predictions.score(dataset, split.test)}
+        fold = {"all heads": predictions.score(dataset.labels, split.test)}
         if encoder is not None:
-            heads = Heads.fit(fitter.groups, ALONE, dataset.y, split, fitted.task, 0, "cpu")
+            plan = Plan(ALONE, LANDMARKS)
+            known = Supervision(dataset.labels.y, split, fitted.task, dataset.graph.partition, 0)
+            heads = Heads.fit(fitter.groups, plan, known, "cpu")
             alone = replace(fitted, heads=heads).from_groups(fitter.groups)
-            fold["encoder alone"] = alone.score(dataset, split.test)
+            fold["encoder alone"] = alone.score(dataset.labels, split.test)
         folds.append(fold)
     return 100 * pd.DataFrame(folds).mean()
 
 
 def controls(root, steps):
     """Each has a name, an encoder and perhaps a change to the features."""
-    shipped = pretrained.load("v1")
+    shipped = AllIn.from_pretrained("v1")
     config, weights = shipped.config, shipped.state_dict()
     like_shipped = partial(encoder_like, config, weights)
     yield "shipped", like_shipped(), None
@@ -100,7 +108,7 @@ def controls(root, steps):
     }
     for name, change in changes.items():
         changed = replace(config, **change)
-        encoder = pretrained.build(replace(changed, projection_dim=RETRAINED_WIDTH), 0)
+        encoder = build_encoder(replace(changed, projection_dim=RETRAINED_WIDTH))
         torch.manual_seed(0)
         train_encoder(encoder, sources, steps, 0.01, 100)
         yield f"retrained: {name}", encoder_like(changed, encoder.state_dict()), None
@@ -135,7 +143,7 @@ def main(
         "# Controls\n",
         "From `bench/controls.py`. Test scores with all heads / with heads on the encoder's output",
         "alone, for one seed and the first split, or ten folds. The shipped width is"
-        f" {pretrained.load('v1').projection_dim}.",
+        f" {AllIn.from_pretrained('v1').projection_dim}.",
         f"Retrained encoders take {steps} steps at width {RETRAINED_WIDTH}, and run at the shipped"
         " width.",
         "[What they show](../transfer.md#controls).\n",

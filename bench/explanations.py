@@ -46,9 +46,9 @@ def planted(kind, seed):
 def on_cora(kind, root):
     cora, random = PublicDataset("cora", root), np.random.RandomState(0)
     model, dataset = kind().fit(cora), read_data(cora, None, None)
-    x, edges = dataset.x.numpy(), dataset.edge_index.numpy()
+    x, edges = dataset.graph.nodes.x.numpy(), dataset.graph.edges.index.numpy()
     started = time.process_time()
-    found = model.explain((x, edges), dataset.splits[0].test[:100])
+    found = model.explain((x, edges), dataset.labels.splits[0].test[:100])
     seconds, before = time.process_time() - started, model.predict_proba((x, edges))
 
     def without(words):

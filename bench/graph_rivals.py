@@ -18,33 +18,36 @@ from torch_geometric.nn import GIN, global_add_pool
 
 from allin_fast.adaptation.fitting import Fitter, open_encoder
 from allin_fast.data.collection import GraphCollection
+from allin_fast.data.graph_data import Edges
 from allin_fast.data.preprocessing import Preprocessor
 from allin_fast.data.readers.catalogue import read_dataset
 from allin_fast.data.splits import splits_of_run
+from allin_fast.graph.edges import undirected
 from allin_fast.pipeline.hardware import Hardware
 
 
-def with_features(dataset):
+def with_features(graphs):
     """As is usual, nodes without features get their degree, one-hot."""
-    dataset = dataset.undirected()
-    if dataset.x is None:
-        degrees = dataset.edge_index[1].bincount(minlength=dataset.num_nodes)
-        return replace(dataset, x=torch.nn.functional.one_hot(degrees).float())
-    return dataset
+    graphs = replace(graphs, edges=Edges(undirected(graphs.edges.index, graphs.num_nodes)[0]))
+    if graphs.nodes.x is None:
+        degrees = graphs.edges.index[1].bincount(minlength=graphs.num_nodes)
+        return graphs.with_nodes(x=torch.nn.functional.one_hot(degrees).float())
+    return graphs
 
 
 def transfer(dataset, splits, seed):
     encoder = open_encoder("v1", seed, Hardware.of("cpu"))
     fitter = Fitter(dataset, Preprocessor(False), encoder, seed, False)
-    return [fitter.fit(split)[1].score(dataset, split.test) for split in splits]
+    return [fitter.fit(split)[1].score(dataset.labels, split.test) for split in splits]
 
 
 def weisfeiler_lehman(dataset, splits, _):
     """The subtree kernel of Shervashidze et al. (2011), normalised, with 0 to 5 rounds."""
-    dataset, y = with_features(dataset), dataset.y.numpy()
-    owner = torch.repeat_interleave(dataset.ptr.diff()).numpy()
-    near = csr_array((np.ones(dataset.num_edges), dataset.edge_index.numpy()), (len(owner),) * 2)
-    colours, total, kernels = (dataset.x == 1).unique(dim=0, return_inverse=True)[1].numpy(), 0, []
+    graphs, y = with_features(dataset.graph), dataset.labels.y.numpy()
+    owner = torch.repeat_interleave(graphs.ptr.diff()).numpy()
+    near = csr_array((np.ones(graphs.num_edges), graphs.edges.index.numpy()), (len(owner),) * 2)
+    colours = (graphs.nodes.x == 1).unique(dim=0, return_inverse=True)[1].numpy()
+    total, kernels = 0, []
     for _ in range(6):
         counts = csr_array((np.ones(len(owner)), (owner, colours)))
         total = total + (counts @ counts.T).toarray()
@@ -66,19 +69,19 @@ def weisfeiler_lehman(dataset, splits, _):
 
 def gin(dataset, splits, seed, epochs=50):
     """Xu et al. (2019): three layers of 32, summed over each graph, at its best epoch."""
-    graphs = GraphCollection(dataset := with_features(dataset))
+    graphs, labels = GraphCollection(with_features(dataset.graph)), dataset.labels.y
 
     def fold(split):
-        body = GIN(dataset.x.shape[1], 32, 3, norm="batch_norm", jk="cat")
-        head, found = torch.nn.Linear(32, int(dataset.y.max()) + 1), []
+        body = GIN(graphs.whole.nodes.x.shape[1], 32, 3, norm="batch_norm", jk="cat")
+        head, found = torch.nn.Linear(32, int(labels.max()) + 1), []
         optimiser = torch.optim.Adam([*body.parameters(), *head.parameters()], 0.005)
 
         def outputs(rows):
             part = graphs.take(rows)
             h = global_add_pool(
-                body(part.x, part.edge_index), torch.repeat_interleave(part.ptr.diff())
+                body(part.nodes.x, part.edges.index), torch.repeat_interleave(part.ptr.diff())
             )
-            return head(torch.nn.functional.dropout(h, 0.5, body.training)), part.y
+            return head(torch.nn.functional.dropout(h, 0.5, body.training)), labels[rows]
 
         for _ in range(epochs):
             body.train()

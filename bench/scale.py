@@ -42,16 +42,13 @@ def loopback_bytes(ranks: Ranks) -> int:
 def measure(folder: Path, name: Recipe, steps: int, blocks: bool, ranks: Ranks) -> dict:
     with ranks.local_main_first():
         read = read_dataset(folder.name.replace("_", "-"), folder.parent, True)
-    dataset, split, device = (
-        Preprocessor()(read, read.sharing(ranks)),
-        read.splits[0],
-        torch.device(DEVICE),
-    )
+    graph = Preprocessor()(read.graph, read.graph.sharding(ranks))
+    dataset, split, device = replace(read, graph=graph), read.labels.splits[0], torch.device(DEVICE)
     task = Task.fit(dataset, split.train)
     # Every size gets the first candidate for a large graph with many labels, so that sizes compare.
     first = replace(default(dataset, 10**6, task.width)[0].full, num_layers=2)
-    settings = paper(dataset) if name == "paper" else first
-    is_chunked = blocks or needs_chunks(dataset, settings, task.width, device)
+    settings = paper(graph) if name == "paper" else first
+    is_chunked = blocks or needs_chunks(graph, settings, task.width, device)
     torch.manual_seed(0)
     model = Predictor(settings, task.width, False, 0).to(device)
     trainer = NodeTrainer(model, dataset, split, task, settings, is_chunked)
@@ -69,13 +66,14 @@ def measure(folder: Path, name: Recipe, steps: int, blocks: bool, ranks: Ranks) 
         finish(step)
         seconds.append(time.perf_counter() - started)
     found = {
-        "nodes": dataset.num_nodes,
+        "nodes": graph.num_nodes,
         "in blocks": is_chunked,
         "step, s": statistics.median(seconds),
     }
     if ranks.world_size > 1:
-        halo = dataset.shard._adjacency.halos[0]
-        found["boundary rows"] = sum(ranks.all_gather_object(sum(halo.received) - len(dataset.x)))
+        halo = graph.shard._adjacency.halos[0]
+        boundary = sum(halo.received) - len(graph.nodes.x)
+        found["boundary rows"] = sum(ranks.all_gather_object(boundary))
         found["parameters"] = sum(parameter.numel() for parameter in model.parameters())
         found["loopback, MB a step"] = (loopback_bytes(ranks) - before) / steps / 1e6
     return found

@@ -3,6 +3,7 @@
 python bench/swap_accuracy.py ROOT
 """
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -55,8 +56,8 @@ def tutorial(data, kind):
 
 def molecules(dataset, kind):
     """Three layers of 64 with batch norm, and the test score at the best of 30 epochs."""
-    (train, *held), graphs = dataset.splits[0], GraphCollection(dataset)
-    task, widths = Task.fit(dataset, train), [dataset.x.shape[1], 64, 64]
+    (train, *held), graphs = dataset.labels.splits[0], GraphCollection(dataset.graph)
+    task, widths = Task.fit(dataset, train), [dataset.graph.nodes.x.shape[1], 64, 64]
     convs = nn.ModuleList(kind(width, 64) for width in widths)
     norms, head = nn.ModuleList(nn.BatchNorm1d(64) for _ in widths), nn.Linear(64, task.width)
     model, scores = nn.ModuleList([convs, norms, head]), []
@@ -64,20 +65,20 @@ def molecules(dataset, kind):
 
     def outputs(rows):
         part = graphs.take(rows)
-        h, batch = part.x, torch.repeat_interleave(part.ptr.diff())
+        h, batch = part.nodes.x, torch.repeat_interleave(part.ptr.diff())
         for conv, norm in zip(convs, norms, strict=True):
-            h = norm(conv(h, part.edge_index, **{} if kind is gin else {"batch": batch})).relu()
+            h = norm(conv(h, part.edges.index, **{} if kind is gin else {"batch": batch})).relu()
         return head(global_mean_pool(h, batch))
 
     for _ in range(30):
         model.train()
         for rows in train[torch.randperm(len(train))].split(64):
             optimiser.zero_grad()
-            task.loss(outputs(rows), task.encode(dataset.y[rows])).backward()
+            task.loss(outputs(rows), task.encode(dataset.labels.y[rows])).backward()
             optimiser.step()
         model.eval()
         with torch.no_grad():
-            scores.append([task.score(outputs(rows), dataset, rows) for rows in held])
+            scores.append([task.score(outputs(rows), dataset.labels, rows) for rows in held])
     return (min if task.name == "regression" else max)(scores)[1]
 
 
@@ -86,7 +87,8 @@ def main(
 ):
     for name in parts:
         if name.startswith("ogbg"):
-            run = partial(molecules, Preprocessor(False)(read_dataset(name, root, True)))
+            read = read_dataset(name, root, True)
+            run = partial(molecules, replace(read, graph=Preprocessor()(read.graph)))
             rival, seeds = {"GINConv": gin}, 3
         else:
             run, rival, seeds = (

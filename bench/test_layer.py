@@ -6,10 +6,9 @@ import pytest
 import torch
 from machine import DEVICE
 from torch_geometric.nn import GCNConv, GPSConv
-from workloads import Workload, random, with_gradients
+from workloads import Workload, made_up_graph, random, with_gradients
 
 from allin_fast import FusedCovarianceConv, Operators
-from allin_fast.data.synthetic import planted_graph
 
 
 @pytest.mark.parametrize("who", ["allin_fast", "pytorch", "GCNConv", "GPSConv"])
@@ -18,7 +17,7 @@ from allin_fast.data.synthetic import planted_graph
 def test_layer_with_gradients(checked, workload, who, given, size):
     """Given a Graph, the factors are built and differentiated in every call. GCNConv does less."""
     if size == "cora_sized":
-        workload = Workload((planted_graph(2708, 5300, features=1).edge_index, 2708))
+        workload = Workload(made_up_graph(2708, 5300))
     elif who == "GPSConv":
         pytest.skip("its attention takes n² time")
     x, cotangent = random(workload.nodes, 128, grad=True), random(workload.nodes, 128)

@@ -4,10 +4,9 @@ import pytest
 import torch
 from machine import DEVICE, allow_tf32, step_floor
 from torch_geometric.nn import GCNConv
-from workloads import Workload, random, with_gradients
+from workloads import Workload, made_up_graph, random, with_gradients
 
 from allin_fast import AllIn
-from allin_fast.data.synthetic import planted_graph
 from allin_fast.training.cuda_graph import CapturedSteps, backpropagate
 
 
@@ -146,5 +145,5 @@ def test_scaling(checked, nodes, who):
     """Seven edges for each node. At a million, only the forward pass is checked, to save memory."""
     if nodes > {"dense": 10**4, "pytorch": 10**5 if DEVICE == "cpu" else nodes}.get(who, nodes):
         pytest.skip("too large for this contender")
-    workload = Workload((planted_graph(nodes, 7 * nodes, 1).edge_index, nodes))
+    workload = Workload(made_up_graph(nodes, 7 * nodes))
     time_step(checked, Contest(workload), who, checks_gradients=nodes < 10**6)

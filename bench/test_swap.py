@@ -6,10 +6,9 @@ import pytest
 import torch
 from machine import DEVICE
 from torch_geometric.nn import GCNConv, GINConv
-from workloads import Workload, molecules, random
+from workloads import Workload, made_up_graph, molecules, random
 
 from allin_fast import FusedCovarianceConv
-from allin_fast.data.synthetic import planted_graph
 
 
 def inputs(case, workload):
@@ -18,7 +17,7 @@ def inputs(case, workload):
         edge_index, batch = molecules(128)
         return random(len(batch), 128).relu().requires_grad_(), edge_index, batch, 128
     if case != "large":
-        workload = Workload((planted_graph(2708, 5300, features=1).edge_index, 2708))
+        workload = Workload(made_up_graph(2708, 5300))
     if case == "words":
         return (random(2708, 1433) > 2.2).float(), workload.edge_index, None, 16
     width = 256 if case == "large" else 64

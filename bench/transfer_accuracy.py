@@ -22,7 +22,7 @@ def scores(dataset, run):
     fitter = Fitter(dataset, Preprocessor(False), encoder, run, False)
     for split in splits_of_run(dataset, run, run, None):
         both = split, split._replace(valid=split.valid[:0])
-        found.append([fitter.fit(each)[1].score(dataset, split.test) for each in both])
+        found.append([fitter.fit(each)[1].score(dataset.labels, split.test) for each in both])
     return 100 * np.mean(found, 0)
 
 
@@ -33,7 +33,7 @@ def main(
 ):
     for name in datasets:
         dataset = read_dataset(name, root, True)
-        runs = [scores(dataset, run) for run in range(max(5, len(dataset.splits)))]
+        runs = [scores(dataset, run) for run in range(max(5, len(dataset.labels.splits)))]
         (mean, withheld), deviation = np.mean(runs, 0), np.std(runs, 0)[0]
         print(f"| {name} | {mean:.1f} ± {deviation:.1f} | {withheld:.1f} |", flush=True)
 

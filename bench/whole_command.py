@@ -62,8 +62,9 @@ def gcn(root: Path) -> dict:
 
     torch.manual_seed(0)
     dataset = read_dataset("ogbn-arxiv", root, False)
-    graph, y = Workload((dataset.edge_index, dataset.num_nodes)), dataset.y.to(DEVICE)
-    train, valid, _ = (rows.to(DEVICE) for rows in dataset.splits[0])
+    graph = Workload((dataset.graph.edges.index, dataset.graph.num_nodes))
+    y = dataset.labels.y.to(DEVICE)
+    train, valid, _ = (rows.to(DEVICE) for rows in dataset.labels.splits[0])
     degrees = graph.csr.crow_indices().diff().log()[:, None]
     convs = [GCNConv(width, 128, normalize=False) for width in (1 + 40 * LABEL_HOPS, 128)]
     norms, head = [torch.nn.LayerNorm(128) for _ in convs], torch.nn.Linear(128, 40)

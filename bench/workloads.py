@@ -12,6 +12,7 @@ from scipy.sparse import load_npz
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 
 from allin_fast import Graph
+from allin_fast.data.synthetic import planted_graph
 from allin_fast.graph.edges import undirected
 
 ROOT = Path(os.environ.get("ALLIN_DATA", "absent"))
@@ -27,6 +28,11 @@ def real_graph(name):
     else:
         edges = np.stack(load_npz(path).nonzero()).astype(np.int64)
     return torch.from_numpy(edges), int(edges.max()) + 1
+
+
+def made_up_graph(nodes, edges):
+    """edge_index and the number of nodes."""
+    return planted_graph(nodes, edges, features=1).graph.edges.index, nodes
 
 
 def random(*shape, grad=False):
@@ -96,12 +102,11 @@ def molecules(count=256):
     if (ROOT / "ogbg_molhiv").is_dir():
         from allin_fast.data.readers.ogb import read_ogb
 
-        dataset = read_ogb("ogbg-molhiv", ROOT, with_features=False)
-        graph_of = torch.repeat_interleave(dataset.ptr.diff())
-        is_chosen = torch.isin(graph_of, torch.randperm(len(dataset.y))[:count])
-        edge_index = (is_chosen.cumsum(0) - 1)[
-            dataset.edge_index[:, is_chosen[dataset.edge_index[0]]]
-        ]
+        graphs = read_ogb("ogbg-molhiv", ROOT, with_features=False).graph
+        graph_of = torch.repeat_interleave(graphs.ptr.diff())
+        is_chosen = torch.isin(graph_of, torch.randperm(graphs.rows)[:count])
+        ends = graphs.edges.index
+        edge_index = (is_chosen.cumsum(0) - 1)[ends[:, is_chosen[ends[0]]]]
         batch = graph_of[is_chosen].unique(return_inverse=True)[1]
     else:
         sizes = (3.15 + 0.45 * torch.randn(count)).exp().long() + 2
