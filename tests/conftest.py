@@ -18,6 +18,11 @@ needs_triton = pytest.mark.skipif(not backends._HAS_TRITON, reason="Triton is no
 interpreted = pytest.mark.skipif(HAS_GPU, reason="the kernels run on the GPU instead")
 
 
+def slow(*values):
+    """One case of a parametrised test, which `make check` leaves out."""
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """The interpreter is slow, so the quick tier keeps it for the kernels' own tests."""

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+from conftest import slow
 from sklearn.base import clone
 
 from allin_fast import Trainer, Transfer
@@ -15,7 +16,7 @@ from allin_fast.adaptation.heads.covariance import Covariance
 
 NODES, CLASSES = 600, 4
 Y = np.arange(NODES) % CLASSES
-seeds = pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
+seeds = pytest.mark.parametrize("seed", [0, slow(1)])
 both = pytest.mark.parametrize("estimator", [Transfer(), Trainer(epochs=30)], ids=repr)
 
 

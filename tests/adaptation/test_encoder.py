@@ -58,6 +58,7 @@ def test_the_units_of_a_column_do_not_matter():
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("design", ["", "--architecture paper --hidden-channels 40"])
 def test_pretrain_on_own_sources(command, tmp_path, design):
     write_molecules(tmp_path / "esol", 1)

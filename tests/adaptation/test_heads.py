@@ -105,6 +105,7 @@ def test_a_forest_predicts_as_scikit_learns_and_hides_each_rows_own_label(monkey
     assert (found * noise)[:600].mean() > 5 * (predictions * noise)[:600].mean().abs()
 
 
+@pytest.mark.slow
 def test_no_trees_leaves_them_out(command):
     x = np.random.RandomState(0).randn(300, 12).astype(np.float32)
     arrays = {"x": x, "y": (x[:, 0] > 0.3).astype(int)}
@@ -187,6 +188,7 @@ def test_mixing_moves_a_score_to_the_class_that_it_tells_of():
     assert_close((slopes * groups["x"]).sum(1), (outputs - model.biases[0])[range(3000), y])
 
 
+@pytest.mark.slow
 def test_neighbours_share_their_residuals(command, monkeypatch):
     """Values are a wild feature's, plus a smooth part that only the neighbours' labels show."""
     random, nodes = np.random.RandomState(0), np.arange(1200)

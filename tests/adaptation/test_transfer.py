@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from commands import GRAPH, MASKS, PART, only
-from conftest import needs_gpu
+from conftest import needs_gpu, slow
 from folders import write_molecules, write_ogb_links, write_ogb_nodes, write_tu
 from helpers import planted
 
@@ -20,7 +20,7 @@ from allin_fast.tasks.task import TASKS
 
 
 @pytest.mark.parametrize(
-    "flags", ["", "--encoder random --directed", "--encoder none", "--no-features"]
+    "flags", ["", slow("--encoder random --directed"), "--encoder none", slow("--no-features")]
 )
 def test_classes(command, flags):
     y = np.array([3, 10, 2015])[GRAPH.y]
@@ -32,7 +32,7 @@ def test_classes(command, flags):
     assert probabilities.max(axis=1)[PART == 4].mean() == pytest.approx(metrics["test"], abs=0.1)
 
 
-@pytest.mark.parametrize("flags", ["", "--finetune"])
+@pytest.mark.parametrize("flags", ["", slow("--finetune")])
 def test_test_labels_never_affect_a_prediction(command, flags):
     scrambled = np.where(PART == 4, np.random.RandomState(0).randint(-1, 6, 300), GRAPH.y)
     (metrics, table), (other, changed) = (
@@ -49,6 +49,7 @@ def test_random_labels_are_not_learned(command):
     assert table.filter(like="probability").max(axis=1)[PART == 4].mean() < 0.45
 
 
+@pytest.mark.slow
 def test_regression_and_many_labels(command):
     y = 2015 + 100 * GRAPH.x[:, :2].double().numpy()
     y[::11, 0] = np.nan
@@ -75,6 +76,7 @@ def test_rare_positives_are_found_and_calibrated(command):
     assert table.prediction[y == 1].mean() > 0.25 and table.prediction.mean() < 0.1
 
 
+@pytest.mark.slow
 def test_bags_of_words_edge_features_and_weights(command):
     words = (
         torch.rand(300, 1100) < 0.01 + 0.05 * (torch.arange(1100) % 3 == GRAPH.y[:, None])
@@ -85,6 +87,7 @@ def test_bags_of_words_edge_features_and_weights(command):
     assert command("transfer", x=None, edge_attr=edge_attr, edge_weight=weights)[0]["test"] > 0.8
 
 
+@pytest.mark.slow
 def test_graph_tasks(command, tmp_path):
     write_molecules(tmp_path / "tox21", 12)
     write_tu(tmp_path / "MUTAG/raw", "MUTAG")
@@ -96,6 +99,7 @@ def test_graph_tasks(command, tmp_path):
     assert table.id.tolist() == list(range(60)) and set(table.split) == {"test"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "metric"), [("ddi", "hits@20"), ("citation2", "mrr")])
 def test_ogb_links(command, tmp_path, name, metric):
     write_ogb_links(tmp_path / f"ogbl_{name}", name)
@@ -130,6 +134,7 @@ def test_evaluated_links_are_not_in_the_graph():
     assert not tested & set(map(frozenset, dataset.graph.edges.index.T.tolist()))
 
 
+@pytest.mark.slow
 def test_links_of_a_random_graph_are_not_predictable(command):
     arrays = only(edge_index=torch.randint(1000, (2, 4000)))
     assert command("transfer", "--task link --encoder none", **arrays)[0]["test"] < 0.57
@@ -190,6 +195,7 @@ def test_rounding_does_not_move_the_stack(task):
     assert (torch.stack(outputs) - outputs[0]).abs().max() < 2e-5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", ["", "--task link"])
 def test_the_backend_reaches_the_heads(command, monkeypatch, flags):
     wide = {"x": torch.eye(300)}

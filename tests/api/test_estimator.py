@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 import torch
 from commands import GRAPH, MASKS
+from conftest import slow
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import r2_score
@@ -28,7 +29,7 @@ both = pytest.mark.parametrize("estimator", [Transfer("none"), Trainer(epochs=9)
 @pytest.mark.parametrize(
     ("name", "flags", "estimator"),
     [
-        ("transfer", "--seed 2 --directed --runs 2", Transfer(seed=2, directed=True, runs=2)),
+        slow("transfer", "--seed 2 --directed --runs 2", Transfer(seed=2, directed=True, runs=2)),
         ("train", "--epochs 6 --no-features --lr 0.1", Trainer(epochs=6, no_features=True, lr=0.1)),
     ],
     ids=["transfer", "train"],
@@ -47,6 +48,7 @@ def test_one_seed_gives_what_the_command_gives(command, tmp_path, name, flags, e
     assert ran.predict(DATA).tolist() == table.prediction.tolist()
 
 
+@pytest.mark.slow
 def test_a_held_out_score_refits_only_where_it_must(monkeypatch):
     fit, trained_on = Fitter.fit, []
     monkeypatch.setattr(Fitter, "fit", lambda *a: trained_on.append(len(a[1].train)) or fit(*a))
@@ -132,6 +134,7 @@ def test_a_wrong_setting_is_named(estimator, message):
         estimator.fit(DATA)
 
 
+@pytest.mark.slow
 def test_cross_validation_on_nodes_sees_only_its_own_labels():
     nodes, wrapper = np.arange(300), NodeClassifier(Transfer("none"), DATA)
     assert clone(wrapper).data is DATA
@@ -144,6 +147,7 @@ def test_cross_validation_on_nodes_sees_only_its_own_labels():
     assert cross_val_score(leaky, nodes, shuffled, cv=2).mean() < 0.4
 
 
+@pytest.mark.slow
 def test_a_grid_search_on_nodes():
     wrapper, grid = NodeRegressor(Trainer(lr=0.02), BARE), {"estimator__epochs": np.array([1, 30])}
     search = GridSearchCV(wrapper, grid, cv=2).fit(np.arange(300), GRAPH.x[:, 0] + GRAPH.x[:, 1])
@@ -152,6 +156,7 @@ def test_a_grid_search_on_nodes():
         search.predict([299, 300])
 
 
+@pytest.mark.slow
 def test_links_and_labels_on_edges(tmp_path):
     edges = pd.DataFrame(GRAPH.edge_index.T.numpy() + 1000, columns=["source", "target"])
     model = Transfer(task="link").fit(Tables(edges=edges))
@@ -194,6 +199,7 @@ def test_cross_validation_on_cora(data_root):
     assert cross_val_score(wrapper, nodes, shuffled, cv=folds).mean() < chance + 0.01
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "arguments",
     [

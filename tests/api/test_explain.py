@@ -19,7 +19,7 @@ ADJACENCY = nx.to_scipy_sparse_array(nx.random_regular_graph(4, NODES, 0), nodel
 X = np.random.RandomState(0).randn(NODES, 20).astype(np.float32)
 AROUND = ADJACENCY @ X[:, CAUSE] / 4
 DATA, TESTED = (X, ADJACENCY), np.arange(NODES - 100, NODES)
-ESTIMATORS = [Transfer(), pytest.param(Trainer(), marks=pytest.mark.slow)]
+ESTIMATORS = [Transfer(), Trainer()]
 
 
 def fitted(estimator, y, data=DATA):
@@ -42,15 +42,15 @@ SUMMED = Trainer(
 )
 
 
-@pytest.mark.parametrize(
-    "estimator", [Transfer(), pytest.param(SUMMED, marks=pytest.mark.slow)], ids=["heads", "summed"]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("estimator", [Transfer(), SUMMED], ids=["heads", "summed"])
 def test_the_neighbours_have_the_largest_share_at_nearly_every_node(estimator):
     """The default network falls short of this: it also leans on labels, and on a node's noise."""
     shares = fitted(estimator, AROUND > 0).explain(DATA, TESTED).shares
     assert (shares.iloc[:, 2:].idxmax(axis=1) == "neighbours").mean() >= 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
 def test_a_column_of_the_neighbours_is_found_and_matters(estimator):
     model = fitted(estimator, AROUND > 0)
@@ -76,6 +76,7 @@ def test_a_column_of_the_neighbours_is_found_and_matters(estimator):
     assert moved(np.s_[:, CAUSE]) > 5 * moved(np.s_[:, 3])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
 def test_a_nodes_own_column_is_credited_to_it_in_the_labels_unit(estimator):
     y = 100 * X[:, CAUSE].astype(float)
@@ -107,6 +108,7 @@ def test_neighbours_without_features_weigh_by_their_labels():
     assert len(found.neighbours) == 5 and 0 not in set(found.neighbours.neighbour)
 
 
+@pytest.mark.slow
 @torch.inference_mode()
 def test_each_of_many_labels_has_its_own_cause_in_any_mode():
     data = X[:100, :4], ADJACENCY[:100, :100]
@@ -115,6 +117,7 @@ def test_each_of_many_labels_has_its_own_cause_in_any_mode():
     assert "Why these" in model.report().html
 
 
+@pytest.mark.slow
 def test_a_group_that_is_no_filter_is_traced_alike(monkeypatch):
     data = X[:100], ADJACENCY[:100, :100]
     model = Transfer().fit(data, AROUND[:100])
@@ -180,6 +183,7 @@ def test_the_command_gives_what_python_does(command, reviews, tmp_path, capsys):
     assert str(found) in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_kinds_of_edge_lead_back_to_the_neighbours():
     source, target = ADJACENCY.nonzero()
     kinds = np.where((source + target) % 2, "odd", "even")

@@ -81,6 +81,7 @@ def test_a_link_model_scores_pairs(command):
     assert again.prediction[0] == pytest.approx(again.prediction[1], abs=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "changes", [{"x": GRAPH.x[:, :7]}, {"x": None}, {"edge_attr": np.ones(1500)}]
 )

@@ -59,6 +59,7 @@ def test_ids_and_labels_come_back_as_they_came(ids, labels):
     assert model.feature_names_in_.tolist() == ["Size 2", "Size 0", "Size 1"]
 
 
+@pytest.mark.slow
 def test_a_series_is_matched_by_id_and_its_column_is_no_feature(expected):
     data = nodes, _ = frames()
     assert predicted(data, nodes.set_index("id").label[::-1]).equals(expected)
@@ -68,6 +69,7 @@ def test_a_series_is_matched_by_id_and_its_column_is_no_feature(expected):
         wrapper.fit(IDS[[0, 0, 1]], [0, 1, 1])
 
 
+@pytest.mark.slow
 def test_polars_keeps_integers_that_have_gaps(expected):
     pl = pytest.importorskip("polars")
     nodes, edges = map(pl.from_pandas, frames())
@@ -116,6 +118,7 @@ def test_ids_keep_their_type_in_edges_alone_in_kinds_and_in_graphs():
     ]
 
 
+@pytest.mark.slow
 def test_networkx_graphs_bring_their_attributes(expected):
     nodes, edges = frames()
     graph = nx.Graph()
@@ -135,6 +138,7 @@ def test_networkx_graphs_bring_their_attributes(expected):
     assert wrapper.fit(list(labels), [*labels.values()]).predict([(7, 7)]).tolist() == [1]
 
 
+@pytest.mark.slow
 def test_matrices_in_every_form():
     table = predicted(Data(GRAPH.x, GRAPH.edge_index.unique(dim=1)), Y)
     for data in [

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from commands import GRAPH
-from conftest import needs_gpu, needs_triton
+from conftest import needs_gpu, needs_triton, slow
 from folders import write_molecules
 
 from allin_fast import demo
@@ -85,13 +85,14 @@ def test_the_stand_in_notices_each_fault(cuda):
     ("flags", "changes"),
     [
         ("", {}),
-        ("", WORDS),
-        ("--use-labels", {"y": GRAPH.x[:, 0]}),
-        ("--use-labels --recipe paper --metric rocauc", EDGES),
-        ("--recipe paper --precision bf16", {}),
-        ("--recipe paper --cuda-graph", {}),
-        ("--dataset ogbg-molesol --batch-size 35", {}),
-        ("--dataset ogbg-molesol --batch-size 35 --cuda-graph", {}),  # a last batch of one graph
+        slow("", WORDS),
+        slow("--use-labels", {"y": GRAPH.x[:, 0]}),
+        slow("--use-labels --recipe paper --metric rocauc", EDGES),
+        slow("--recipe paper --precision bf16", {}),
+        slow("--recipe paper --cuda-graph", {}),
+        # The last batch has one graph.
+        slow("--dataset ogbg-molesol --batch-size 35", {}),
+        slow("--dataset ogbg-molesol --batch-size 35 --cuda-graph", {}),
     ],
 )
 @pytest.mark.usefixtures("steps_never_wait")
@@ -106,6 +107,7 @@ def test_train_and_predict(command, cuda, tmp_path, flags, changes):
     np.testing.assert_allclose(later.prediction, table.prediction, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("width", "changes"), [(20, {}), (21, {"y": GRAPH.x[:, 0]}), (23, {})])
 def test_training_gives_what_it_gives_on_the_cpu(command, cuda, width, changes):
     flags = f"--recipe paper --epochs 3 --dropout 0 --hidden-channels {width} --device"
@@ -116,6 +118,7 @@ def test_training_gives_what_it_gives_on_the_cpu(command, cuda, width, changes):
     np.testing.assert_allclose(on_gpu, on_cpu, atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", ["", "--task link", "--dataset ogbg-molesol"])
 def test_transfer_and_embed(command, cuda, tmp_path, flags):
     write_molecules(tmp_path / "esol", 1)
@@ -128,6 +131,7 @@ def test_transfer_and_embed(command, cuda, tmp_path, flags):
     assert "propagate_kernel" in dict(cuda.operations)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("changes", [WORDS, {"x": GRAPH.x[:, :2], "y": GRAPH.x[:, 2]}])
 def test_transfer_with_word_weights_or_a_trend(command, cuda, changes):
     on_gpu, on_cpu = (
@@ -137,6 +141,7 @@ def test_transfer_with_word_weights_or_a_trend(command, cuda, changes):
     np.testing.assert_allclose(on_gpu.prediction, on_cpu.prediction, atol=1e-2)
 
 
+@pytest.mark.slow
 def test_pretrain_resume_finetune_and_demo(command, cuda, tmp_path, monkeypatch):
     monkeypatch.setattr("allin_fast.adaptation.fitting._FINETUNE_STEPS", 2)
     for flags in "", "--resume":
@@ -149,6 +154,7 @@ def test_pretrain_resume_finetune_and_demo(command, cuda, tmp_path, monkeypatch)
     demo.main(["--epochs", "1", "--out", str(tmp_path / "demo")])
 
 
+@pytest.mark.slow
 def test_in_chunks(command, cuda, monkeypatch, caplog):
     monkeypatch.setattr(stack, "CHUNK_FLOATS", {"cpu": 10_000, "cuda": 10_000})
     for name in "training", "adaptation":
@@ -160,6 +166,7 @@ def test_in_chunks(command, cuda, monkeypatch, caplog):
     assert "in chunks" in caplog.text and "streaming" in caplog.text
 
 
+@pytest.mark.slow
 @only_stand_in
 def test_quick_epochs_take_no_snapshot_and_wait_only_to_validate(command, cuda, monkeypatch):
     monkeypatch.setattr(loop, "_GPU_SECONDS", 1e9)

@@ -39,6 +39,7 @@ def test_pretrain_reads_tables_from_flags_and_from_its_list(command, tmp_path, w
         command("pretrain", TABLES)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le"])
 def test_the_encoding_is_remembered_and_utf_8_is_still_read(command, write, encoding):
     write(encoding)

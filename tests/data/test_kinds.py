@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from conftest import slow
 from torch_geometric.data import HeteroData
 
 from allin_fast import Transfer
@@ -29,7 +30,7 @@ def files(tmp_path):
         frame.to_csv(tmp_path / f"{name}.csv", index=False)
 
 
-@pytest.mark.parametrize(("name", "flags"), [("transfer", ""), ("train", "--epochs 30")])
+@pytest.mark.parametrize(("name", "flags"), [("transfer", ""), slow("train", "--epochs 30")])
 @pytest.mark.parametrize("data", [BY_KIND, "--nodes @nodes.csv --edges @edges.csv --type kind"])
 def test_only_labelled_kinds_are_predicted_and_relations_stay_apart(command, name, flags, data):
     metrics, table = command(name, f"{data} --label fan --edge-type how {flags}")
@@ -39,6 +40,7 @@ def test_only_labelled_kinds_are_predicted_and_relations_stay_apart(command, nam
     assert later.prediction.isna().tolist() == [False] * 200 + [True] * 100
 
 
+@pytest.mark.slow
 def test_without_the_relations_less_is_learned(command):
     assert command("transfer", f"{BY_KIND} --label fan")[0]["test"] < 0.9
 

@@ -23,6 +23,7 @@ def with_cell(matrix, place, value):
     return changed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "flags"), FITS)
 def test_one_cell_at_predict_leaves_the_other_rows(command, caplog, name, flags):
     arrays = ARRAYS | {"edge_weight": torch.rand(300) + 1, "edge_attr": torch.randn(300, 2)}
@@ -38,6 +39,7 @@ def test_one_cell_at_predict_leaves_the_other_rows(command, caplog, name, flags)
             ).mean() < 0.05 and "capped" in caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "flags"), FITS)
 def test_one_cell_when_fitting_costs_under_two_points(command, name, flags):
     is_rare = torch.arange(300) % 7 == 0
@@ -113,6 +115,7 @@ def test_whole_floats_are_the_same_categories_and_classes(command, save, caplog)
     assert command("predict", f"--model @transfer {BOTH}").equals(table.drop(columns="split"))
 
 
+@pytest.mark.slow
 def test_a_copy_of_values_and_the_label_minus_one_are_noticed(command, save, caplog):
     save(plan=GRAPH.x[:, 0].exp())
     command("transfer", f"{BOTH} --label plan --encoder none")

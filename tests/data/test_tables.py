@@ -62,6 +62,7 @@ def test_fit_and_predict(command, tables, tmp_path, name, flags):
         command("predict", f"--model @{name}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("weight", [None, "amount"])
 def test_cents_and_euros_predict_alike(tables, weight):
     nodes, edges = tables
@@ -75,6 +76,7 @@ def test_cents_and_euros_predict_alike(tables, weight):
     assert model.predict_table(data).prediction.tolist() == model.predict(data).tolist()
 
 
+@pytest.mark.slow
 def test_an_edge_list_alone(command, tables, tmp_path):
     table = command("transfer", "--edges @edges.csv --task link")[1]
     assert set(table.source) <= set(IDS)

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
+from conftest import slow
 
 from allin_fast import Tables, Transfer
 from allin_fast.data.tables import terms
@@ -42,7 +43,7 @@ def nodes_with(column):
     return pd.DataFrame({"id": range(150), "about": column, "label": Y})
 
 
-@pytest.mark.parametrize("name", COLUMNS)
+@pytest.mark.parametrize("name", [n if n in ("words", "keywords") else slow(n) for n in COLUMNS])
 def test_text_is_learned_from_and_stored(command, tmp_path, name):
     nodes_with(COLUMNS[name]).to_parquet(tmp_path / "nodes.parquet")
     metrics, table = command("transfer", "--nodes @nodes.parquet --label label --encoder none")

@@ -129,6 +129,7 @@ except ValueError:
 """
 
 
+@pytest.mark.slow
 def test_a_failed_rank_ends_the_threads_of_its_last_trade(tmp_path):
     """Left running, they now and then abort the process as Python exits."""
     with machines(tmp_path, [["-c", FAILING]] * 2) as ranks:

@@ -94,6 +94,7 @@ def test_the_past_of_a_key():
     np.testing.assert_allclose(found, [[3, 14 / 3, 8, 6, 6], nothing, nothing], rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_split_is_by_time_and_dates_are_like_numbers(command, tmp_path):
     save(table := ratings(), tmp_path)
     found = command("transfer", f"{FIT} --time time")[1]
@@ -134,6 +135,7 @@ def test_new_edges_are_scored_as_if_they_were_in_the_table(command, tmp_path, fl
     assert found.probability_bad.between(0, 1).all()
 
 
+@pytest.mark.slow
 def test_direction_is_what_tells_an_edge_from_its_reverse(command, tmp_path):
     save(table := ratings(), tmp_path)
     save(
@@ -167,6 +169,7 @@ def test_values_and_many_classes_from_the_edges_own_columns(command, tmp_path):
         command("predict", AGAIN)
 
 
+@pytest.mark.slow
 def test_a_column_that_gives_the_label_away_is_noticed_or_kept_as_history(
     command, tmp_path, caplog
 ):
@@ -214,6 +217,7 @@ def test_bad_input_is_named(command, tmp_path, change, flags, message):
         command("transfer", f"{FIT} {flags}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["transfer --encoder none", "train --epochs 1"])
 @pytest.mark.parametrize("column", ["joined", "time"])
 def test_nodes_are_split_by_their_own_time_or_their_first_edges(command, tmp_path, name, column):

@@ -146,6 +146,7 @@ def test_each_direction_has_its_own_score(command):
     assert (there != back).mean() > 0.95 and (there > back).mean() > 0.75
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["ids", "--bipartite", "kinds", "arrays"])
 def test_two_sided_graphs_recommend_only_across_the_sides(command, tmp_path, how):
     table, data, changes = purchases(), "--edges @edges.csv", {}
@@ -217,6 +218,7 @@ def test_a_training_link_in_time_sees_only_earlier_edges():
         assert graph.edges.time[is_shown].max() < graph.edges.time[is_hidden].min()
 
 
+@pytest.mark.slow
 def test_a_split_column_names_the_held_out_links(command, tmp_path):
     table = ratings(nodes=200).drop_duplicates(["source", "target"])
     table = table[table.source != table.target]

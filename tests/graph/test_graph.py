@@ -32,7 +32,7 @@ def test_improved_without_weights_is_as_in_gcnconv(form):
     """Loops weigh 2 only where there are weights, and a matrix always has them."""
     edges, x = ring(9)[:, :14], torch.randn(9, 3)
     if form == "matrix":
-        edges = torch.sparse_coo_tensor(edges.flip(0), torch.ones(14), (9, 9)).to_sparse_csr()
+        edges = reference.weights(edges, 9, torch.ones(14)).float().to_sparse_csr()
     gcn, graph = GCNConv(3, 4, improved=True), Graph(edges, 9, improved=True)
     expected = gcn(x, edges)
     assert_close(dense(graph) @ gcn.lin(x), expected, 1e-6)

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from conftest import slow
 from problems import VARIANTS, arrays_of, assert_same_step, one_step
 
 from allin_fast.adaptation.heads import regression
@@ -51,7 +52,14 @@ def test_train_and_predict_go_in_blocks_when_the_whole_does_not_fit(command, not
 
 
 @pytest.mark.parametrize(
-    "traits", ["", "sparse", "featureless", "regression weights", "directed weights edge_attr"]
+    "traits",
+    [
+        "",
+        slow("sparse"),
+        slow("featureless"),
+        slow("regression weights"),
+        slow("directed weights edge_attr"),
+    ],
 )
 def test_streamed_transfer_and_predict(command, nothing_fits, caplog, traits):
     """Without trees, in which rounding can move a row across a split."""

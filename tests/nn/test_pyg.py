@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from conftest import needs_gpu
+from conftest import needs_gpu, slow
 from helpers import (
     assert_close,
     assert_same_gradients,
@@ -160,8 +160,8 @@ def test_ddp(tmp_path, monkeypatch):
     assert torch.multiprocessing.spawn(train_replica, [(tmp_path / "store").as_uri()], 2) is None
 
 
-@pytest.mark.parametrize("prepared", ["Graph", "Operators", "model", "shared"])
-@pytest.mark.parametrize("is_batch", [False, True])
+@pytest.mark.parametrize("prepared", ["Graph", slow("Operators"), slow("model"), slow("shared")])
+@pytest.mark.parametrize("is_batch", [False, slow(True)])
 def test_compile_does_not_recompile_as_sizes_change(target, prepared, is_batch):
     if target == ("triton", "cpu"):
         pytest.skip("the ops are opaque to the compiler, and the interpreter is slow")

@@ -7,6 +7,7 @@ import signal
 
 import pytest
 from commands import GRAPH
+from conftest import slow
 from folders import write_tu
 
 from allin_fast.pipeline.checkpoint import Checkpoint
@@ -48,7 +49,9 @@ def losses(state):
     return [loss for _, loss, _ in (state.get("current") or {}).get("curve", [])]
 
 
-@pytest.mark.parametrize("run", RUNS)
+@pytest.mark.parametrize(
+    "run", [run if run in ("nodes", "pretrain") else slow(run) for run in RUNS]
+)
 def test_a_resumed_run_equals_an_unbroken_one(command, tmp_path, monkeypatch, run):
     write_tu(tmp_path / "MUTAG/raw", "MUTAG")
     (tmp_path / "list.txt").write_text("graph.npz\nsynthetic")

@@ -40,6 +40,7 @@ def test_random_edges_do_not_help(command):
     assert metrics["graph_helped"] is False and "did not help" in metrics["verdict"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "changes"),
     [
@@ -57,6 +58,7 @@ def test_every_task_gets_a_verdict(command, tmp_path, flags, changes):
     assert None not in (metrics["verdict"], *metrics["baselines"].values())
 
 
+@pytest.mark.slow
 def test_python_refits_only_when_asked(command, monkeypatch):
     expected = command(
         "transfer", "--baselines", **only(edge_index=GRAPH.edge_index, x=GRAPH.x, y=GRAPH.y)
@@ -74,6 +76,7 @@ def test_python_refits_only_when_asked(command, monkeypatch):
     assert len(calls) == 3
 
 
+@pytest.mark.slow
 def test_train_finds_rare_positives(command, capsys):
     graph = planted(3000, 6000, 4, 2)
     risk = graph.x[:, 0] + 0.7 * torch.randn(3000)

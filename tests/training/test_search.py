@@ -71,6 +71,7 @@ def test_candidates_share_what_is_prepared_and_no_name_matters(labels, columns):
     assert len({tuple(getattr(each, n) for n in names) for pair in found for each in pair}) == 1
 
 
+@pytest.mark.slow
 def test_the_fit_without_the_graph_steps_on_the_training_rows_alone(command, monkeypatch):
     loss, shapes = RowTrainer._loss, set()
 
@@ -85,6 +86,7 @@ def test_the_fit_without_the_graph_steps_on_the_training_rows_alone(command, mon
     assert baselines["no_graph"] > baselines["majority"] + 0.15
 
 
+@pytest.mark.slow
 def test_values_follow_a_trend_beyond_the_fitted_range(tmp_path):
     random = np.random.RandomState(0)
     old = pd.DataFrame({"id": range(400), "x": random.uniform(0, 100, 400), "z": random.randn(400)})

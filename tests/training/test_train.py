@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from commands import GRAPH, MASKS
-from conftest import HAS_GPU, needs_gpu
+from conftest import HAS_GPU, needs_gpu, slow
 from folders import write_molecules, write_ogb_nodes, write_tu, write_zinc
 from sklearn.metrics import roc_auc_score
 
@@ -37,7 +37,7 @@ def test_classification(run, capsys):
     assert len(is_right) == 58 and is_right.mean() == pytest.approx(metrics["runs"][0]["test"])
 
 
-@pytest.mark.parametrize("flags", ["", "--use-labels --epochs 100"])
+@pytest.mark.parametrize("flags", ["", slow("--use-labels --epochs 100")])
 def test_regression_in_the_labels_own_units(run, flags):
     y = 2015 + 100 * GRAPH.x[:, 0].double().numpy()
     y[::11] = np.nan
@@ -47,6 +47,7 @@ def test_regression_in_the_labels_own_units(run, flags):
     assert np.sqrt((errors**2).mean()) == pytest.approx(metrics["test"])
 
 
+@pytest.mark.slow
 def test_without_masks_a_seeded_split_is_made_and_reruns_are_identical(run):
     first, again, other = (run(f"--seed {seed}", **dict.fromkeys(MASKS))[1] for seed in (1, 1, 2))
     assert first.split.value_counts().to_dict() == {"train": 180, "valid": 60, "test": 60}
@@ -95,6 +96,7 @@ def test_validation_labels_are_no_features(run):
     assert run(flags)[1].equals(run(flags, y=scrambled)[1])
 
 
+@pytest.mark.slow
 def test_edges_are_cleaned_unless_directed(run):
     untidy = torch.cat(
         [GRAPH.edge_index.flip(0), GRAPH.edge_index[:, :99], torch.ones(2, 1).long()], 1
@@ -109,6 +111,7 @@ def test_bags_of_words(run):
     assert run(x=torch.rand(300, 400) < rates)[0]["test"] > 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "write", "metric", "rows"),
     [
@@ -160,6 +163,7 @@ def test_a_flag_out_of_range_is_named(run, capsys, flag):
     assert f"{flag.split()[0]} must be at least" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_the_metric_chooses_the_epoch_and_is_reported(run):
     y = (GRAPH.x[:, 0] + GRAPH.x[:, 1] > 1.5).long().numpy()
     metrics, table = run("--metric rocauc", y=y)
