@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 import torch
 from commands import GRAPH, MASKS, PART, only
-from conftest import needs_gpu
+from conftest import needs_gpu, slow
 from folders import write_molecules, write_ogb_links, write_ogb_nodes, write_tu
+from helpers import planted
 
-from allin_fast.adaptation.heads import ridge
-from allin_fast.adaptation.heads.ridge import Problem, fit_head
+from allin_fast.adaptation.heads import regression
+from allin_fast.adaptation.heads.head import Problem
+from allin_fast.adaptation.heads.linear import Linear
 from allin_fast.adaptation.heads.stack import fit_stack
 from allin_fast.core import storage
 from allin_fast.data.links import split_links
@@ -18,7 +20,7 @@ from allin_fast.tasks.task import TASKS
 
 
 @pytest.mark.parametrize(
-    "flags", ["", "--encoder random --directed", "--encoder none", "--no-features"]
+    "flags", ["", slow("--encoder random --directed"), "--encoder none", slow("--no-features")]
 )
 def test_classes(command, flags):
     y = np.array([3, 10, 2015])[GRAPH.y]
@@ -30,7 +32,7 @@ def test_classes(command, flags):
     assert probabilities.max(axis=1)[PART == 4].mean() == pytest.approx(metrics["test"], abs=0.1)
 
 
-@pytest.mark.parametrize("flags", ["", "--finetune"])
+@pytest.mark.parametrize("flags", ["", slow("--finetune")])
 def test_test_labels_never_affect_a_prediction(command, flags):
     scrambled = np.where(PART == 4, np.random.RandomState(0).randint(-1, 6, 300), GRAPH.y)
     (metrics, table), (other, changed) = (
@@ -47,6 +49,7 @@ def test_random_labels_are_not_learned(command):
     assert table.filter(like="probability").max(axis=1)[PART == 4].mean() < 0.45
 
 
+@pytest.mark.slow
 def test_regression_and_many_labels(command):
     y = 2015 + 100 * GRAPH.x[:, :2].double().numpy()
     y[::11, 0] = np.nan
@@ -61,7 +64,7 @@ def test_regression_and_many_labels(command):
 
 @pytest.mark.slow
 def test_rare_positives_are_found_and_calibrated(command):
-    graph = planted_graph(12_000, 36_000, 6, 2)
+    graph = planted(12_000, 36_000, 6, 2)
     risk = graph.x[:, 0] + graph.x[:, 1] + torch.randn(12_000)
     y = (risk > risk.quantile(0.99)).long().numpy()
     arrays = only(edge_index=graph.edge_index, x=graph.x, y=y)
@@ -73,6 +76,7 @@ def test_rare_positives_are_found_and_calibrated(command):
     assert table.prediction[y == 1].mean() > 0.25 and table.prediction.mean() < 0.1
 
 
+@pytest.mark.slow
 def test_bags_of_words_edge_features_and_weights(command):
     words = (
         torch.rand(300, 1100) < 0.01 + 0.05 * (torch.arange(1100) % 3 == GRAPH.y[:, None])
@@ -83,6 +87,7 @@ def test_bags_of_words_edge_features_and_weights(command):
     assert command("transfer", x=None, edge_attr=edge_attr, edge_weight=weights)[0]["test"] > 0.8
 
 
+@pytest.mark.slow
 def test_graph_tasks(command, tmp_path):
     write_molecules(tmp_path / "tox21", 12)
     write_tu(tmp_path / "MUTAG/raw", "MUTAG")
@@ -94,6 +99,7 @@ def test_graph_tasks(command, tmp_path):
     assert table.id.tolist() == list(range(60)) and set(table.split) == {"test"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "metric"), [("ddi", "hits@20"), ("citation2", "mrr")])
 def test_ogb_links(command, tmp_path, name, metric):
     write_ogb_links(tmp_path / f"ogbl_{name}", name)
@@ -115,15 +121,20 @@ def test_a_link_split_runs_no_code(command, tmp_path):
 
 
 def test_evaluated_links_are_not_in_the_graph():
-    dataset = split_links(GRAPH, 0)
+    graph = planted_graph(300, 1500, 8, 3).graph
+    dataset = split_links(graph, 0, directed=False)
+    learned = dataset.graph.edges.index[:, dataset.graph.edges.part == 0]
     before, after, pairs = (
         [frozenset(pair) for pair in edges.T.tolist()]
-        for edges in (GRAPH.edge_index, dataset.edge_index, dataset.pairs)
+        for edges in (graph.edges.index, learned, dataset.pairs)
     )
     assert not set(after) & set(pairs) and len(set(pairs)) == len(pairs)
-    assert [pair in set(before) for pair in pairs] == dataset.y[:, 0].bool().tolist()
+    assert [pair in set(before) for pair in pairs] == dataset.labels.y[:, 0].bool().tolist()
+    tested = {pairs[row] for row in dataset.labels.splits[0].test}
+    assert not tested & set(map(frozenset, dataset.graph.edges.index.T.tolist()))
 
 
+@pytest.mark.slow
 def test_links_of_a_random_graph_are_not_predictable(command):
     arrays = only(edge_index=torch.randint(1000, (2, 4000)))
     assert command("transfer", "--task link --encoder none", **arrays)[0]["test"] < 0.57
@@ -131,16 +142,16 @@ def test_links_of_a_random_graph_are_not_predictable(command):
 
 @pytest.mark.parametrize("width", [5, 60])
 def test_held_out_predictions_ignore_their_own_label(width, monkeypatch):
-    monkeypatch.setattr(ridge, "_PENALTIES", torch.tensor([0.5]).double())
+    monkeypatch.setattr(regression, "_PENALTIES", torch.tensor([0.5]).double())
     x, y, rows = torch.randn(30, width) * width**-0.5, torch.randn(30, 2), torch.arange(30)
     y -= y.mean(0)
 
     def fitted(rows, y):
-        problem = Problem(rows, y, y, len(rows), RowPartition(0, 30))
-        return fit_head("linear", ["x"], {"x": x}, {"x": x[rows]}, problem)
+        problem = Problem({"x": x}, {"x": x[rows]}, rows, y, y, len(rows), RowPartition(0, 30))
+        return Linear.fit(["x"], problem)
 
     left_out, refitted = fitted(rows, y)[1], fitted(rows[1:], y[1:] - y[1:].mean(0))[0]
-    torch.testing.assert_close(left_out[:1], refitted([x[:1]], "cpu"), atol=1e-4, rtol=0)
+    torch.testing.assert_close(left_out[:1], refitted(x[:1], "cpu"), atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize(
@@ -184,6 +195,7 @@ def test_rounding_does_not_move_the_stack(task):
     assert (torch.stack(outputs) - outputs[0]).abs().max() < 2e-5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", ["", "--task link"])
 def test_the_backend_reaches_the_heads(command, monkeypatch, flags):
     wide = {"x": torch.eye(300)}

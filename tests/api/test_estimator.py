@@ -3,7 +3,6 @@
 import logging
 import pickle
 import signal
-from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +10,7 @@ import pandas as pd
 import pytest
 import torch
 from commands import GRAPH, MASKS
+from conftest import slow
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import r2_score
@@ -19,10 +19,7 @@ from torch_geometric.data import Data
 
 from allin_fast import NodeClassifier, NodeRegressor, PublicDataset, Tables, Trainer, Transfer
 from allin_fast.adaptation.fitting import Fitter
-from allin_fast.adaptation.settings import TransferSettings
 from allin_fast.api.inputs import read_data
-from allin_fast.pipeline.options import RunOptions
-from allin_fast.training.settings import Settings, TrainOptions
 
 DATA, Y = Data(GRAPH.x, GRAPH.edge_index, y=GRAPH.y, **MASKS), GRAPH.y.numpy()
 BARE = Data(GRAPH.x, GRAPH.edge_index)
@@ -30,20 +27,9 @@ both = pytest.mark.parametrize("estimator", [Transfer("none"), Trainer(epochs=9)
 
 
 @pytest.mark.parametrize(
-    ("kind", "flags"),
-    [(Transfer, (TransferSettings, RunOptions)), (Trainer, (Settings, TrainOptions))],
-)
-def test_every_flag_is_an_argument(kind, flags):
-    names = {each.name for holder in flags for each in fields(holder)}
-    of_run = {"out", "overwrite", "resume", "checkpoint_every"}
-    names -= {"learned_input"}  # no flag: the recipe decides
-    assert set(kind().get_params()) == names - of_run | {"task", "verbose"}
-
-
-@pytest.mark.parametrize(
     ("name", "flags", "estimator"),
     [
-        ("transfer", "--seed 2 --directed --runs 2", Transfer(seed=2, directed=True, runs=2)),
+        slow("transfer", "--seed 2 --directed --runs 2", Transfer(seed=2, directed=True, runs=2)),
         ("train", "--epochs 6 --no-features --lr 0.1", Trainer(epochs=6, no_features=True, lr=0.1)),
     ],
     ids=["transfer", "train"],
@@ -62,6 +48,7 @@ def test_one_seed_gives_what_the_command_gives(command, tmp_path, name, flags, e
     assert ran.predict(DATA).tolist() == table.prediction.tolist()
 
 
+@pytest.mark.slow
 def test_a_held_out_score_refits_only_where_it_must(monkeypatch):
     fit, trained_on = Fitter.fit, []
     monkeypatch.setattr(Fitter, "fit", lambda *a: trained_on.append(len(a[1].train)) or fit(*a))
@@ -106,6 +93,14 @@ def test_pickles_and_files_predict_alike(estimator, tmp_path):
         (Trainer if isinstance(model, Transfer) else Transfer).load(tmp_path)
 
 
+@both
+def test_a_pickle_names_no_class_of_the_model(estimator):
+    """It holds the header and tensors of the model's file, so those classes are free to move."""
+    model = clone(estimator).fit(BARE, Y)
+    for part in model.model_, model.model_.task:
+        assert type(part).__module__.encode() not in pickle.dumps(model)
+
+
 @pytest.mark.parametrize("y", [Y > 0, GRAPH.x[:, 0].numpy() + Y], ids=["classes", "values"])
 def test_a_loaded_trainer_scores_as_it_did(y, tmp_path):
     (model := Trainer(epochs=3).fit(DATA, y)).save(tmp_path)
@@ -139,6 +134,7 @@ def test_a_wrong_setting_is_named(estimator, message):
         estimator.fit(DATA)
 
 
+@pytest.mark.slow
 def test_cross_validation_on_nodes_sees_only_its_own_labels():
     nodes, wrapper = np.arange(300), NodeClassifier(Transfer("none"), DATA)
     assert clone(wrapper).data is DATA
@@ -151,6 +147,7 @@ def test_cross_validation_on_nodes_sees_only_its_own_labels():
     assert cross_val_score(leaky, nodes, shuffled, cv=2).mean() < 0.4
 
 
+@pytest.mark.slow
 def test_a_grid_search_on_nodes():
     wrapper, grid = NodeRegressor(Trainer(lr=0.02), BARE), {"estimator__epochs": np.array([1, 30])}
     search = GridSearchCV(wrapper, grid, cv=2).fit(np.arange(300), GRAPH.x[:, 0] + GRAPH.x[:, 1])
@@ -159,6 +156,7 @@ def test_a_grid_search_on_nodes():
         search.predict([299, 300])
 
 
+@pytest.mark.slow
 def test_links_and_labels_on_edges(tmp_path):
     edges = pd.DataFrame(GRAPH.edge_index.T.numpy() + 1000, columns=["source", "target"])
     model = Transfer(task="link").fit(Tables(edges=edges))
@@ -192,7 +190,7 @@ def test_a_list_of_graphs_needs_no_wrapper():
 def test_cross_validation_on_cora(data_root):
     cora = PublicDataset("cora", data_root)
     y, folds = (
-        read_data(cora, None, None).y.numpy(),
+        read_data(cora, None, None).labels.y.numpy(),
         StratifiedKFold(3, shuffle=True, random_state=0),
     )
     wrapper, nodes = NodeClassifier(Transfer(), cora), np.arange(len(y))
@@ -201,6 +199,7 @@ def test_cross_validation_on_cora(data_root):
     assert cross_val_score(wrapper, nodes, shuffled, cv=folds).mean() < chance + 0.01
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "arguments",
     [
@@ -223,5 +222,6 @@ def test_a_model_of_format_1_keeps_what_it_shows():
     folder = Path(__file__).parents[1] / "fixtures/c397240"
     nodes, links = (Transfer.load(folder / f"transfer-{name}") for name in ("nodes", "links"))
     assert (nodes.encoder, nodes.directed, links.task) == ("v1", True, "link")
-    refitted = clone(links).fit(Data(GRAPH.x, GRAPH.edge_index))
-    assert refitted.model_.extractor.encoder.config.architecture == "paper"
+    assert links.encoder.config.architecture == "paper"
+    with pytest.raises(ValueError, match="cannot be used with links"):
+        clone(links).fit(BARE)

@@ -1,7 +1,6 @@
 """`explain` finds planted causes, and what it names matters when it is removed."""
 
 import json
-from dataclasses import replace
 
 import networkx as nx
 import numpy as np
@@ -11,6 +10,7 @@ import torch
 from torch_geometric.data import Data
 
 from allin_fast import PublicDataset, Tables, Trainer, Transfer
+from allin_fast.api.inputs import read_data
 from allin_fast.attribution.of_heads import LinearisedHeads
 from allin_fast.attribution.of_network import _Pass
 
@@ -19,7 +19,7 @@ ADJACENCY = nx.to_scipy_sparse_array(nx.random_regular_graph(4, NODES, 0), nodel
 X = np.random.RandomState(0).randn(NODES, 20).astype(np.float32)
 AROUND = ADJACENCY @ X[:, CAUSE] / 4
 DATA, TESTED = (X, ADJACENCY), np.arange(NODES - 100, NODES)
-ESTIMATORS = [Transfer(), pytest.param(Trainer(), marks=pytest.mark.slow)]
+ESTIMATORS = [Transfer(), Trainer()]
 
 
 def fitted(estimator, y, data=DATA):
@@ -42,15 +42,15 @@ SUMMED = Trainer(
 )
 
 
-@pytest.mark.parametrize(
-    "estimator", [Transfer(), pytest.param(SUMMED, marks=pytest.mark.slow)], ids=["heads", "summed"]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("estimator", [Transfer(), SUMMED], ids=["heads", "summed"])
 def test_the_neighbours_have_the_largest_share_at_nearly_every_node(estimator):
     """The default network falls short of this: it also leans on labels, and on a node's noise."""
     shares = fitted(estimator, AROUND > 0).explain(DATA, TESTED).shares
     assert (shares.iloc[:, 2:].idxmax(axis=1) == "neighbours").mean() >= 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
 def test_a_column_of_the_neighbours_is_found_and_matters(estimator):
     model = fitted(estimator, AROUND > 0)
@@ -76,6 +76,7 @@ def test_a_column_of_the_neighbours_is_found_and_matters(estimator):
     assert moved(np.s_[:, CAUSE]) > 5 * moved(np.s_[:, 3])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
 def test_a_nodes_own_column_is_credited_to_it_in_the_labels_unit(estimator):
     y = 100 * X[:, CAUSE].astype(float)
@@ -107,6 +108,7 @@ def test_neighbours_without_features_weigh_by_their_labels():
     assert len(found.neighbours) == 5 and 0 not in set(found.neighbours.neighbour)
 
 
+@pytest.mark.slow
 @torch.inference_mode()
 def test_each_of_many_labels_has_its_own_cause_in_any_mode():
     data = X[:100, :4], ADJACENCY[:100, :100]
@@ -115,6 +117,7 @@ def test_each_of_many_labels_has_its_own_cause_in_any_mode():
     assert "Why these" in model.report().html
 
 
+@pytest.mark.slow
 def test_a_group_that_is_no_filter_is_traced_alike(monkeypatch):
     data = X[:100], ADJACENCY[:100, :100]
     model = Transfer().fit(data, AROUND[:100])
@@ -140,10 +143,10 @@ def test_the_network_that_is_explained_is_the_model(settings, is_sparse):
     x = (np.random.RandomState(0).rand(NODES, 200) < 0.05) if is_sparse else X
     y = np.where(np.arange(NODES) < 600, AROUND, np.nan)  # a training row hides its own fold
     estimator = Trainer(epochs=2, hidden_channels=10, **settings).fit((x, ADJACENCY), y)
-    model, dataset = estimator.model_, estimator._read((x, ADJACENCY))
+    model, graph = estimator.model_, read_data((x, ADJACENCY), None, "none").graph
     model.model.smoothing.fill_(0.5)
     with torch.no_grad():
-        trainer = model.node_trainer(model.preprocessor(dataset), *model.known[2:])
+        trainer = model.node_trainer(model.preprocessor(graph), *model.known[2:])
     linear = _Pass(model, trainer.operators, x.shape[1])
     torch.testing.assert_close(linear.outputs[600:], trainer.outputs()[600:], atol=1e-4, rtol=0)
     assert linear.sensitivity(0, torch.ones(1)).slopes.shape == x.shape
@@ -180,6 +183,7 @@ def test_the_command_gives_what_python_does(command, reviews, tmp_path, capsys):
     assert str(found) in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_kinds_of_edge_lead_back_to_the_neighbours():
     source, target = ADJACENCY.nonzero()
     kinds = np.where((source + target) % 2, "odd", "even")
@@ -211,14 +215,14 @@ def test_what_cannot_be_explained_is_refused(reviews):
 def test_deleting_the_named_words_on_cora(data_root):
     cora = PublicDataset("cora", data_root)
     estimator = Transfer().fit(cora)
-    dataset, nodes = estimator._read(cora), range(1708, 1713)
+    graph, nodes = read_data(cora, None, None).graph, range(1708, 1713)
     found, random = estimator.explain(cora, nodes), np.random.RandomState(0)
 
     def chance(node, removed):
-        x = dataset.x.index_fill(1, torch.tensor(list(removed)), 0)
-        predicted = estimator.model_.predict(replace(dataset, x=x), False).probabilities
+        x = graph.nodes.x.index_fill(1, torch.tensor(list(removed)), 0)
+        predicted = estimator.predict_proba((x, graph.edges.index))
         return float(predicted[node, found.shares.prediction[node - nodes[0]]])
 
     named = [chance(n, found.columns.query("id == @n and effect > 0").column) for n in nodes]
-    own = [chance(n, random.choice(dataset.x[n].nonzero()[:, 0], 5)) for n in nodes]
+    own = [chance(n, random.choice(graph.nodes.x[n].nonzero()[:, 0], 5)) for n in nodes]
     assert np.mean(named) < np.mean(own)

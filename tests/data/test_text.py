@@ -6,9 +6,10 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
+from conftest import slow
 
 from allin_fast import Tables, Transfer
-from allin_fast.data.tables import text
+from allin_fast.data.tables import terms
 from allin_fast.data.tables.reading import read_tables
 from allin_fast.errors import InputError
 
@@ -42,7 +43,7 @@ def nodes_with(column):
     return pd.DataFrame({"id": range(150), "about": column, "label": Y})
 
 
-@pytest.mark.parametrize("name", COLUMNS)
+@pytest.mark.parametrize("name", [n if n in ("words", "keywords") else slow(n) for n in COLUMNS])
 def test_text_is_learned_from_and_stored(command, tmp_path, name):
     nodes_with(COLUMNS[name]).to_parquet(tmp_path / "nodes.parquet")
     metrics, table = command("transfer", "--nodes @nodes.parquet --label label --encoder none")
@@ -66,7 +67,7 @@ def test_text_is_learned_from_and_stored(command, tmp_path, name):
 )
 def test_the_guess_and_its_overruling(column, options, kinds):
     dataset = read_tables(Tables(nodes=nodes_with(column), label="label", **options), True, None)
-    assert [each["kind"] for each in dataset.schema["node_columns"]] == kinds
+    assert [each.kind for each in dataset.graph.schema.node_columns] == kinds
 
 
 def test_a_text_model_is_used_and_remembered(monkeypatch, tmp_path):
@@ -77,7 +78,7 @@ def test_a_text_model_is_used_and_remembered(monkeypatch, tmp_path):
         names.append(name)
         return SimpleNamespace(encode=lambda cells, **_: np.stack([vector_of[c] for c in cells]))
 
-    monkeypatch.setattr(text, "_model", text._model.__wrapped__)
+    monkeypatch.setattr(terms, "_model", terms._model.__wrapped__)
     monkeypatch.setitem(
         sys.modules, "sentence_transformers", SimpleNamespace(SentenceTransformer=load)
     )

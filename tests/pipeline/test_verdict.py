@@ -7,12 +7,12 @@ import pytest
 import torch
 from commands import GRAPH, only
 from folders import write_tu
+from helpers import planted
 from scipy.stats import binomtest
 from torch_geometric.data import Data
 
 from allin_fast import Transfer
 from allin_fast.adaptation.fitting import Fitter
-from allin_fast.data.synthetic import planted_graph
 
 FITS = [("transfer", ""), ("train", "--epochs 20")]
 
@@ -40,6 +40,7 @@ def test_random_edges_do_not_help(command):
     assert metrics["graph_helped"] is False and "did not help" in metrics["verdict"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "changes"),
     [
@@ -57,6 +58,7 @@ def test_every_task_gets_a_verdict(command, tmp_path, flags, changes):
     assert None not in (metrics["verdict"], *metrics["baselines"].values())
 
 
+@pytest.mark.slow
 def test_python_refits_only_when_asked(command, monkeypatch):
     expected = command(
         "transfer", "--baselines", **only(edge_index=GRAPH.edge_index, x=GRAPH.x, y=GRAPH.y)
@@ -74,8 +76,9 @@ def test_python_refits_only_when_asked(command, monkeypatch):
     assert len(calls) == 3
 
 
+@pytest.mark.slow
 def test_train_finds_rare_positives(command, capsys):
-    graph = planted_graph(3000, 6000, 4, 2)
+    graph = planted(3000, 6000, 4, 2)
     risk = graph.x[:, 0] + 0.7 * torch.randn(3000)
     arrays = only(edge_index=graph.edge_index, x=graph.x, y=(risk > risk.quantile(0.98)).long())
     metrics, table = command("train", "--epochs 40", **arrays)

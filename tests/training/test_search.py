@@ -8,9 +8,9 @@ import pytest
 import torch
 from commands import GRAPH, MASKS
 from folders import write_tu
+from helpers import preprocessed
 
 from allin_fast import Trainer
-from allin_fast.data.preprocessing import Preprocessor
 from allin_fast.data.synthetic import planted_graph
 from allin_fast.training import recipes, search
 from allin_fast.training.rows import RowTrainer
@@ -63,13 +63,15 @@ def test_too_few_validation_labels_choose_nothing(command):
 @pytest.mark.parametrize("labels", [50, 500, 5000, 50_000])
 @pytest.mark.parametrize("columns", [5, 300])
 def test_candidates_share_what_is_prepared_and_no_name_matters(labels, columns):
-    dataset = Preprocessor()(planted_graph(100, 400, columns, 3))
+    dataset = preprocessed(planted_graph(100, 400, columns, 3))
     found = recipes.default(dataset, labels, 3)
-    assert found == recipes.default(replace(dataset, name="cora"), labels, 3)
+    renamed = replace(dataset, graph=replace(dataset.graph, name="cora"))
+    assert found == recipes.default(renamed, labels, 3)
     names = "hops", "projection_dim", "scale", "operators", "walk_length", "edge_operators"
     assert len({tuple(getattr(each, n) for n in names) for pair in found for each in pair}) == 1
 
 
+@pytest.mark.slow
 def test_the_fit_without_the_graph_steps_on_the_training_rows_alone(command, monkeypatch):
     loss, shapes = RowTrainer._loss, set()
 
@@ -84,6 +86,7 @@ def test_the_fit_without_the_graph_steps_on_the_training_rows_alone(command, mon
     assert baselines["no_graph"] > baselines["majority"] + 0.15
 
 
+@pytest.mark.slow
 def test_values_follow_a_trend_beyond_the_fitted_range(tmp_path):
     random = np.random.RandomState(0)
     old = pd.DataFrame({"id": range(400), "x": random.uniform(0, 100, 400), "z": random.randn(400)})
