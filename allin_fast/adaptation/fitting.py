@@ -27,7 +27,7 @@ from ..tasks.predictions import Predictions
 from ..tasks.task import Task
 from .episodes import train_encoder
 from .features.categories import category_totals
-from .features.extractor import WIDE_RANK, FeatureExtractor, GroupSettings
+from .features.extractor import FeatureExtractor, GroupSettings, wide_rank_for
 from .heads.heads import Heads, Supervision
 from .heads.kriging import fit_trend
 from .memory import count_outputs, require_room, streaming
@@ -92,9 +92,10 @@ class Fitter:
         graph, y, level = self.dataset.graph, self.dataset.labels.y, self.dataset.level
         split = self._by_ids(split)
         extractor, train, task = self.extractor, split.train, Task.fit(self.dataset, split.train)
-        if level == "node" and not self.groups and len(train) >= WIDE_RANK:
-            extractor.settings = extractor.settings._replace(wide_rank=WIDE_RANK)
         scaled = extractor.placed(self.scaled.graph)
+        if level == "node" and not self.groups and scaled.nodes.x is not None:
+            wide_rank = wide_rank_for(scaled.nodes.x.shape[1], len(train))
+            extractor.settings = extractor.settings._replace(wide_rank=wide_rank)
         if self.finetune:
             extractor = self._finetuned(train)
         if self.finetune or not self.groups:

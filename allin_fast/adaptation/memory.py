@@ -4,7 +4,7 @@ from ..core.memory import fits_whole, require_memory
 from ..data.graph_data import GraphData
 from ..data.labels import Labels
 from ..distributed.ranks import Ranks
-from .features.extractor import CHUNKED_NODES, RANK, WIDE_RANK, FeatureExtractor
+from .features.extractor import CHUNKED_NODES, RANK, FeatureExtractor, wide_rank_for
 from .heads.kernel import landmarks_for
 
 _LIBRARIES = 90e6  # bytes, of the kernels and the trees, which load at their first use
@@ -63,7 +63,8 @@ def estimate(
     copies = 1 + len(graph.edges.relations) * ways  # each kind of edge brings its neighbours' means
     features, cells = features * copies, cells * (copies + 2 * (copies > 1))
     rank, nodes = min(features, RANK), graph.num_nodes
-    wide = min(features, WIDE_RANK) * (features > RANK and graph.rows >= WIDE_RANK)
+    wide = min(features, wide_rank_for(max(1, features), graph.rows))
+    wide *= wide > RANK
     groups = channels + rank * (4 + 2 * ways) + 3 * wide + 4 * ways * outputs
     landmarks = min(graph.rows, landmarks_for("node" if graph.ptr is None else "graph", graph.rows))
     held = min(graph.rows, 2**14) * (groups + 10 * rank + 3 * landmarks + 40 * outputs)

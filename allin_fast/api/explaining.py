@@ -42,7 +42,7 @@ def explain_nodes(
         if len(others := named[~is_predicted[named]]):
             raise InputError(f"{graph.row_ids[others[0]]!r} is of a kind that has no predictions")
         rows = torch.from_numpy(named)
-    require_room(graph)
+    require_room(graph, model.task.width)
     scaled, known = model.preprocessor(graph), model.known.labels_in(graph, allow_new_graph)
     found = explain(model, graph, scaled, known, rows, top_k, label)
     if model.trend is not None:  # the scaled features lack what lies beyond the caps

@@ -91,7 +91,7 @@ class _Explained:
         if model.level != "node":
             return ""
         scaled, room = result.dataset.graph, min(_MOST_BYTES, free_bytes(None))
-        if scaled.shard is not None or bytes_needed(scaled) > room:
+        if scaled.shard is not None or bytes_needed(scaled, model.task.width) > room:
             return (
                 "<p>For a large or partitioned graph, <code>allin-fast explain</code> says why.</p>"
             )

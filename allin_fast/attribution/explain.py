@@ -31,15 +31,17 @@ def sampled(rows: Tensor, count: int) -> Tensor:
     return rows[order[:count]].sort().values
 
 
-def bytes_needed(graph: GraphData) -> float:
-    """The feature groups twice over, and a few matrices as large as the dense features."""
+def bytes_needed(graph: GraphData, outputs: int) -> float:
+    """The feature groups twice over, a few matrices as large as the dense features, and the labels
+    as they spread."""
     width = 0 if graph.nodes.x is None else graph.nodes.x.shape[1]
-    return 4.0 * graph.num_nodes * (3500 + 25 * min(width, 1024) + 3 * width)
+    width *= 1 + 2 * len(graph.edges.relations)
+    return 4.0 * graph.num_nodes * (3500 + 25 * min(width, 1024) + 3 * width + 40 * outputs)
 
 
-def require_room(graph: GraphData) -> None:
+def require_room(graph: GraphData, outputs: int) -> None:
     advice = "It holds the whole graph, so pass the part around the nodes, with --allow-new-graph."
-    require_memory(bytes_needed(graph), f"explaining {graph.name}", advice)
+    require_memory(bytes_needed(graph, outputs), f"explaining {graph.name}", advice)
 
 
 @torch.enable_grad()

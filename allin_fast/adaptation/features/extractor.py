@@ -30,6 +30,13 @@ Unit = Literal["rows", "columns", "whole"]
 # WIDE_RANK in three more groups if there are labels enough.
 RANK, WIDE_RANK, GRAPH_RANK, ENCODER_RANK = 256, 1024, 256, 128
 CHUNKED_NODES = 50_000  # beyond so many, the encoder's signals would outweigh all the groups
+_MOST_COMPONENT_CELLS = 12_000 * WIDE_RANK  # a model holds them, and finding them takes five copies
+
+
+def wide_rank_for(columns: int, labels: int) -> int:
+    return (
+        max(RANK, min(WIDE_RANK, _MOST_COMPONENT_CELLS // columns)) if labels >= WIDE_RANK else RANK
+    )
 
 
 class GroupSettings(NamedTuple):

@@ -23,6 +23,7 @@ _FEW_LABELS, _SHARPNESS = 15, 3.0
 # Heads are nearly collinear, so the loss is flat near its optimum. In float32, or with SciPy's
 # defaults, the search stops short, at a point that rounding moves by 1e-3 in probability.
 _STOPPING = {"maxiter": 300, "maxcor": 30, "ftol": 0, "gtol": 1e-8}
+_MANY_CLASSES = 100  # beyond so many, the matrix that mixes them would take most of the time
 _THREADS = ThreadpoolController()
 _SHARED_OUTPUTS = 100_000  # a loss over fewer is no faster on several threads
 
@@ -43,6 +44,9 @@ class Stack(NamedTuple):
         refines: bool,
     ) -> "Stack":
         """For [heads, rows, outputs] predictions of the labels' `deviations`."""
+        if len(task.classes) > _MANY_CLASSES:  # a few rows of each class settle the weights
+            rows = slice(-_FEW_LABELS * len(task.classes), None)
+            predictions, deviations, encoded = predictions[:, rows], deviations[rows], encoded[rows]
         found = Stack(
             *stack(predictions, deviations, encoded, prior, task), torch.zeros_like(prior)
         )
@@ -125,7 +129,7 @@ def _refined(first: Stack, predictions: Tensor, encoded: Tensor, task: Task) -> 
     how = gains * 0, _CHANGE_PENALTY * unit, unit, bias, encoded, task
     changes, shift = _fit(lambda change: start + change @ scaled, *how)
     weights, bias = weights + changes * gains, bias + shift
-    if not task.classes:
+    if not 0 < len(task.classes) <= _MANY_CLASSES:
         return first._replace(weights=weights, bias=bias)
     total, identity = torch.tensordot(weights, predictions, 1).double(), torch.eye(len(bias))
     how = identity.flatten(), _MIXING_PENALTY, 1, bias, encoded, task
