@@ -67,7 +67,7 @@ def estimate(
     wide *= wide > RANK
     groups = channels + rank * (4 + 2 * ways) + 3 * wide + 4 * ways * outputs
     landmarks = min(graph.rows, landmarks_for("node" if graph.ptr is None else "graph", graph.rows))
-    held = min(graph.rows, 2**14) * (groups + 10 * rank + 3 * landmarks + 40 * outputs)
+    held = min(graph.rows, 2**14) * (groups + 10 * rank + 3 * landmarks + 60 * outputs)
     held += 20 * max(landmarks, wide) ** 2
     held += 6 * features * max(wide, rank) * (features > RANK)  # the components, as they are found
     if graph.nodes.codes is not None:

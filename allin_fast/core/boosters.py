@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .progress import counter
+
 if TYPE_CHECKING:
     from lightgbm import Booster
 
@@ -28,10 +30,12 @@ def boosted(
 
     settings |= {"seed": seed % 2**31, "num_threads": torch.get_num_threads()}
     settings |= {"deterministic": True, "force_col_wise": True, "verbosity": -1}
-    if is_valid is None or is_valid.all() or not is_valid.any():
-        return lightgbm.train(settings, rows(slice(None)), rounds)
-    stopping = lightgbm.early_stopping(patience, verbose=False)
-    return lightgbm.train(settings, rows(~is_valid), rounds, [rows(is_valid)], callbacks=[stopping])
+    with counter("boosting", "round") as bar:
+        calls: list[Any] = [lambda _: bar.update()]
+        if is_valid is None or is_valid.all() or not is_valid.any():
+            return lightgbm.train(settings, rows(slice(None)), rounds, callbacks=calls)
+        calls.append(lightgbm.early_stopping(patience, verbose=False))
+        return lightgbm.train(settings, rows(~is_valid), rounds, [rows(is_valid)], callbacks=calls)
 
 
 def objective(task: str, width: int, metric: str) -> dict[str, Any]:

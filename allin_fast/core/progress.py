@@ -16,3 +16,8 @@ def is_silent() -> bool:
 
 def progress(items: Iterable[Item], phase: str, unit: str) -> Iterable[Item]:
     return tqdm(items, phase, unit=unit, delay=1, mininterval=1, disable=is_silent())
+
+
+def counter(phase: str, unit: str) -> tqdm:
+    """For a library's own loop, which calls `update`. Use it as a context."""
+    return tqdm(None, phase, unit=unit, delay=1, mininterval=1, disable=is_silent())

@@ -126,7 +126,7 @@ def test_parquet_with_lists_durations_and_bytes(tmp_path, caplog):
 
 def test_cells_of_a_workbook_that_hold_no_value_are_noticed(tmp_path, caplog):
     book = openpyxl.Workbook()
-    for row in ["id", "size"], [1, "#DIV/0!"], [2, "=1+1"], [3, 7], [4, 8]:
+    for row in ["id", "size"], [1, "#DIV/0!"], [2, "#REF!"], [3, 7], [4, 8]:
         book.active.append(row)
     book.save(tmp_path / "nodes.xlsx")
     graph = read_tables(Tables(nodes=tmp_path / "nodes.xlsx"), True, "none").graph

@@ -58,7 +58,7 @@ def test_a_second_run_into_one_folder_is_refused(command, tmp_path):
 
 
 def test_a_cell_in_quotes_changes_no_other(tmp_path, monkeypatch):
-    monkeypatch.setattr("allin_fast.pipeline.prediction_files._BATCH_ROWS", 2)
+    monkeypatch.setattr("allin_fast.pipeline.safe_csv._BATCH_ROWS", 2)
     numbers = pd.DataFrame(
         {"id": [-1, 2**62, 3], "p, 1": np.float32([0.1, np.nan, 1e-9]), "q": [1.0, -2.5, np.inf]}
     ).assign(

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ...core import memmap
+from ...core.progress import progress
 from ...core.storage import Tensors
 from ...core.tensors import dense
 from ...data.collection import GraphCollection
@@ -122,10 +123,11 @@ class FeatureExtractor:
             operators = on_host(encoder).prepare(graph.nodes.x, whole, edge_attr=graph.edges.attr)
             in_files = [memmap.spilled(memmap.blocks(each)) for each in operators.factors]
             operators = operators.with_factors(in_files)
-            return memmap.spilled(forward_chunks(encoder, operators))
+            return memmap.spilled(progress(forward_chunks(encoder, operators), "encoding", "chunk"))
         if graph.ptr is None:
             return encode(graph)
-        return torch.cat([encode(chunk) for chunk in GraphCollection(graph).chunks()])
+        chunks = progress(GraphCollection(graph).chunks(), "encoding", "chunk")
+        return torch.cat([encode(chunk) for chunk in chunks])
 
     def normalised(
         self, name: str, group: Tensor, unit: Unit, shard: Shard | None = None
@@ -167,6 +169,6 @@ def _components(x: Tensor | SparseMatrix, basis: Tensor, ranks: Ranks, backend: 
     def squared(basis: Tensor) -> Tensor:
         return ranks.sum(transposed_product(x, product(x, basis, backend), backend))
 
-    for _ in range(3):
+    for _ in progress(range(3), "finding components", "pass"):
         basis = torch.linalg.qr(squared(basis)).Q
     return basis @ torch.linalg.eigh(basis.T @ squared(basis)).eigenvectors.flip(1)

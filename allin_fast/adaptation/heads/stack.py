@@ -9,6 +9,7 @@ from scipy.optimize import minimize
 from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
+from ...core.progress import counter
 from ...tasks.task import Task
 from ...tasks.thresholds import decision_offsets
 
@@ -160,13 +161,14 @@ def _fit(
         loss = task.loss(outputs_of(parameters).view(rows, -1) + (bias + shift), encoded)
         pull = penalty * (parameters - centre).square().sum() + shift_penalty * shift @ shift
         loss += pull / rows
+        bar.update()
         return loss.item(), torch.autograd.grad(loss, point)[0].numpy()
 
     start = np.r_[centre.double().numpy(), np.zeros(len(bias))]
     bounds = None if least is None else [(least, None)] * count + [(None, None)] * len(bias)
     # SciPy's idle threads would spin on the cores of torch.
     limited = "blas" if rows * len(bias) >= _SHARED_OUTPUTS else None
-    with _THREADS.limit(limits=1, user_api=limited):
+    with _THREADS.limit(limits=1, user_api=limited), counter("stacking", "step") as bar:
         found = minimize(
             objective, start, method="L-BFGS-B", jac=True, bounds=bounds, options=_STOPPING
         )

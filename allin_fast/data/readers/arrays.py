@@ -141,6 +141,8 @@ def _labels(source: str, y: Tensor, task: str | None) -> Labels:
 
 def _tensor(source: str, name: str, array: Any) -> Tensor:
     """In int64 or float64 of this machine's byte order, whatever it was saved in."""
+    if isinstance(array, Tensor):  # made by a reader, so it needs no copy
+        return array
     if array.dtype.kind not in "biuf":
         raise InputError(f"{source}: {name} must hold numbers, not {array.dtype}")
     if issparse(array):

@@ -144,13 +144,13 @@ def _is_bipartite(
 
 def _features(
     nodes: Table | None, count: int, edges: Holders, tables: Tables, schema: Schema
-) -> dict[str, np.ndarray]:
+) -> dict[str, Any]:
     """x, edge_attr and edge_weight."""
-    arrays = {}
+    arrays: dict[str, Any] = {}
     if schema.node_columns:
         if nodes is None:
             raise InputError("the model needs the features in --nodes")
-        arrays["x"] = encode(nodes, schema.node_columns, tables, count)
+        arrays["x"] = torch.from_numpy(encode(nodes, schema.node_columns, tables, count))
     if any(len(table) for table, _ in edges) and (columns := schema.edge_columns):
         arrays["edge_attr"] = _kept([encode(t, columns, tables, len(t)) for t, _ in edges], edges)
     if edges and tables.weight is not None:

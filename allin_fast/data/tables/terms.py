@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from ...core.progress import progress
 from ...core.storage import Tensors
 from ...errors import InputError
 
@@ -69,7 +70,7 @@ def fit_text(cells: pd.Series, form: str, width: int) -> Tensors | None:
 def encode_text(cells: pd.Series, form: str, fitted: Tensors, out: np.ndarray) -> None:
     """Writes the rows that `cells` is indexed by."""
     state = {name: value.numpy() for name, value in fitted.items()}
-    for start in range(0, len(cells), _BLOCK_ROWS):
+    for start in progress(range(0, len(cells), _BLOCK_ROWS), "encoding text", "block"):
         block = cells.iloc[start : start + _BLOCK_ROWS]
         is_model = form.startswith("model:")
         vectors = _embedded(block, form) if is_model else _weighted(_counted(block, form), state)

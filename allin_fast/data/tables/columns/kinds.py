@@ -40,7 +40,8 @@ def choose_columns(
     forced = dict.fromkeys(table.categorical, "category") | forced
     forced |= dict.fromkeys({*map(key, options.categorical), *kinds}, "category")
     columns, fates = [], defaultdict(list)
-    for name in sorted(table.columns.keys() - taken):  # whatever the file's order
+    names = sorted(table.columns.keys() - taken)  # whatever the file's order
+    for name in progress(names, f"studying {table.name}", "column"):
         found: Column | str = "as asked"
         if name in used:
             is_optional = name not in wanted and name not in forced
@@ -51,8 +52,8 @@ def choose_columns(
             columns.append(found)
         fates[found.kind if isinstance(found, Column) else f"left out: {found}"].append(name)
     log.info("%s: %d rows", table.name, len(table))
-    for fate, names in fates.items():
-        log.info("  %-20s %s", fate, abridged(list(map(repr, names)), 10))
+    for fate, listed in fates.items():
+        log.info("  %-20s %s", fate, abridged(list(map(repr, listed)), 10))
     return columns
 
 
@@ -77,7 +78,7 @@ def wide_codes(table: Table, columns: list[Column], rows: int) -> Codes | None:
 def encode(table: Table, columns: list[Column], options: TableOptions, rows: int) -> np.ndarray:
     """[rows, features] in float64, which a timestamp needs."""
     width = sum(column.width for column in columns)
-    require_memory(16 * rows * width, f"encoding {table.name}", "Use --features or --ignore.")
+    require_memory(12 * rows * width, f"encoding {table.name}", "Use --features or --ignore.")
     out, start = np.zeros((rows, width)), 0
     for column in progress(columns, f"encoding {table.name}", "column"):
         table.find(column.name, "a feature of the model")
