@@ -7,6 +7,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tomllib
 from importlib import import_module
 from pathlib import Path
 
@@ -67,3 +68,9 @@ def test_the_readme_runs_from_a_wheel(tmp_path):
     shown = pd.read_csv(io.StringIO(output))
     written = pd.read_csv(clone / "run/predictions.csv")[: len(shown)]
     pd.testing.assert_frame_equal(shown, written, check_dtype=False, atol=0.1)
+
+
+def test_the_version_is_the_changelogs_first():
+    root = Path(__file__).parents[1]
+    version = tomllib.loads((root / "pyproject.toml").read_text())["project"]["version"]
+    assert re.search(r"(?m)^## (.*)", (root / "CHANGELOG.md").read_text())[1] == version

@@ -61,7 +61,8 @@ def estimate(
     if (x := graph.nodes.x) is not None and x.is_sparse:  # entries have indices, in several copies
         cells = 30 * len(x.values())
     copies = 1 + len(graph.edges.relations) * ways  # each kind of edge brings its neighbours' means
-    features, cells = features * copies, cells * (copies + 2 * (copies > 1))
+    if copies > 1:  # the means may prove a bag of words, whose sparse form is made beside them
+        features, cells = features * copies, cells * 2 * (copies + 1)
     rank, nodes = min(features, RANK), graph.num_nodes
     wide = min(features, wide_rank_for(max(1, features), graph.rows))
     wide *= wide > RANK

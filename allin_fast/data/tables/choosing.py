@@ -18,6 +18,7 @@ from .table import Table, key
 # Rare terms lie in a text's trailing components. Only a table of few rows has the room for them.
 _NODE_TEXT_WIDTH, _WIDE_TEXT_WIDTH, _FEW_ROWS, _EDGE_TEXT_WIDTH = 256, 500, 30_000, 16
 _MOST_RELATIONS = 16
+_MOST_TEXT_CELLS = 2**25  # of one text, with its means over each kind of edge
 
 
 class Labelled(NamedTuple):
@@ -76,6 +77,9 @@ def with_columns(
                 nodes, taken, tables, labelled.labels, [labelled.of_nodes[: len(nodes)]]
             )
         width = _WIDE_TEXT_WIDTH if len(nodes) <= _FEW_ROWS else _NODE_TEXT_WIDTH
+        if tables.edge_type is not None:
+            cells = len(nodes) * (1 + edges.codes(key(tables.edge_type)).nunique())
+            width = min(width, max(_EDGE_TEXT_WIDTH, _MOST_TEXT_CELLS // max(1, cells)))
         node_columns = choose_columns(nodes, taken, tables, width)
     if labelled is not None:
         of_edges |= copies_in(edges, of_edges, tables, labelled.labels, list(labelled.of_ends))
