@@ -78,10 +78,8 @@ class Fitter:
         graph, outputs = dataset.graph, count_outputs(dataset.labels)
         shard_for = None if finetune else streaming(graph, self.extractor, outputs, ranks)
         require_room(graph, self.extractor, outputs, finetune, shard_for)
-        preprocessor.weighs_words, preprocessor.joins_codes = (
-            graph.ptr is None,
-            graph.ptr is not None,
-        )
+        preprocessor.weighs_words = graph.ptr is None
+        preprocessor.joins_codes = graph.ptr is not None
         self.scaled = replace(dataset, graph=self.extractor.keyed(preprocessor(graph, shard_for)))
         self.groups: Tensors = {}
 

@@ -53,10 +53,8 @@ def estimate(
 ) -> float:
     """In bytes. The constants count the matrices that are alive at the peak."""
     channels = 0 if extractor.encoder is None else extractor.encoder.out_channels
-    features, ways = (
-        2 if graph.nodes.x is None else graph.nodes.x.shape[1],
-        1 + extractor.is_directed,
-    )
+    features = 2 if graph.nodes.x is None else graph.nodes.x.shape[1]
+    ways = 1 + extractor.is_directed
     cells = graph.num_nodes * features
     if (x := graph.nodes.x) is not None and x.is_sparse:  # entries have indices, in several copies
         cells = 30 * len(x.values())

@@ -85,10 +85,8 @@ class _Pass:
             self.outputs = self.outputs + trained.trend.at(self.x)
 
     def _layer(self, layer: Layer, h: Tensor) -> Tensor:
-        (bias, scale, shift), mix = (
-            layer.affine.detach(),
-            partial(layer.form, weight=layer.weight.detach()),
-        )
+        bias, scale, shift = layer.affine.detach()
+        mix = partial(layer.form, weight=layer.weight.detach())
         y = (self._mixed(mix, h) if any(layer.form.widths[2:]) else mix(h, self.operators)) + bias
         # Through the norm's divisor, a strong cause would have no gradient.
         variance, mean = torch.var_mean(y, 1, correction=0, keepdim=True)

@@ -50,10 +50,8 @@ class Scaling(NamedTuple):
             low[full], high[full] = usual_range(x)
         else:
             if (has_gaps := torch.stack([b.isnan().any(0) for b in blocks(x)]).any(0)).any():
-                gaps, x = (
-                    has_gaps.nonzero()[:, 0],
-                    x.where(~x.isnan(), x.nanmedian(0)[0].nan_to_num(0)),
-                )
+                gaps = has_gaps.nonzero()[:, 0]
+                x = x.where(~x.isnan(), x.nanmedian(0)[0].nan_to_num(0))
             low, high = usual_range(x)
             filled = sum(block.count_nonzero(0) for block in blocks(x))
             places = full = torch.as_tensor(2 * filled >= len(x)).nonzero()[:, 0]

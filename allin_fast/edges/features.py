@@ -83,10 +83,8 @@ class EdgeFeatures:
             seen = [each.at(mask & is_seen) for each, mask in zip(past, masks, strict=True)]
             blocks = [category_features(seen[1], asked)]
             if self.nodes.preprocessor.with_edges:
-                seen, is_oriented = (
-                    seen[: 2 + self.facts["has_unlabelled_history"]],
-                    self.facts["is_oriented"],
-                )
+                seen = seen[: 2 + self.facts["has_unlabelled_history"]]
+                is_oriented = self.facts["is_oriented"]
                 blocks.append(history_features(seen, asked, graph.num_nodes, is_oriented, is_timed))
             return np.concatenate(blocks, 1)
 

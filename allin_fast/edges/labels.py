@@ -57,10 +57,8 @@ class LabelModel(EdgeModel):
         if task.classes:
             known = known[torch.isin(labels.y[known], torch.tensor(task.classes))]
         valid = split.valid if len(split.valid) else carved(dataset, split.train, seed)
-        is_valid, y = (
-            torch.isin(known, valid),
-            task.encode(labels.y[known]).reshape(len(known)),
-        )
+        is_valid = torch.isin(known, valid)
+        y = task.encode(labels.y[known]).reshape(len(known))
         rows, ways = x[:, known.numpy()].reshape(-1, x.shape[2]), len(x)
         how = {"learning_rate": _RATE, **objective(task.name, task.width, task.metric)}
         data = rows, np.tile(y, ways)

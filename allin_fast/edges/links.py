@@ -117,10 +117,8 @@ def _kinds(graph: GraphData) -> list[str]:
 
 def _require_room(graph: GraphData, pairs: int = 0) -> None:
     """Lists of edges and their sorting; the nodes' eigenvectors and features; a block of pairs."""
-    width, pairs = (
-        0 if graph.nodes.x is None else graph.nodes.x.shape[1],
-        min(pairs or graph.rows, _BLOCK_PAIRS),
-    )
+    width = 0 if graph.nodes.x is None else graph.nodes.x.shape[1]
+    pairs = min(pairs or graph.rows, _BLOCK_PAIRS)
     is_sparse = graph.nodes.x is not None and graph.nodes.x.is_sparse
     of_node = 1500 + 4 * width * (not is_sparse) + 20 * min(width, RANK)
     needed = 300 * graph.num_edges + of_node * graph.num_nodes + 200 * pairs

@@ -54,10 +54,8 @@ def pooled(h: Tensor, operators: Operators) -> Tensor:
     """Each graph's mean, and that mean times its log-size, which a mean alone would hide."""
     h, batching = h.float(), operators.graph.batching
     if batching is None:
-        means, sizes = (
-            h.sum(0, keepdim=True) / max(1, len(h)),
-            h.new_full([1], len(h), dtype=torch.int64),
-        )
+        means = h.sum(0, keepdim=True) / max(1, len(h))
+        sizes = h.new_full([1], len(h), dtype=torch.int64)
     else:
         means, sizes = batching.means(h, operators.backend), batching.sizes
     return torch.cat([means, means * (sizes[:, None].log1p() - 3)], 1)

@@ -58,17 +58,13 @@ class GraphTrainer:
         self.operators = self.batches[0].operators
 
     def _part_of(self, batch: Tensor) -> _Part:
-        parts, y = (
-            batch.tensor_split(self.ranks.world_size),
-            self.task.encode(self.dataset.labels.y[batch]),
-        )
+        parts = batch.tensor_split(self.ranks.world_size)
+        y = self.task.encode(self.dataset.labels.y[batch])
         graphs, count = parts[self.ranks.rank], float(self.task.count(y))
         if not len(graphs):  # it still takes the step, with no weight
             graphs, count = batch[:1], math.inf
-        operators, earlier = (
-            self._prepare(graphs),
-            torch.cat([batch[:0], *parts[: self.ranks.rank]]),
-        )
+        operators = self._prepare(graphs)
+        earlier = torch.cat([batch[:0], *parts[: self.ranks.rank]])
         operators.graph.row_offset = int(
             (self.graphs.ptr[earlier + 1] - self.graphs.ptr[earlier]).sum()
         )

@@ -41,11 +41,9 @@ def estimate(graph: GraphData, settings: Settings, outputs: int, is_chunked: boo
 
 def _of_network(graph: GraphData, settings: Settings, outputs: int, is_chunked: bool) -> float:
     assert graph.nodes.x is not None
-    (nodes, features), width, layers = (
-        graph.nodes.x.shape,
-        settings.hidden_channels,
-        settings.num_layers,
-    )
+    nodes, features = graph.nodes.x.shape
+    width = settings.hidden_channels
+    layers = settings.num_layers
     rank = min(features, settings.projection_dim or features) * ("K" in settings.letters)
     labels, branches = label_columns(settings, outputs), 1 if settings.combine == "concat" else 3
     cells = (

@@ -62,10 +62,8 @@ class Training:
         options, ranks = self.options, context.ranks
         if dataset.pairs is not None:
             raise InputError(f"{dataset.name} is for link prediction: use `allin-fast transfer`")
-        dataset, seeds = (
-            with_metric(dataset, options.metric),
-            range(options.seed, options.seed + options.runs),
-        )
+        dataset = with_metric(dataset, options.metric)
+        seeds = range(options.seed, options.seed + options.runs)
         # All are drawn now, so that a later run's empty split costs no time.
         first, *_ = [splits_of_run(dataset, i, s, options.split)[0] for i, s in enumerate(seeds)]
         # Only the first fit's model is saved, and its nodes are known by their features as read.
@@ -73,10 +71,8 @@ class Training:
         if dataset.level == "node":
             self.known = KnownNodes.of(dataset.graph, first.train, dataset.labels.y[first.train])
         log.info("Preparing the features and the graph")
-        as_read, graph = (
-            dataset.graph.nodes.x,
-            self.preprocessor(dataset.graph, dataset.graph.sharding(ranks)),
-        )
+        as_read = dataset.graph.nodes.x
+        graph = self.preprocessor(dataset.graph, dataset.graph.sharding(ranks))
         dataset = replace(dataset, graph=graph)
         outputs = Task.fit(dataset, first.train).width
         self.search = Search.of(self._recipe(dataset, first, outputs, context), self.given)

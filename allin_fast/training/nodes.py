@@ -55,10 +55,8 @@ class NodeTrainer:
         device = self.preparer.projection_seed.device
         self.graph = graph_of(dataset.graph, device) if prepared is None else prepared.graph
         self.x = dataset.graph.nodes.x.to(device) if prepared is None else prepared.x
-        self.train, self.y = (
-            split.train.to(device),
-            task.encode(dataset.labels.y[split.train]).to(device),
-        )
+        self.train = split.train.to(device)
+        self.y = task.encode(dataset.labels.y[split.train]).to(device)
         self.trend = None if trend is None else trend.at(self.x)  # the network learns the rest
         if self.trend is not None:
             self.y = self.y - self.partition.picked(self.trend, self.train)

@@ -69,10 +69,8 @@ def default(dataset: Dataset, labels: int, outputs: int) -> list[Candidate]:
 def _for_nodes(base: Settings, dataset: Dataset, labels: int, outputs: int) -> list[Settings]:
     assert dataset.graph.nodes.x is not None
     # Dropping one of a few columns loses too much of a row.
-    is_wide, is_large = (
-        dataset.graph.nodes.x.shape[1] >= _MANY_COLUMNS,
-        dataset.graph.num_nodes > _LARGE_GRAPH,
-    )
+    is_wide = dataset.graph.nodes.x.shape[1] >= _MANY_COLUMNS
+    is_large = dataset.graph.num_nodes > _LARGE_GRAPH
     plain = replace(base, smoothing=True, input_dropout=base.input_dropout * is_wide)
     if (
         dataset.graph.nodes.is_featureless and labels >= _MANY_LABELS

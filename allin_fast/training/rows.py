@@ -37,10 +37,8 @@ class RowTrainer:
     ) -> None:
         self.model, self.dataset, self.split, self.task = model, dataset, split, task
         self.settings, self.trend, self.partition = settings, trend, dataset.graph.partition
-        (places, rows), y = (
-            self.partition.ascending(split.train),
-            task.encode(dataset.labels.y[split.train]),
-        )
+        places, rows = self.partition.ascending(split.train)
+        y = task.encode(dataset.labels.y[split.train])
         self.operators, ranks = self._prepare(rows), self.partition.ranks
         # Dropout goes by a row's place among all the training rows, on any number of ranks.
         self.operators.graph.row_offset = int((split.train < self.partition.start).sum())

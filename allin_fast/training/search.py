@@ -102,10 +102,8 @@ class Fitting:
         can_choose = len(search.candidates) > 1 and len(judged.valid) >= _LEAST_HELD_OUT
         trials = [each.trial for each in search.candidates] * can_choose
         winner = self._winner(trials, judged) if trials else 0
-        settings, attempts = (
-            search.candidates[winner].full,
-            list(zip(trials, self.scores, strict=True)),
-        )
+        settings = search.candidates[winner].full
+        attempts = list(zip(trials, self.scores, strict=True))
         is_usable = bool(trials) and judged is split  # the winner's trial could be the model
         is_usable = is_usable and (
             trials[winner].epochs == settings.epochs or "epochs" not in search.given
@@ -162,11 +160,9 @@ class Fitting:
             return trainer, *train(trainer, self.seed, execution, outer._replace(keep=keep), bar)
 
     def _trainer(self, settings: Settings, split: Split) -> AnyTrainer:
-        dataset, hardware, pools = (
-            self.dataset,
-            self.context.hardware,
-            self.dataset.graph.ptr is not None,
-        )
+        dataset = self.dataset
+        hardware = self.context.hardware
+        pools = self.dataset.graph.ptr is not None
         with as_input_error():
             model = Predictor(settings, self.task.width, pools, self.seed, hardware.backend)
             about = model.to(hardware.device), dataset, split, self.task, settings

@@ -31,10 +31,8 @@ def category_group(graph: GraphData, totals: Tensor, rows: Tensor, values: Tenso
     def means(totals: Tensor, nodes: Tensor) -> Tensor:
         return (totals[:, :-1] / (totals[:, -1:] + _PRIOR))[_places(codes, nodes)].flatten(1)
 
-    group, fold = (
-        means(totals, torch.arange(partition.start, partition.stop)),
-        torch.arange(len(rows)) % _FOLDS,
-    )
+    group = means(totals, torch.arange(partition.start, partition.stop))
+    fold = torch.arange(len(rows)) % _FOLDS
     for hidden in range(_FOLDS):
         nodes = rows[fold == hidden]
         places, local = partition.among(nodes)

@@ -29,11 +29,9 @@ def graph_groups(extractor: FeatureExtractor, graphs: GraphData) -> Tensors:
 
 def _pooled(graphs: GraphData, extractor: FeatureExtractor) -> Tensors:
     assert graphs.ptr is not None and graphs.nodes.x is not None
-    around, x, sizes = (
-        Neighbourhood(graphs, extractor.backend),
-        graphs.nodes.x,
-        graphs.ptr.diff()[:, None],
-    )
+    around = Neighbourhood(graphs, extractor.backend)
+    x = graphs.nodes.x
+    sizes = graphs.ptr.diff()[:, None]
     owner = torch.repeat_interleave(sizes[:, 0])
 
     def totals(h: Tensor, owners: Tensor = owner) -> Tensor:

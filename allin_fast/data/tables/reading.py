@@ -91,11 +91,9 @@ def read_tables(
     owner, graphs, labelled = edges if nodes is None else nodes, None, None
     if tables.graph_id is not None:
         graphs = Graphs.of(nodes, edges, network, tables.graph_id)
-        arrays["batch"], written, named = (
-            graphs.of_nodes,
-            graphs.ids,
-            [(owner, key(tables.graph_id))],
-        )
+        arrays["batch"] = graphs.of_nodes
+        written = graphs.ids
+        named = [(owner, key(tables.graph_id))]
     ids = ids_as_given(written, named)
     if has_node_labels:
         labels = read_node_labels(nodes, edges, network, graphs, ids, tables, task, given)

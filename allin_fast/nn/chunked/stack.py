@@ -201,10 +201,8 @@ class _Pass:
             if not i:
                 split.send_backward(h, *sent, None)
                 continue
-            (h, finish), grad = (
-                self._differentiable(self.layers[i - 1], h, rows),
-                self.input(layer, rows),
-            )
+            h, finish = self._differentiable(self.layers[i - 1], h, rows)
+            grad = self.input(layer, rows)
             split.send_backward(h, *sent, grad)
             h.backward(grad)
             finish()

@@ -15,10 +15,8 @@ from .column import Cells, Column
 
 # How Python, JSON, NumPy, torch and PostgreSQL write a list of numbers. Without brackets, or in
 # round ones, it must not pass for one number, such as 1,234.5 or an accountant's (1,234).
-_NUMBER, _FRACTION = (
-    r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan)",
-    r"[-+]?\d*\.\d+(?:e[-+]?\d+)?",
-)
+_NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan)"
+_FRACTION = r"[-+]?\d*\.\d+(?:e[-+]?\d+)?"
 _OPENING = rf"(?:\w+\()?[\[{{]+\s*(?:np\.\w+\()?{_NUMBER}[\s,;)\]}}]"
 _START = rf"{_OPENING}|\({_NUMBER}, |(?:{_FRACTION}(?:\s*[,;|]\s*|\s+)){_FRACTION}(?:[\s,;|]|$)"
 _WRAPPING = r"\w+=[^,)]*|[a-z_][\w.]*\(|[\[\](){},;|]"
