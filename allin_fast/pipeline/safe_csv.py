@@ -42,6 +42,8 @@ def write_csv(table: pd.DataFrame, file: BinaryIO) -> None:
 def _fields(values: pd.Series) -> tuple[pd.Series, int]:
     """As they are written, and how many of them needed a '."""
     cells = values.astype("str").fillna("")
+    if not cells.str.contains(f"{_QUOTED}|{_SIGN}").any():
+        return cells, 0
     is_formula = cells.str.match(_FORMULA) & ~cells.str.fullmatch(_NUMBER)
     safe = cells.str.replace(_INNER_FORMULA, r"\1'\2", regex=True)
     safe = safe.mask(is_formula, "'" + safe)

@@ -17,7 +17,7 @@ from .options import GRAPH_FILES
 from .packing import format_of, read_unpacked
 from .table import Table, as_text, key
 
-_MATRIX_COST, _NETWORKX_COST = 8, 15  # bytes of memory for each of the file's
+_MATRIX_COST, _NETWORKX_COST = 4, 25  # bytes of memory for each of the file's
 _GML_START = re.compile(r'"[^"]*"|#.*|(\bgraph\s*\[)')  # which passes over strings and comments
 
 
