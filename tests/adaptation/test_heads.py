@@ -198,7 +198,7 @@ def test_neighbours_share_their_residuals(command, monkeypatch):
     metrics, table = command("transfer", "--encoder none", **arrays)
     later = command("predict", "--model @transfer", **arrays)
     np.testing.assert_allclose(later.prediction, table.prediction, atol=1e-4)
-    monkeypatch.setattr("allin_fast.adaptation.heads.trend._LEAST_LABELS", 1000)
+    monkeypatch.setattr("allin_fast.adaptation.heads.kriging._LEAST_LABELS", 1000)
     without = command("transfer", "--encoder none", **arrays)[0]
     assert metrics["test"] < 0.6 * without["test"]
 

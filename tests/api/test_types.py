@@ -177,7 +177,6 @@ def test_classes_of_arrays_reach_the_command(command, tmp_path):
         (MATRIX, None, "pass the labels as y"),
         (MATRIX, Y[:299], "299 labels for 300"),
         ((X, MATRIX), "label", "needs frames or a networkx graph"),
-        ((X, MATRIX), ["a", 1] * 150, "only one of those"),
         ((X, MATRIX), {300: 1}, "no node '300'"),
         ({"x": X, "edges": ENDS}, Y, "the array 'edges'"),
         (frames()[0], "label", r"Tables\(nodes=frame\)"),

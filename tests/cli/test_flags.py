@@ -11,12 +11,13 @@ import pytest
 from ratings import ratings, save
 
 from allin_fast.data.preprocessing import Preprocessor
-from allin_fast.edges import examples, labels, links
+from allin_fast.edges import examples, features, labels, links
 
 # These name the data, the folder and the hardware, and have tests of their own.
 ELSEWHERE = {"--dataset", "--graph", "--nodes", "--edges", "--model", "--out", "--overwrite"}
 ELSEWHERE |= {"--resume", "--checkpoint-every", "--device", "--backend"}
 ELSEWHERE |= {"--no-trees"}  # this graph has too few labels for any
+ELSEWHERE |= {"--keep"}  # no column here copies the label. test_copies.py has some that do
 VALUES = {
     "--allow-new-graph": "",
     "--bipartite": "",
@@ -69,7 +70,7 @@ TASKS = {
 @pytest.fixture
 def outcome(command, tmp_path, caplog, monkeypatch):
     monkeypatch.setattr(examples, "_MOST_LINKS", 100)
-    for module, name in (links, "_ROUNDS"), (labels, "_ROUNDS"), (labels, "_FOLDS"):
+    for module, name in (links, "_ROUNDS"), (labels, "_ROUNDS"), (features, "_FOLDS"):
         monkeypatch.setattr(module, name, 3)
     monkeypatch.setattr("allin_fast.adaptation.fitting._FINETUNE_STEPS", 2)
     random, edges, parts = (

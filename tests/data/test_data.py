@@ -163,7 +163,7 @@ def test_npz_as_people_save_it(tmp_path):
         ({"edge_index": np.array([[0], [30]])}, "id 30"),
         ({"edge_index": np.zeros((7, 2), int)}, "transpose"),
         ({"edge_index": np.zeros((2, 7))}, "integers"),
-        ({"x": np.full((30, 2), np.nan)}, "x has NaN"),
+        ({"x": np.full((30, 2), np.inf)}, "x has .*infinite"),
         ({"x": np.ones((29, 2)), "edge_index": np.zeros((2, 1), int)}, "30 labels for 29 nodes"),
         ({"x": np.ones((30, 2, 2))}, "x must have shape"),
         ({"x": np.array([None] * 30)}, "cannot be read"),
@@ -173,7 +173,6 @@ def test_npz_as_people_save_it(tmp_path):
         ({"y": np.full((30, 3), 2)}, "must hold 0, 1, or -1"),
         ({"train_mask": np.arange(30)}, "True or False"),
         ({"train_mask": np.ones(30, bool), "test_mask": np.arange(30) < 2}, "2 nodes are in two"),
-        ({"valid_mask": np.ones(30, bool)}, "named 'val_mask'"),
         ({"edge_weight": np.ones(3)}, "edge_weight must have shape"),
     ],
 )

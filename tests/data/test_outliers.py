@@ -44,6 +44,7 @@ def test_one_cell_at_predict_leaves_the_other_rows(command, caplog, name, flags)
 def test_one_cell_when_fitting_costs_under_two_points(command, name, flags):
     is_rare = torch.arange(300) % 7 == 0
     x, y = torch.cat([is_rare[:, None], GRAPH.x], 1), is_rare.long()
+    flags += " --keep 0"
     clean = command(name, flags, x=x, y=y)[0]["test"]
     for place, value in ((1, 0), 999999), ((7, 0), -1e300), ((0, 1), 1e30):
         spoilt = command(name, flags, x=with_cell(x, place, value), y=y)[0]["test"]
@@ -95,7 +96,7 @@ def test_columns_that_changed_are_named(command, save, caplog):
     save()
     command("transfer", f"{BOTH} --label plan --encoder none")
     for changes, message in [
-        ({"region": "NORTH"}, "'region', such as 'NORTH'"),
+        ({"region": "West"}, "'region', such as 'West'"),
         ({"size": None}, "'size' is empty"),
         ({"size": 100 * GRAPH.x[:, 0]}, "in 'size'"),
         ({"size": GRAPH.x[:, 0] / 100}, "in 'size'. Another unit"),
@@ -110,7 +111,7 @@ def test_whole_floats_are_the_same_categories_and_classes(command, save, caplog)
     save(plan=[f"{y}.0" if i % 2 else y for i, y in enumerate(GRAPH.y.tolist())])
     table = command("transfer", f"{BOTH} --label plan --categorical code --encoder none")[1]
     assert sorted(set(table.prediction)) == ["0", "1", "2"] and "'0' (100)" in caplog.text
-    assert "'code' seems to be a copy of the label" in caplog.text
+    assert "Left out as a copy of the label: 'code'" in caplog.text
     save(code=10.0 * GRAPH.y + 10)
     assert command("predict", f"--model @transfer {BOTH}").equals(table.drop(columns="split"))
 
@@ -119,10 +120,10 @@ def test_whole_floats_are_the_same_categories_and_classes(command, save, caplog)
 def test_a_copy_of_values_and_the_label_minus_one_are_noticed(command, save, caplog):
     save(plan=GRAPH.x[:, 0].exp())
     command("transfer", f"{BOTH} --label plan --encoder none")
-    assert "'size' seems to be a copy" in caplog.text
+    assert "Left out as a copy of the label: 'size'" in caplog.text
     caplog.clear()
     save(plan=GRAPH.y - 1)
     command("transfer", f"{BOTH} --label plan --ignore code --encoder none")
-    assert "--missing=-1" in caplog.text and "be a copy" not in caplog.text
+    assert "--missing=-1" in caplog.text and "a copy" not in caplog.text
     table = command("transfer", f"{BOTH} --label plan --missing=-1 --encoder none")[1]
     assert set(table.prediction) == {"0", "1"}

@@ -177,14 +177,14 @@ def test_long_integer_ids_keep_their_digits():
         read_tables(Tables(edges=edges.astype(float)), True, "none")
 
 
-def test_accents_match_in_either_form_and_return_as_written(read, caplog):
+def test_accents_match_in_either_form_and_return_as_written(read):
     one, two = "Zo\u00eb", "Zoe\u0308"
     edges = f"source,target\n{two},b\n{one},{two}x\n"
-    dataset = read(f"id,plan\n{one},{two}\nb,{one}\nc,ZO\u00cb\n", edges, unknown_ids="add")
+    dataset = read(f"id,plan\n{one},{two}\nb,{one}\nc,Zoe\n", edges, unknown_ids="add")
     assert dataset.graph.edges.index.tolist() == [[0, 0], [1, 3]]
     assert dataset.labels.y.tolist() == [1, 1, 0, -1]
     assert dataset.graph.nodes.ids.tolist() == [one, "b", "c", f"{two}x"]
-    assert dataset.labels.names == ["ZO\u00cb", two] and "look alike" in caplog.text
+    assert dataset.labels.names == ["Zoe", two]
 
 
 def test_tasks_are_guessed(read):

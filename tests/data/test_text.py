@@ -61,8 +61,8 @@ def test_text_is_learned_from_and_stored(command, tmp_path, name):
         ([f"+1 (555) 010-{i:04}" for i in range(150)], {}, []),
         ([f"user{i}@example.org" for i in range(150)], {"text": "about"}, ["text"]),
         (COLUMNS["words"], {"ignore": "about"}, []),
-        (COLUMNS["words"][:3] * 50, {}, ["category"]),
-        (COLUMNS["keywords"][:3] * 50, {}, ["keywords"]),
+        (COLUMNS["words"][:2] * 75, {}, ["category"]),
+        (COLUMNS["keywords"][:2] * 75, {}, ["keywords"]),
     ],
 )
 def test_the_guess_and_its_overruling(column, options, kinds):

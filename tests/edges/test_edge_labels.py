@@ -11,7 +11,7 @@ from allin_fast import Tables, Transfer
 from allin_fast.data.preprocessing import Preprocessor
 from allin_fast.data.tables.reading import read_tables
 from allin_fast.edges.history import Events, Past
-from allin_fast.edges.labels import _Features
+from allin_fast.edges.features import EdgeFeatures
 from allin_fast.edges.model import NodeFeatures
 
 FIT = "--edges @edges.csv --edge-label verdict"
@@ -21,8 +21,8 @@ AGAIN = "--model @transfer --edges @edges.csv"
 def features(table, directed=True, **options):
     """[rows, features], with every label as history."""
     dataset = read_tables(Tables(edges=table, edge_label="verdict", **options), True, None)
-    facts = {"is_oriented": directed, "averaged": [1]}
-    return np.hstack(_Features(NodeFeatures(Preprocessor(), None), facts, 0).of(dataset))
+    facts = {"is_oriented": directed, "averaged": [1], "has_unlabelled_history": False}
+    return np.hstack(EdgeFeatures(NodeFeatures(Preprocessor(), None), facts, 0).of(dataset))
 
 
 def flipped(verdicts):
@@ -88,7 +88,7 @@ def test_shuffled_labels_cannot_be_predicted(command, tmp_path, flags):
 def test_the_past_of_a_key():
     times, values = np.array([5.0, 1, 3, 3, 9]), np.array([[8.0], [2], [4], [7], [1]])
     keys = np.array([0, 0, 0, 1, 0])
-    past = Past(keys, Events(np.stack([keys, keys]), times, values))
+    past = Past(keys, Events(np.stack([keys, keys]), times, values, np.zeros((5, 0), int)))
     found = past.before(np.array([0, 0, 2]), np.array([9.0, 1, 9]), (2,))
     nothing = [0] + [np.nan] * 4
     np.testing.assert_allclose(found, [[3, 14 / 3, 8, 6, 6], nothing, nothing], rtol=1e-6)
@@ -170,14 +170,15 @@ def test_values_and_many_classes_from_the_edges_own_columns(command, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_column_that_gives_the_label_away_is_noticed_or_kept_as_history(
+def test_a_column_that_gives_the_label_away_is_left_out_or_kept_as_history(
     command, tmp_path, caplog
 ):
     table = ratings()
     table["verdict"] = np.random.RandomState(0).permutation(table.verdict)
     save(table.assign(stars=table.amount * np.where(table.verdict == "bad", -1, 1)), tmp_path)
-    assert command("transfer", f"{FIT} --time time")[0]["test"] > 0.99
-    assert "'stars' seems to be a copy of the label" in caplog.text
+    assert command("transfer", f"{FIT} --time time")[0]["test"] < 0.6
+    assert "Left out as a copy of the label: 'stars'" in caplog.text
+    assert command("transfer", f"{FIT} --time time --keep stars")[0]["test"] > 0.99
     assert command("transfer", f"{FIT} --time time --history stars")[0]["test"] < 0.6
 
 
