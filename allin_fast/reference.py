@@ -92,6 +92,31 @@ def shared_layer(h: Tensor, operators: list[Tensor], weight: Tensor, gates: Tens
     return torch.stack([own, *(o @ z for o in operators[1:])], 2) @ gates.double()
 
 
+def gathering(
+    edge_index: Tensor, sizes: tuple[int, int], edge_weight: Tensor | None, normalize: bool = True
+) -> Tensor:
+    """A between two sets of nodes, [targets, sources]: each target's mean over its edges."""
+    (sources, targets), nodes = sizes, max(sizes)
+    w = weights(edge_index, nodes, edge_weight)[:targets, :sources]
+    if not normalize:
+        return w
+    magnitudes = None if edge_weight is None else edge_weight.abs()
+    totals = weights(edge_index, nodes, magnitudes)[:targets].sum(1, keepdim=True)
+    return w / totals.where(totals > 0, 1)
+
+
+def between_sets(
+    x_source: Tensor, x_target: Tensor, a: Tensor, projection: Tensor | None, hops: int, scale: str
+) -> list[Tensor]:
+    """What each operator's weight multiplies: the targets' features, U = A X_source, and K U.
+
+    K is the covariance of U among the targets. No walk goes on from a target, so all hops have it.
+    """
+    u, identity = a @ x_source.double(), torch.eye(len(a)).to(a)
+    operators = covariances(u, identity, projection, hops, scale)
+    return [x_target.double(), u, *(k @ u for k in operators)]
+
+
 def return_probabilities(
     edge_index: Tensor, num_nodes: int, length: int, edge_weight: Tensor | None = None
 ) -> Tensor:

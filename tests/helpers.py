@@ -48,9 +48,13 @@ def assert_same_gradients(actual, expected, inputs, tolerance=1e-4):
 
 
 def awkward_graph(nodes=67, edges=400, hub=0):
-    """Directed and weighted, with loops, parallel edges and an isolated last node."""
+    """Directed and weighted, with loops, parallel edges and an isolated node, the last but one.
+
+    An edge joins the first node to the last, so that a layer takes it as one graph.
+    """
     edge_index = torch.randint(nodes - 1, (2, edges + 2 * hub))
-    edge_index[:, :3] = torch.tensor([[1, 1, 2], [1, 1, 2]])
+    edge_index[edge_index == nodes - 2] = nodes - 1
+    edge_index[:, :4] = torch.tensor([[1, 1, 2, 0], [1, 1, 2, nodes - 1]])
     edge_index[0, edges : edges + hub] = edge_index[1, edges + hub :] = 3
     return edge_index, torch.rand(edge_index.shape[1]) + 0.1
 

@@ -41,11 +41,6 @@ def is_integer(tensor: Tensor) -> bool:
 
 
 def float_matrix(name: str, matrix: Any, rows: int | None, device: torch.device | None) -> None:
-    if isinstance(matrix, tuple):
-        raise TypeError(
-            f"{name} is a tuple, but a covariance needs one set of nodes. "
-            "For bipartite edges, use SAGEConv or GraphConv."
-        )
     if not isinstance(matrix, Tensor):
         raise TypeError(f"{name} must be a tensor, not {type(matrix).__name__}")
     if not matrix.is_floating_point():

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from allin_kernels.layout import Csr, Segments
 
@@ -47,6 +48,18 @@ class Batching(NamedTuple):
     def to(self, device: torch.device) -> "Batching":
         order, position = (None if rows is None else rows.to(device) for rows in self[2:])
         return Batching(self.segments.to(device), self.members.to(device), order, position)
+
+
+def closed_runs(edges: Tensor, num_nodes: int) -> Tensor:
+    """The `ptr` of the shortest runs of rows that no edge leaves.
+
+    PyG numbers a batch graph after graph, so no run spans two graphs, and a graph is cut in the
+    same places alone as in any batch. Connected components would do that too, but would also cut
+    a citation graph into hundreds of pieces, which are too small for a covariance.
+    """
+    low, high = (end.bincount(minlength=num_nodes) for end in edges.aminmax(dim=0))
+    is_last = (low - high).cumsum(0) == 0  # no edge crosses from this row to the next
+    return pad(is_last.nonzero()[:, 0] + 1, (1, 0))
 
 
 def read_batch(

@@ -25,6 +25,26 @@ def edge_list(
     return edges if flow == "source_to_target" else edges.flip(0), edge_weight
 
 
+def edges_between(
+    edge_index: Any, sizes: tuple[int, int], edge_weight: Tensor | None
+) -> tuple[Tensor, Tensor | None]:
+    """As `edge_list`, from one set of nodes to another. `sizes` counts the sources and targets."""
+    if _is_matrix(edge_index) and edge_weight is None:
+        if (shape := [edge_index.size(0), edge_index.size(1)]) != [sizes[1], sizes[0]]:
+            raise ValueError(
+                f"the adjacency has shape {shape}, but there are {sizes[1]} targets and "
+                f"{sizes[0]} sources"
+            )
+        edge_index, edge_weight = matrix_entries(edge_index)
+    edges, weights = edge_list(edge_index, max(sizes), edge_weight, "source_to_target")
+    for name, ids, count in zip(("source", "target"), edges, sizes, strict=True):
+        if len(ids) and (highest := int(ids.max())) >= count:
+            raise ValueError(
+                f"edge_index has the {name} {highest}, which is out of range for {count} {name}s"
+            )
+    return edges.long(), weights
+
+
 def is_learnable(source: Any) -> bool:
     """Whether an `edge_weight` or a sparse matrix requires a gradient."""
     return source.requires_grad if isinstance(source, Tensor) else source.requires_grad()

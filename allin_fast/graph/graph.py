@@ -1,6 +1,6 @@
 """A graph or a batch of graphs, validated and converted once."""
 
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -30,7 +30,7 @@ class _Learned(NamedTuple):
 class Graph(GraphLike):
     """The adjacency A = D^-½ (W + I) D^-½ as `GCNConv` builds it, and the graphs of a batch.
 
-    It goes wherever `edge_index` goes, and carries `batch` through containers that drop it. Its
+    It goes wherever `edge_index` goes. Without `batch` or `ptr` it is one graph. Its
     public members are `num_nodes`, `num_edges`, `device` and `to`. The rest serves our layers.
 
     Args:
@@ -38,7 +38,8 @@ class Graph(GraphLike):
         num_nodes: The number of nodes.
         edge_weight: [num_edges] or [num_edges, 1]. It is copied, unless it needs a gradient: then
             each use of the graph reads its present values.
-        batch: [num_nodes], the graph id of each node, in any order.
+        batch: [num_nodes], the graph id of each node, in any order. "auto" finds the graphs as a
+            layer does that is given plain edges.
         ptr: [num_graphs + 1], where each graph's nodes start and stop.
         add_self_loops: Give a loop to each node that has none.
         normalize: False leaves W + I.
@@ -63,7 +64,7 @@ class Graph(GraphLike):
         num_nodes: int,
         *,
         edge_weight: Tensor | None = None,
-        batch: Tensor | None = None,
+        batch: Tensor | Literal["auto"] | None = None,
         ptr: Tensor | None = None,
         add_self_loops: bool = True,
         normalize: bool = True,
@@ -143,6 +144,21 @@ class Graph(GraphLike):
         if dtype == torch.float64 or self._mask is not None:  # what is stored serves neither
             return self._build_adjacency(self.num_nodes, dtype)
         return self._adjacency
+
+    def subgraph(self, is_kept: Tensor) -> "Graph":
+        """Some whole graphs of a sorted batch. `is_kept` says which nodes are theirs."""
+        assert self.batching is not None and self.batching.order is None
+        is_inside, numbers = is_kept[self._edges[0]], is_kept.cumsum(0) - 1
+        is_weighted = self._weights is not None or self._learned is not None
+        return Graph(
+            numbers[self._edges[:, is_inside]],
+            int(numbers[-1]) + 1,
+            edge_weight=self._edge_weights()[is_inside] if is_weighted else None,
+            batch=self.batching.graph_of[is_kept].long(),
+            add_self_loops=self.add_self_loops,
+            normalize=self.normalize,
+            improved=self.improved,
+        )
 
     def masked(self, mask: Tensor) -> Self:
         """The graph with each edge's message scaled after normalising, as PyG's explainers do."""

@@ -1,6 +1,6 @@
 """Checks a caller's edges and batch, and returns int32 edges with the nodes sorted by graph."""
 
-from typing import Any, TypeGuard
+from typing import Any, Literal, TypeGuard
 
 import numpy as np
 import torch
@@ -8,9 +8,10 @@ from torch import Tensor
 
 from allin_kernels.layout import Csr, Segments
 
+from ..core import checks
 from ..ops.dispatch import is_plain_eager
 from ..ops.sparse import SparseMatrix
-from .batching import Batching, read_batch
+from .batching import Batching, closed_runs, read_batch
 from .csr_builder import is_large
 from .edges import edge_list
 
@@ -19,15 +20,20 @@ def read_graph(
     edge_index: Any,
     num_nodes: int,
     edge_weight: Tensor | None,
-    batch: Tensor | None,
+    batch: Tensor | Literal["auto"] | None,
     ptr: Tensor | None,
     flow: str,
 ) -> tuple[Tensor, Tensor | None, Batching | None]:
     """Returns a copy of the edges [2, E], their weights, and the batch if it has several graphs."""
+    finds_graphs = False
+    if isinstance(batch, str):
+        checks.one_of("batch", batch, ["auto"])
+        finds_graphs, batch = ptr is None, None
     is_usual = edge_weight is None and ptr is None and flow == "source_to_target"
-    if is_usual and (found := _in_one_pass(edge_index, num_nodes, batch)):
+    if is_usual and (found := _in_one_pass(edge_index, num_nodes, batch, finds_graphs)):
         return found[0], None, found[1]
     edges, weights = edge_list(edge_index, num_nodes, edge_weight, flow)
+    ptr = closed_runs(edges, num_nodes) if finds_graphs else ptr
     if (batching := read_batch(batch, ptr, num_nodes, edges.device)) is not None:
         edges = edges if batching.position is None else batching.position[edges]
         if not torch.equal(*(batching.graph_of.index_select(0, end) for end in edges)):
@@ -36,7 +42,7 @@ def read_graph(
 
 
 def _in_one_pass(
-    edges: Any, num_nodes: int, batch: Tensor | None
+    edges: Any, num_nodes: int, batch: Tensor | None, finds_graphs: bool
 ) -> tuple[Tensor, Batching | None] | None:
     """Reads a PyG loader's batch in one kernel. Thirty small ops would take a tenth of a layer's
     time.
@@ -49,7 +55,7 @@ def _in_one_pass(
         return None
     from allin_kernels.cpu.compress import if_regular
 
-    if (found := if_regular(edges, num_nodes, batch)) is None:
+    if (found := if_regular(edges, num_nodes, batch, finds_graphs)) is None:
         return None
     if len(found[1]) <= 2:
         return torch.from_numpy(found[0]), None

@@ -32,6 +32,12 @@ def upgraded(kind: str, state: State) -> State:
     return state
 
 
+def upgraded_layer(state: State) -> State:
+    """A released layer kept no summary, and held prepared operators to all of its settings."""
+    state["_buffers"].setdefault("pair_channels", None)
+    return {"track_running_stats": False, "_automatic": ()} | state
+
+
 def stored_model(model: Any) -> tuple[Header, Tensors]:
     """Today's header and tensors, from what a pickle holds as an estimator's model."""
     header, tensors = model if isinstance(model, tuple) else _as_file(vars(model))

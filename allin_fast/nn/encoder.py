@@ -13,6 +13,7 @@ from ..operators.operators import Operators, check_settings
 from ..operators.projection import resolve_seed
 from .config import EncoderConfig
 from .rescaling import RescaledOperators
+from .tracing import refuse_onnx
 
 
 class Encoder(nn.Module):
@@ -74,7 +75,7 @@ class Encoder(nn.Module):
             edge_index: [2, num_edges], a sparse matrix, a `Graph` or `Operators`. The last two
                 already hold the next three arguments, and `Operators` hold `edge_attr` too.
             edge_weight: [num_edges].
-            batch: [num_nodes], each node's graph. Without it or `ptr`, all nodes are one graph.
+            batch: [num_nodes], each node's graph. Without it or `ptr`, the edges tell the graphs.
             ptr: [num_graphs + 1], where each graph's nodes start and stop.
             edge_attr: Edge features, [num_edges, e].
             projection: Your own C, [d, projection_dim].
@@ -91,6 +92,7 @@ class Encoder(nn.Module):
             >>> model(x, model.prepare(x, edge_index)).shape
             torch.Size([30, 20])
         """
+        refuse_onnx()
         if isinstance(edge_index, Operators):
             checks.not_given(
                 "Operators",
@@ -106,7 +108,8 @@ class Encoder(nn.Module):
             if isinstance(graph := edge_index, GraphLike):
                 checks.not_given("Graph", edge_weight=edge_weight, batch=batch, ptr=ptr)
             else:
-                graph = Graph(edge_index, len(x), edge_weight=edge_weight, batch=batch, ptr=ptr)
+                graphs: Any = "auto" if batch is None else batch
+                graph = Graph(edge_index, len(x), edge_weight=edge_weight, batch=graphs, ptr=ptr)
             self.seed = int(self.projection_seed)  # DDP may have replaced it with rank 0's
             operators = self._kind_of_operators()(
                 x,
@@ -135,7 +138,8 @@ class Encoder(nn.Module):
                 "x is not the tensor that was prepared: pass operators.x, or prepare x"
             )
         operators.require_unmodified()
-        operators.require_settings(self.hops, self.projection_dim, self.scale, self.backend)
+        settings = {name: getattr(self, name) for name in ("hops", "projection_dim", "scale")}
+        operators.require_settings(self.backend, **settings)
         checks.fits_weights(x, self.projection_seed)
         if operators.seed is not None and self.projection_dim is not None:
             checks.same_setting("seed", self.seed, operators.seed, "Operators")

@@ -4,7 +4,7 @@ O stands for any operator: I, A, or a covariance K. `plan` chooses among the way
 all of which give the result of its `forward`.
 """
 
-from functools import reduce
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import torch
@@ -12,19 +12,17 @@ from torch import Tensor, nn
 from torch.nn.parameter import UninitializedParameter, is_lazy
 
 from ..core import checks
-from ..core.tensors import by_part, plus
 from ..operators.operators import Operators
 from ..ops import listed
 from ..ops.backends import for_products
 from ..ops.gated import Applied, composed_gated_layer
-from ..ops.join import sum_slices
 from ..ops.mix import mix
-from ..ops.products import gram, linear
+from ..ops.products import expand, gram, linear
 from ..ops.sparse import SparseMatrix, product
 
 # For the shared form, chosen on validation data as docs/layer.md describes.
 SHARED_HOPS, SHARED_SCALE = 4, "whitened"
-_OWN_GATE, _LOCAL_GATE, _FIRST_GATE = 0.5, 0.6, 0.0  # I, A and K₀
+_IDENTITY_GATE, _ADJACENCY_GATE, _FIRST_GATE = 0.5, 0.6, 0.0  # I, A and K₀
 _LATER_GATES = 0.7  # the sum of those of the later K
 _SHARED_GAIN = 0.4  # of its first weights, over Glorot's, unless the input is narrow
 _NARROW = 16  # input channels
@@ -40,8 +38,8 @@ def shared_rank(in_channels: int) -> int:
 
 def counts_of(operators: str, covariances: int, edge_operators: bool) -> Counts:
     """`operators` has some of the letters "IAK"."""
-    own, local, similar = (int(letter in operators) for letter in "IAK")
-    return [own, local, covariances * similar, covariances * edge_operators]
+    identity, adjacent, similar = (int(letter in operators) for letter in "IAK")
+    return [identity, adjacent, covariances * similar, covariances * edge_operators]
 
 
 class Form(nn.Module):
@@ -101,17 +99,49 @@ class Form(nn.Module):
             factors = [*factors, factors[0].new_zeros(factors[0].shape[0], parts)]
         return [f for f, width in zip(factors, self.widths[2:], strict=False) if width]
 
-    def forward(self, h: Tensor | SparseMatrix, operators: Operators, weight: Tensor) -> Tensor:
-        """Each O (H Wₒ), side by side. h is in the graph's order and the working dtype."""
-        backend, factors = for_products(operators.backend), self._factors(h, operators, weight)
+    def forward(
+        self, h: Tensor | SparseMatrix, operators: Operators, weight: Tensor | None
+    ) -> Tensor:
+        """Each O (H Wₒ), side by side. h is in the graph's order and the working dtype.
+
+        Without a weight, h is H W already.
+        """
+        backend, factors = for_products(operators.backend), self._factors(h, operators)
         adjacency, transposed = (listed(csr) for csr in operators.adjacency_matrix)
         matrices = adjacency, transposed, factors, operators.segments
-        return mix(product(h, weight, backend), *matrices, self.slices, operators.parts, backend)
+        z = h if weight is None else product(h, weight, backend)
+        return mix(z, *matrices, self.slices, operators.parts, backend)
 
-    def _factors(
-        self, h: Tensor | SparseMatrix, operators: Operators, weight: Tensor
-    ) -> list[Tensor]:
-        working = h.dtype if isinstance(h, Tensor) else weight.dtype
+    def assembled(
+        self, local: list[Tensor], factors: list[Tensor], blocks: list[Tensor], backend: str
+    ) -> Tensor:
+        """The output, from the terms of I and A, and each F with its Fₚᵀ H Wₚ for every hop."""
+        pairs = zip(factors, blocks, strict=True)
+        terms = [*local, *(linear(f, each.flatten(0, 1), backend) for f, each in pairs)]
+        return sum(terms[1:], terms[0])
+
+    def from_sums(
+        self,
+        h: Tensor | SparseMatrix,
+        propagated: Callable[[Tensor], Tensor],
+        factors: list[Tensor],
+        sums: list[Tensor],
+        weight: Tensor,
+        parts: int,
+        backend: str,
+    ) -> Tensor:
+        """The output for some rows, with Hᵀ F taken from elsewhere for each of `used_factors`.
+
+        `propagated(W)` gives those rows of A H W.
+        """
+        identity, adjacent, *inner = self.unshared(weight).split(self.slices, 1)
+        local = [product(h, identity, backend)] if identity.shape[1] else []
+        local += [propagated(adjacent)] if adjacent.shape[1] else []
+        blocks = [gram(each, w, parts, backend) for each, w in zip(sums, inner, strict=True)]
+        return self.assembled(local, factors, blocks, backend)
+
+    def _factors(self, h: Tensor | SparseMatrix, operators: Operators) -> list[Tensor]:
+        working = h.dtype if isinstance(h, Tensor) else h.rows.values.dtype
         return self.used_factors(operators.factors_in(working), operators.parts)
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
@@ -140,6 +170,12 @@ class Concatenated(Form):
         widths = [sum(len(next(slices)) for _ in range(count)) for count in counts]
         return widths, self.out_channels, None
 
+    def assembled(
+        self, local: list[Tensor], factors: list[Tensor], blocks: list[Tensor], backend: str
+    ) -> Tensor:
+        slices = zip(factors, blocks, self.slices[2:], strict=True)
+        return torch.cat([*local, *(expand(*each, backend) for each in slices)], 1)
+
 
 class Summed(Form):
     """Y = Σₒ gₒ O H Wₒ, with a learned gate gₒ and a whole weight Wₒ for each operator."""
@@ -154,23 +190,10 @@ class Summed(Form):
     def gated_weight(self) -> Tensor:
         return (self.weight.unflatten(1, (-1, self.out_channels)) * self.gates[:, None]).flatten(1)
 
-    def forward(self, h: Tensor | SparseMatrix, operators: Operators, weight: Tensor) -> Tensor:
-        slices = super().forward(h, operators, weight)
-        return sum_slices(slices, len(self.gates), for_products(operators.backend))
-
-    def sums_first(self, h: Tensor, operators: Operators, weight: Tensor) -> Tensor:
-        """The same on one graph, with the covariances as Σₚ Fₚ ((Fₚᵀ H) Wₚ): two wide products."""
-        backend, parts = for_products(operators.backend), operators.parts
-        own, local, *inner = weight.split(self.slices, 1)
-        terms = [linear(h, own, backend)] if own.shape[1] else []
-        if local.shape[1]:
-            terms.append(operators.adjacency_matrix.times(linear(h, local, backend), backend))
-        for f, each in zip(self._factors(h, operators, weight), inner, strict=True):
-            reduced = gram(f, h, 1, backend).view(parts, -1, h.shape[1])
-            with torch.autocast(h.device.type, enabled=False):
-                blocks = reduced @ by_part(each.to(reduced.dtype), parts)
-            terms.append(linear(f.to(h.dtype), blocks.flatten(0, 1), backend))
-        return reduce(plus, terms)
+    def forward(
+        self, h: Tensor | SparseMatrix, operators: Operators, weight: Tensor | None
+    ) -> Tensor:
+        return super().forward(h, operators, weight).unflatten(1, (len(self.gates), -1)).sum(1)
 
 
 class Shared(Form):
@@ -191,26 +214,35 @@ class Shared(Form):
     @torch.no_grad()
     def _reset_gates(self) -> None:
         counts = [width // self.out_channels for width in self.widths]
-        own, local, *covariances = self.gates.split(counts)
-        own.fill_(_OWN_GATE)
-        local.fill_(_LOCAL_GATE)
+        identity, adjacent, *covariances = self.gates.split(counts)
+        identity.fill_(_IDENTITY_GATE)
+        adjacent.fill_(_ADJACENCY_GATE)
         for hops in covariances:
             hops.fill_(_LATER_GATES / max(1, len(hops) - 1))[: int(len(hops) > 1)] = _FIRST_GATE
 
     def unshared(self, weight: Tensor) -> Tensor:
-        own, shared = weight.split([self.widths[0], self.out_channels], 1)
-        whole = torch.cat([own, shared.repeat(1, sum(self.widths[1:]) // self.out_channels)], 1)
+        identity, shared = weight.split([self.widths[0], self.out_channels], 1)
+        whole = torch.cat(
+            [identity, shared.repeat(1, sum(self.widths[1:]) // self.out_channels)], 1
+        )
         return whole * self.gates.repeat_interleave(self.out_channels)
 
-    def forward(self, h: Tensor | SparseMatrix, operators: Operators, weight: Tensor) -> Tensor:
-        return composed_gated_layer(h, weight, self.gates, None, self.applied(h, operators, weight))
+    def gates_for(self, operators: Operators) -> Tensor:
+        """Prepared operators may have fewer hops than this form has gates for."""
+        identity, adjacent, *hops = (width // self.out_channels for width in self.widths)
+        if operators.parts >= max(hops):
+            return self.gates
+        first, *later = self.gates.split([identity + adjacent, *hops])
+        return torch.cat([first, *(each[: operators.parts] for each in later)])
 
-    def applied(self, h: Tensor | SparseMatrix, operators: Operators, weight: Tensor) -> Applied:
-        matrices = (
-            operators.adjacency_matrix,
-            self._factors(h, operators, weight),
-            operators.segments,
-        )
+    def forward(
+        self, h: Tensor | SparseMatrix, operators: Operators, weight: Tensor | None
+    ) -> Tensor:
+        gates = self.gates_for(operators)
+        return composed_gated_layer(h, weight, gates, None, self.applied(h, operators))
+
+    def applied(self, h: Tensor | SparseMatrix, operators: Operators) -> Applied:
+        matrices = operators.adjacency_matrix, self._factors(h, operators), operators.segments
         widths = [self.widths[0], self.out_channels]
         return Applied(*matrices, widths, operators.parts, for_products(operators.backend))
 

@@ -19,7 +19,7 @@ from ..ops.input_layer import InputLayer
 from ..ops.layer import FusedLayers
 from ..ops.sparse import SparseMatrix
 from .dropout import from_row
-from .forms import Concatenated, Form, Shared, Summed
+from .forms import Concatenated, Form, Shared
 from .plan import Path, Plan
 from .precomputed import Precomputed
 
@@ -53,16 +53,14 @@ def mixed(
     plan: Plan,
     h: Tensor | SparseMatrix,
     operators: Operators,
-    weight: Tensor,
+    weight: Tensor | None,
     bias: Tensor | None = None,
 ) -> Tensor:
-    """The form's output plus `bias`, with no epilogue."""
+    """The form's output plus `bias`, with no epilogue. Without a weight, h is H W already."""
     if isinstance(form, Shared) and plan.path is Path.FUSED:
-        return fused_gated_layer(h, weight, form.gates, bias, form.applied(h, operators, weight))
-    if isinstance(form, Summed) and isinstance(h, Tensor) and plan.path is Path.SUMS_FIRST:
-        y = form.sums_first(h, operators, weight)
-    else:
-        y = form(h, operators, weight)
+        gates = form.gates_for(operators)
+        return fused_gated_layer(h, weight, gates, bias, form.applied(h, operators))
+    y = form(h, operators, weight)
     return y if bias is None else plus(y, bias.to(y.dtype))
 
 

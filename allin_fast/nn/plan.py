@@ -23,7 +23,7 @@ class Path(Enum):
     PRECOMPUTED = "precomputed"
     # F (Fᵀ (H W)), from the general ops: one wide product, and then each operator on its slice.
     WEIGHTS_FIRST = "weights first"
-    # F ((Fᵀ H) W), from the general ops, for slices that are wide.
+    # F ((Fᵀ H) W), for the wide slices of a run in chunks, and for sampled batches.
     SUMS_FIRST = "sums first"
 
 
@@ -53,21 +53,18 @@ def plan_layer(
     steps will bring this h and these operators again. `chunks_on` names the backend of a run that
     takes a chunk of rows at a time.
     """
-    width = h.shape[1] if isinstance(h, Tensor) else form.out_channels
     name = form.name if any(form.widths[1:]) else "linear"
     if chunks_on is not None:
+        width = h.shape[1] if isinstance(h, Tensor) else form.out_channels
         path = _in_chunks(form, operators, width, is_repeated)
         return Plan(name, path, chunks_on, "it runs in chunks of rows")
     path, obstacle = Path.WEIGHTS_FIRST, _obstacle(form, operators, h)
     if not obstacle:
         path = Path.FUSED
-    elif not (isinstance(h, SparseMatrix) or operators.segments or isinstance(form, Shared)):
-        is_fixed = is_repeated and h is not None and not h.requires_grad and _is_constant(operators)
-        rank = operators.factors[0].shape[1] // operators.parts
+    elif isinstance(form, Concatenated) and isinstance(h, Tensor) and not operators.segments:
+        is_fixed = is_repeated and not h.requires_grad and _is_constant(operators)
         if is_fixed and name != "linear" and not torch.compiler.is_compiling():
             path, obstacle = Path.PRECOMPUTED, ""
-        elif isinstance(form, Summed) and rank * width < form.out_channels * (width + rank):
-            path = Path.SUMS_FIRST
     stores_halves = not obstacle and _stores_halves(form, operators)
     return Plan(name, path, operators.backend, obstacle, stores_halves)
 
@@ -90,11 +87,12 @@ def _obstacle(form: Form, operators: Operators, h: Tensor | SparseMatrix | None)
     if not all(is_plain_eager(each) for each in seen):
         return "a compiler or a transform must see its ops"
     if isinstance(form, Shared):
-        if for_products(operators.backend) != "cpu":
-            return "this form has a kernel only for float32 on the CPU"
+        if (backend := for_products(operators.backend)) not in ("cpu", "triton"):
+            return f"this form has no kernel for the backend {backend}"
         if not all(form.widths[:3]):
             return "it lacks one of I, A and K"
-        if operators.segments and cached_graphs(operators.segments, form.columns) is None:
+        is_in_cache = backend == "cpu" and operators.segments
+        if is_in_cache and cached_graphs(operators.segments, form.columns) is None:
             return "a graph of the batch exceeds the cache"
     return ""
 

@@ -1,6 +1,5 @@
-"""A first layer whose input and operators are constant, so that A H and Hᵀ F are taken once."""
+"""A concatenated first layer with constant input and operators: A H and Hᵀ F are taken once."""
 
-from functools import reduce
 from typing import NamedTuple
 
 import torch
@@ -8,12 +7,12 @@ from torch import Tensor
 
 from allin_kernels.layout import HALF_GAIN
 
-from ..core.tensors import by_part, plus
+from ..core.tensors import by_part
 from ..operators.operators import Operators
 from ..ops.backends import for_products
-from ..ops.products import gram, linear
+from ..ops.products import gram
 from ..ops.slices import expand_slices
-from .forms import Concatenated, Form
+from .forms import Form
 
 
 class Precomputed(NamedTuple):
@@ -27,7 +26,7 @@ class Precomputed(NamedTuple):
     ) -> "Precomputed":
         backend, parts = operators.backend, operators.parts
         lefts = [h.to(dtype), operators.adjacency_matrix.times(h, backend).to(dtype)]
-        if (h.is_cuda or is_halved) and isinstance(form, Concatenated) and all(form.widths[:2]):
+        if (h.is_cuda or is_halved) and all(form.widths[:2]):
             lefts = [torch.cat(lefts, 1)]  # a copy of H, for three launches fewer in each step
         reduced = [gram(h, f, 1, backend)[0] for f in form.used_factors(operators.factors, parts)]
         if is_halved:
@@ -54,7 +53,4 @@ class Precomputed(NamedTuple):
         (blocks, widths), products = self.blocks(form, weight), for_products(backend)
         used = [i for i, width in enumerate(widths) if width]
         lefts, blocks = ([each[i] for i in used] for each in (self.lefts, blocks))
-        if isinstance(form, Concatenated):
-            return expand_slices(lefts, blocks, [widths[i] for i in used], products)
-        pairs = zip(lefts, blocks, strict=True)
-        return reduce(plus, (linear(left, block.flatten(0, 1), products) for left, block in pairs))
+        return expand_slices(lefts, blocks, [widths[i] for i in used], products)

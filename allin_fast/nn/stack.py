@@ -50,7 +50,7 @@ class LayerStack(Encoder):
             edge_index: [2, num_edges], a sparse matrix, a `Graph` or `Operators`. The last two
                 already hold the next three arguments, and `Operators` hold `edge_attr` too.
             edge_weight: [num_edges].
-            batch: [num_nodes], each node's graph. Without it or `ptr`, all nodes are one graph.
+            batch: [num_nodes], each node's graph. Without it or `ptr`, the edges tell the graphs.
             ptr: [num_graphs + 1], where each graph's nodes start and stop.
             edge_attr: Edge features, [num_edges, e].
 

@@ -17,6 +17,14 @@ def is_recorded() -> bool:
     return torch.compiler.is_exporting() or torch.jit.is_tracing()
 
 
+def refuse_onnx() -> None:
+    if is_recorded() and torch.onnx.is_in_onnx_export():
+        raise NotImplementedError(
+            "allin_fast has no ONNX form, since ONNX has no op for a Cholesky factor or a sparse "
+            "product: use torch.export.export or torch.jit.trace, and import allin_fast to run it"
+        )
+
+
 def as_one_op(name: str, build: Callable[..., nn.Module]) -> Callable[..., Tensor]:
     """Registers the op, and returns call(module, settings, inputs). The op rebuilds the module as
     build(**settings), since it can take only tensors and scalars."""
@@ -24,11 +32,13 @@ def as_one_op(name: str, build: Callable[..., nn.Module]) -> Callable[..., Tenso
     @lru_cache(maxsize=64)
     def blank(settings: str) -> nn.Module:
         with torch.device("meta"):
-            return build(**literal_eval(settings))
+            return build(**literal_eval(settings)).eval()
 
     def run(tensors: list[Tensor], names: str, settings: str, width: int) -> Tensor:
         module = deepcopy(blank(settings))  # another thread may be in the same op
-        inputs = dict(zip(names.split(), tensors, strict=True))
+        inputs: dict[str, Any] = dict(zip(names.split(), tensors, strict=True))
+        if "source" in inputs:  # of a pair, whose targets come first and give the output's rows
+            inputs["x"] = inputs.pop("source"), inputs["x"]
         state = {key: inputs.pop(key) for key in module.state_dict()}
         return torch.func.functional_call(module, state, (), inputs)
 

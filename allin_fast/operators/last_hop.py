@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..ops.sparse import SparseMatrix
 from .operators import Operators
+from .whitening import whitened_factors
 
 
 class LastHopOperators(Operators):
@@ -23,7 +24,11 @@ class LastHopOperators(Operators):
         return self._with(labels=labels, cache=self.cache)
 
     def _factors_of(self, x: Tensor | SparseMatrix, c: Tensor | None, dtype: torch.dtype) -> Tensor:
-        return super()._factors_of(x, c, dtype).tensor_split(self.hops + 1, 1)[-1].contiguous()
+        if self.scale != "whitened":
+            return super()._factors_of(x, c, dtype).tensor_split(self.hops + 1, 1)[-1].contiguous()
+        with torch.autocast(self.graph.device.type, enabled=False):
+            about = self.adjacency_matrix, self.graph, self.hops, self.backend
+            return whitened_factors(x, c, *about, only_last=True)
 
 
 class LocalOperators(LastHopOperators):

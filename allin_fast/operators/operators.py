@@ -355,13 +355,10 @@ class Operators:
         if not torch.compiler.is_compiling() and not self._is_unmodified():
             raise ValueError("x or edge_attr was modified after it was prepared: prepare it again")
 
-    def require_settings(
-        self, hops: int, projection_dim: int | None, scale: str, backend: str
-    ) -> None:
+    def require_settings(self, backend: str, **settings: Any) -> None:
         """Raises unless a module with these settings would have built such operators."""
-        checks.same_setting("hops", hops, self.hops, "Operators")
-        checks.same_setting("projection_dim", projection_dim, self.projection_dim, "Operators")
-        checks.same_setting("scale", scale, self.scale, "Operators")
+        for name, value in settings.items():
+            checks.same_setting(name, value, getattr(self, name), "Operators")
         if backend != "auto":
             checks.same_setting("backend", backend, self.backend, "Operators")
 

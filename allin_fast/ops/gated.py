@@ -1,12 +1,17 @@
 """The shared form: b and a gated sum of Z₀, A Z and the Kₚ Z, where [Z₀ | Z] = H W."""
 
-from functools import partial, reduce
+from functools import cache, partial, reduce
+from importlib import import_module
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from allin_kernels.layout import Mixing, Segments
+
 from ..core.tensors import plus
+from .backends import kernels
 from .covariance import covariance
 from .dispatch import is_plain_eager
 from .products import gram, linear
@@ -25,14 +30,23 @@ class Applied(NamedTuple):
 
 
 def fused_gated_layer(
-    h: Tensor | SparseMatrix, weight: Tensor, gates: Tensor, bias: Tensor | None, applied: Applied
+    h: Tensor | SparseMatrix,
+    weight: Tensor | None,
+    gates: Tensor,
+    bias: Tensor | None,
+    applied: Applied,
 ) -> Tensor:
-    """The form as one CPU kernel, which needs I, A and the nodes' K, all of them constant."""
-    is_cached = isinstance(h, Tensor) and weight.numel() <= _FUSED_WEIGHTS
-    given = (h, weight.float()) if is_cached else (product(h, weight, applied.backend), None)
-    ptr = applied.segments[0] if applied.segments else None
-    bias = None if bias is None else bias.float()
-    return _InCache.apply(*given, gates.float(), bias, applied, ptr)
+    """The form as one op, which needs I, A and the nodes' K, all of them constant.
+
+    Without a weight, h is [Z₀ | Z] already.
+    """
+    if weight is not None:
+        is_cached = isinstance(h, Tensor) and weight.numel() <= _FUSED_WEIGHTS
+        is_cached = is_cached and applied.backend == "cpu"
+        h, weight = (
+            (h, weight.float()) if is_cached else (product(h, weight, applied.backend), None)
+        )
+    return _Fused.apply(h, weight, gates.float(), None if bias is None else bias.float(), applied)
 
 
 def composed_gated_layer(
@@ -58,9 +72,7 @@ def composed_gated_layer(
     return out if bias is None else plus(out, bias.to(out.dtype))
 
 
-class _InCache(torch.autograd.Function):
-    """Without a weight, h is [Z₀ | Z] already."""
-
+class _Fused(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any,
@@ -69,27 +81,30 @@ class _InCache(torch.autograd.Function):
         gates: Tensor,
         bias: Tensor | None,
         applied: Applied,
-        ptr: Tensor | None,
     ) -> Tensor:
-        from allin_kernels.cpu import shared_layer
-
-        operators = applied.adjacency.rows, applied.factors[0], ptr
-        out, saved = shared_layer.forward(h, weight, gates, bias, *operators)
-        ctx.save_for_backward(bias, *saved)
-        ctx.applied = applied
+        segments = Segments(*applied.segments) if applied.segments else None
+        identity, adjacent = applied.widths
+        operators = applied.adjacency.rows, applied.factors[0], applied.hops
+        ctx.applied, ctx.mixing = applied, Mixing(*operators, identity, adjacent, segments)
+        out, *kept = _kernels(applied.backend).forward(h, weight, gates, bias, ctx.mixing)
+        ctx.save_for_backward(bias, h, weight, gates, *kept)
         return out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        from allin_kernels.cpu import shared_layer
-
-        (bias, *rest), needs = ctx.saved_tensors, ctx.needs_input_grad
-        saved = shared_layer.Saved(*rest)
+        (bias, *saved), applied = ctx.saved_tensors, ctx.applied
         if torch.is_grad_enabled() or not is_plain_eager(grad):  # for a higher derivative
-            inputs = {"h": saved.h, "weight": saved.weight, "gates": saved.gates, "bias": bias}
+            inputs = {"h": saved[0], "weight": saved[1], "gates": saved[2], "bias": bias}
             given = {name: each for name, each in inputs.items() if each is not None}
-            composed = partial(composed_gated_layer, applied=ctx.applied)
+            composed = partial(composed_gated_layer, applied=applied)
             pull = torch.func.vjp(lambda changed: composed(**inputs | changed), given)[1]
-            return *map(pull(grad)[0].get, inputs), None, None
-        *grads, bias_grad = shared_layer.backward(grad, saved, ctx.applied.adjacency.columns, needs)
-        return *grads, None if bias is None else bias_grad, None, None
+            return *map(pull(grad)[0].get, inputs), None
+        mixing = ctx.mixing._replace(adjacency=applied.adjacency.columns)
+        run, needs = _kernels(applied.backend), ctx.needs_input_grad
+        *grads, bias_grad = run.backward(grad, saved, mixing, needs)
+        return *grads, None if bias is None else bias_grad, None
+
+
+@cache
+def _kernels(backend: str) -> ModuleType:
+    return import_module(f"{kernels(backend).__name__}.shared_layer")

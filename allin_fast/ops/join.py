@@ -1,4 +1,4 @@
-"""Joining matrices side by side, or summing such slices, in buffers that the backend can reuse."""
+"""Joining matrices side by side, in buffers that the backend can reuse."""
 
 from typing import Any
 
@@ -29,27 +29,4 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 join.register_autograd(
     lambda ctx, grad: (list(grad.split(ctx.widths, 1)), None), setup_context=_save
-)
-
-
-@Op
-def sum_slices(matrix: Tensor, count: int, backend: str) -> Tensor:
-    out = kernels(backend).empty(len(matrix), matrix.shape[1] // count, matrix)
-    return torch.sum(matrix.unflatten(1, (count, -1)), 1, out=out)
-
-
-@sum_slices.register_fake
-def _(matrix: Tensor, count: int, backend: str) -> Tensor:
-    return matrix.new_empty(matrix.shape[0], matrix.shape[1] // count)
-
-
-sum_slices.register_composite(lambda matrix, count, _: matrix.unflatten(1, (count, -1)).sum(1))
-
-
-def _save_count(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    _, ctx.count, ctx.backend = inputs
-
-
-sum_slices.register_autograd(
-    lambda ctx, grad: (join([grad] * ctx.count, ctx.backend), None, None), setup_context=_save_count
 )

@@ -24,7 +24,8 @@ def prepare(encoder: Encoder, graph: GraphData) -> Operators:
     with as_input_error():
         if graph.nodes.keys is not None:
             return encoder.prepare(x, graph_of(graph, x.device), edge_attr=edge_attr)
-        return encoder.prepare(x, edges, edge_weight=weights, ptr=ptr, edge_attr=edge_attr)
+        whole = Graph(edges, len(x), edge_weight=weights, ptr=ptr)
+        return encoder.prepare(x, whole, edge_attr=edge_attr)
 
 
 def edge_features(encoder: Encoder, graph: GraphData) -> Tensor | None:

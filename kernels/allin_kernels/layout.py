@@ -25,6 +25,7 @@ EVENING_FLOOR = 0.1
 NOISE_FLOOR = 1e-6
 # This ridge keeps noise out of the spare columns of C, when a graph has fewer components than that.
 TURNING_RIDGE = 1e-2
+WHITENED_ON_CHIP = 32  # the greatest rank whose Cholesky factor a GPU keeps in registers
 LEAST_SHIFT = 1e-36  # lets a matrix of zeros factorise
 
 _Tables = TypeVar("_Tables", "Csr", "Segments")

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from . import dropout, padding
+from . import dropout, padding, whitening
 from .layout import Csr, Epilogue, Mixing, Segments, ceil_div, widest_float
 
 _GRAM_ROWS = 8192  # rows summed in the working precision before float64 takes over
@@ -75,6 +75,50 @@ def segment_product(
     """outₚ = qₚ @ kₚᵀ @ vₚ for each part, within each segment's rows."""
     for *inputs, target in zip(*(m.tensor_split(parts, 1) for m in (q, k, v, out)), strict=True):
         target.copy_(padding.per_graph(padding.product, segments.ptr, *inputs))
+
+
+def whiten(t: Tensor, y: Tensor | None, parts: int, ptr: Tensor, ridge: float, out: Tensor) -> None:
+    """out = whitening.whiten(t, y, parts, ptr, ridge)."""
+    out.copy_(whitening.whiten(t, y, parts, ptr, ridge))
+
+
+def _gated(near: Tensor, far: Tensor, blocks: Tensor | None, gates: Tensor) -> Tensor:
+    return gates[1] * near + (far if blocks is None else _matmul(far, blocks))
+
+
+def gated_sum(
+    z: Tensor,
+    near: Tensor,
+    far: Tensor,
+    blocks: Tensor | None,
+    gates: Tensor,
+    bias: Tensor | None,
+    out: Tensor,
+) -> None:
+    """out = gates[0] Z₀ + gates[1] near + far @ blocks + bias, where z = [Z₀ | Z].
+
+    Without `blocks`, `far` is added as it is.
+    """
+    total = gates[0] * z.chunk(2, 1)[0] + _gated(near, far, blocks, gates)
+    out.copy_(total if bias is None else total + bias)
+
+
+def gated_sum_backward(
+    grad: Tensor,
+    z: Tensor,
+    near: Tensor,
+    far: Tensor,
+    blocks: Tensor | None,
+    gates: Tensor,
+    out: Tensor,
+) -> Tensor:
+    """out = [gates[0] grad | gates[1] near + far @ blocks], which is the gradient for z.
+
+    Returns the column sums of grad Z₀, of near Z and of grad, as [3, width].
+    """
+    out.copy_(torch.cat([gates[0] * grad, _gated(near, far, blocks, gates)], 1))
+    identity, shared = z.chunk(2, 1)
+    return torch.stack([grad * identity, near * shared, grad]).sum(1)
 
 
 def _mix(bits: Tensor) -> Tensor:

@@ -169,7 +169,10 @@ def test_links_and_labels_on_edges(tmp_path):
     edges["size"] = np.random.RandomState(0).randn(len(edges))
     edges["part"] = np.resize(["train", "train", "valid", "test"], len(edges))
     tables = Tables(
-        edges=edges.assign(big=edges["size"] > 0), edge_label="big", split_column="part", keep="size"
+        edges=edges.assign(big=edges["size"] > 0),
+        edge_label="big",
+        split_column="part",
+        keep="size",
     )
     Transfer().fit(tables).save(tmp_path)
     model = Transfer.load(tmp_path)

@@ -146,7 +146,9 @@ def test_the_network_that_is_explained_is_the_model(settings, is_sparse):
     model, graph = estimator.model_, read_data((x, ADJACENCY), None, "none").graph
     model.model.smoothing.fill_(0.5)
     with torch.no_grad():
-        trainer = model.node_trainer(model.preprocessor(graph), model.known.train, model.known.labels)
+        trainer = model.node_trainer(
+            model.preprocessor(graph), model.known.train, model.known.labels
+        )
     linear = _Pass(model, trainer.operators, x.shape[1])
     torch.testing.assert_close(linear.outputs[600:], trainer.outputs()[600:], atol=1e-4, rtol=0)
     assert linear.sensitivity(0, torch.ones(1)).slopes.shape == x.shape

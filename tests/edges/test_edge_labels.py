@@ -10,8 +10,8 @@ from ratings import ratings, save
 from allin_fast import Tables, Transfer
 from allin_fast.data.preprocessing import Preprocessor
 from allin_fast.data.tables.reading import read_tables
-from allin_fast.edges.history import Events, Past
 from allin_fast.edges.features import EdgeFeatures
+from allin_fast.edges.history import Events, Past
 from allin_fast.edges.model import NodeFeatures
 
 FIT = "--edges @edges.csv --edge-label verdict"

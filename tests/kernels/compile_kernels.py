@@ -49,6 +49,10 @@ def launch_everything(dtype, rank, width):
     gpu.expand(f, gpu.gram(f, rest, 3), rest)
     gpu.covariance(f.to(dtype), f.to(dtype), rest, 3, rest)
     gpu.segment_product(f, f, rest, 3, Segments(torch.tensor([0, 20, n])), rest)
+    z, reduced, gates = torch.empty(n, 2 * width, dtype=dtype), torch.empty(3 * rank, width), f[0]
+    for far in (f, reduced), (h, None):
+        gpu.gated_sum(z, h, *far, gates, gates, h)
+        gpu.gated_sum_backward(h, z, h, *far, gates, z)
     hub = SparseMatrix.from_entries(index * 0, index, torch.ones(n), (n, n)).rows
     if precision == "tf32":
         return launch_with_halves(f.half(), hub)  # nothing below depends on it
@@ -60,6 +64,9 @@ def launch_everything(dtype, rank, width):
     gpu.epilogue(h, affine, h, seed, 0.5, h, *aside)
     gpu.epilogue_backward(h, h, affine, seed, 0.5, h, *aside)
     if dtype == torch.float32:
+        for narrow in f[:, : rank // 16], f[:, : min(32, rank // 4)]:
+            for y in None, narrow:
+                gpu.whiten(narrow, y, 1, index[:2], 0.3, narrow)
         gpu.drop(h, seed, 0.5, h)
         gpu.drop_entries(hub, seed, 0.5, False)
         for classes in 2, width // 8, 3 * width:

@@ -3,9 +3,9 @@
 import pytest
 import torch
 from gpu_report import ARCHITECTURES, ARXIV_NODES, OLDEST_TRITON, compiled, step_operations
-from helpers import awkward_graph, batch_of, on
+from helpers import assert_close, awkward_graph, batch_of, on
 
-from allin_fast import AllIn
+from allin_fast import AllIn, FusedCovarianceConv, Graph
 
 triton = pytest.importorskip("triton")
 
@@ -18,9 +18,11 @@ KERNELS = {
     "epilogue_backward_kernel",
     "finish_kernel",
 }
+OF_THE_LAYER = {"gated_kernel", "whiten_kernel"}
 OF_TRAINING = {"drop_kernel", "drop_entries_kernel", "softmax_error_kernel"}
 
 
+@pytest.mark.slow
 def test_only_the_triton_backend_launches_them_and_it_launches_all(target, monkeypatch):
     launched, original = set(), triton.runtime.KernelInterface.__getitem__
 
@@ -35,6 +37,28 @@ def test_only_the_triton_backend_launches_them_and_it_launches_all(target, monke
         x, edge_index, batch = on(target.device, torch.randn(67, 3), edge_index, batch)
         model.to(target.device)(x, edge_index, batch=batch).sum().backward()
     assert launched - {"probe_kernel"} == (KERNELS if target.backend == "triton" else set())
+
+
+@pytest.mark.parametrize("sizes", [[67], [20, 150, 47]])
+def test_the_default_layer_is_fused_and_never_waits(sizes):
+    from stand_in_gpu import StandInGpu
+
+    conv, x, (edge_index, batch, _) = (
+        FusedCovarianceConv(20, 9),
+        torch.randn(sum(sizes), 20),
+        batch_of(sizes),
+    )
+    expected = conv(x, edge_index, batch=batch)
+    with StandInGpu().active() as cuda:
+        x, edge_index, batch = on("cuda", x.requires_grad_(), edge_index, batch)
+        conv, graph = conv.cuda(), Graph(edge_index, len(x), batch=batch)
+        cuda.operations.clear()
+        with cuda.never_waiting("the layer"):
+            (out := conv(x, graph)).sum().backward()
+        names = [name for name, _ in cuda.operations]
+        assert_close(out.cpu(), expected)
+    assert names.count("gated_kernel") == names.count("whiten_kernel") == 2
+    assert not any("linalg" in name for name in names)
 
 
 def test_the_operations_of_a_step():
@@ -56,7 +80,7 @@ def test_kernels_compile_without_spills(architecture, oldest):
         pytest.skip("`make test` installs the oldest Triton that we allow")
     kernels = compiled(architecture, oldest)
     assert not oldest or kernels[0]["triton"] != triton.__version__
-    assert {kernel["name"] for kernel in kernels} == KERNELS | OF_TRAINING
+    assert {kernel["name"] for kernel in kernels} == KERNELS | OF_THE_LAYER | OF_TRAINING
     for kernel in kernels:
         assert kernel["spilled"] == 0 and not kernel["atomics"], kernel
         assert kernel["shared"] <= 99 * 1024, kernel  # a consumer GPU's limit

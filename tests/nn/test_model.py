@@ -76,7 +76,7 @@ def test_the_precomputed_first_layer_of_training_changes_nothing(
     operators = model.prepare(x, edge_index, edge_weight=weight, edge_attr=edge_attr)
     with torch.inference_mode():
         model(x, operators)
-    assert any(key[0] == "precomputed" for key in operators.cache)
+    assert any(key[0] == "precomputed" for key in operators.cache) == (combine == "concat")
     model.mixers[0].reset_parameters()
     folded, parameters = model(x, operators), list(model.parameters())
     assert_same_gradients(folded, model.eval()(x, operators), parameters)

@@ -73,7 +73,7 @@ def test_a_degree_that_was_constant_counts_for_nothing_later():
         (
             lambda: network(combine="sum"),
             "linear, fused",
-            "sum, sums first (this form has no kernel)",
+            "sum, weights first (this form has no kernel)",
         ),
         (lambda: AllIn(hidden_channels=20), "concat, precomputed", "concat, fused"),
         (

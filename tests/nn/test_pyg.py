@@ -43,15 +43,15 @@ class TwoLayers(torch.nn.Module):
 
 
 @pytest.mark.parametrize("container", ["BasicGNN", "JumpingKnowledge", "GPSConv"])
-def test_a_graph_carries_the_batch_through_containers(container):
+def test_containers_that_drop_the_batch_need_no_change(container):
     jumping = "cat" if container == "JumpingKnowledge" else None
     model = CovarianceGNN(8, 8, 2, jk=jumping).eval()
     if container == "GPSConv":
         model = GPSConv(8, FusedCovarianceConv(8, 8)).eval()
     (edge_index, batch, _), x = batch_of([7, 9]), torch.randn(16, 8)
-    alone = model(x[:7], edge_index[:, :21])
+    assert_close(model(x, edge_index, batch=batch)[:7], model(x[:7], edge_index[:, :21]))
+    alone = model(x[:7], Graph(edge_index[:, :21], 7))
     assert_close(model(x, Graph(edge_index, 16, batch=batch), batch=batch)[:7], alone)
-    assert not torch.allclose(model(x, edge_index, batch=batch)[:7], alone, atol=1e-3)
 
 
 def test_to_hetero():
@@ -102,7 +102,7 @@ def test_lazy_layers_copy_with_the_same_projection(duplicate):
 def test_only_redraw_changes_the_projection():
     conv, x = FusedCovarianceConv(3, 4, seed=7), torch.randn(9, 3)
     drawn = conv.projection.clone()
-    assert torch.equal(drawn, Operators(x, Graph(ring(9), 9), seed=7).projection)
+    assert torch.equal(drawn, Operators(x, Graph(ring(9), 9), projection_dim=16, seed=7).projection)
     conv.reset_parameters()
     conv.eval().train()(x, ring(9))
     assert torch.equal(conv.state_dict()["projection"], drawn)
@@ -139,6 +139,7 @@ def train_replica(rank, store):
     torch.manual_seed(rank)
     for module in (
         FusedCovarianceConv(3, 8, edge_dim=2),
+        FusedCovarianceConv(3, 8, edge_dim=2, track_running_stats=True),
         AllIn(hidden_channels=16, edge_operators=True),
     ):
         model = torch.nn.parallel.DistributedDataParallel(module)
@@ -160,14 +161,14 @@ def test_ddp(tmp_path, monkeypatch):
     assert torch.multiprocessing.spawn(train_replica, [(tmp_path / "store").as_uri()], 2) is None
 
 
-@pytest.mark.parametrize("prepared", ["Graph", slow("Operators"), slow("model"), slow("shared")])
+@pytest.mark.parametrize("prepared", ["Graph", slow("Operators"), slow("model"), slow("sum")])
 @pytest.mark.parametrize("is_batch", [False, slow(True)])
 def test_compile_does_not_recompile_as_sizes_change(target, prepared, is_batch):
     if target == ("triton", "cpu"):
         pytest.skip("the ops are opaque to the compiler, and the interpreter is slow")
-    module = FusedCovarianceConv(6, 10, backend=target.backend).to(target.device)
-    if prepared == "shared":
-        settings = {"combine": "shared", "projection_dim": 4, "backend": target.backend}
+    module = FusedCovarianceConv(6, 10, projection_dim=4, backend=target.backend).to(target.device)
+    if prepared == "sum":
+        settings = {"combine": "sum", "projection_dim": 4, "backend": target.backend}
         module, prepared = FusedCovarianceConv(6, 10, **settings).to(target.device), "Graph"
     if prepared == "model":
         module = AllIn(hidden_channels=10, backend=target.backend).to(target.device).eval()
@@ -178,7 +179,7 @@ def test_compile_does_not_recompile_as_sizes_change(target, prepared, is_batch):
         x = torch.randn(len(batch), 6, device=target.device, requires_grad=prepared == "Graph")
         edges = Graph(edge_index, len(x), batch=batch)
         if prepared == "Operators":
-            edges = Operators(x, edges, backend=target.backend)
+            edges = Operators(x, edges, projection_dim=4, backend=target.backend)
         elif prepared == "model":
             edges = module.prepare(x, edges)
         with torch.compiler.set_stance("fail_on_recompile" if step else "default"):
@@ -208,7 +209,7 @@ def test_inductor_agrees_with_eager(device):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"x": (torch.ones(5, 3), torch.ones(4, 3))}, "SAGEConv"),
+        ({"x": (torch.ones(5, 3), torch.ones(4, 3))}, "the target 4"),
         ({"x": torch.ones(5, 3).long()}, "floating point"),
         ({"x": torch.ones(5, 2)}, "in_channels=3"),
         ({"x": torch.ones(5, 3) / 0}, "NaN or infinite"),
@@ -217,7 +218,7 @@ def test_inductor_agrees_with_eager(device):
         ({"edge_index": Graph(ring(5), 5), "batch": torch.zeros(5).long()}, "batch conflicts"),
         ({"edge_index": Graph(ring(5), 5, normalize=False)}, "normalize=True conflicts"),
         ({"edge_index": Graph(ring(4), 4)}, r"shape \[4, columns\]"),
-        ({"edge_index": Operators(torch.ones(5, 1), Graph(ring(5), 5), scale="none")}, "scale="),
+        ({"edge_index": Operators(torch.ones(5, 1), Graph(ring(5), 5), hops=5)}, "hops="),
     ],
 )
 def test_bad_input_is_named(arguments, message):

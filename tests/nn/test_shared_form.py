@@ -32,10 +32,10 @@ def test_only_unset_settings_depend_on_the_form():
         assert list(map(type, found)) == [int, int, str]
         return found
 
-    assert settings() == (2, 512, "frobenius")
-    assert settings(128, combine="shared") == (4, 8, "whitened")
-    assert settings(129, combine="shared") == settings(16, combine="shared") == (4, 16, "whitened")
-    assert settings(combine="shared", hops=2, projection_dim=512, scale="frobenius") == settings()
+    assert settings(combine="sum") == (2, 512, "frobenius")
+    assert settings(128) == (4, 8, "whitened")
+    assert settings(129) == settings(16, combine="shared") == (4, 16, "whitened")
+    assert settings(hops=2, projection_dim=512, scale="frobenius") == settings(combine="sum")
     auto = dict.fromkeys(["hops", "projection_dim", "scale"], "auto")
     for combine in "sum", "shared":
         assert settings(combine=combine, **auto) == settings(combine=combine)
@@ -62,9 +62,10 @@ def test_a_bag_of_words(nodes, is_cached, monkeypatch):
 
 @pytest.mark.parametrize("sizes", [[1100], [25] * 44, [48, 49, 0, 400, 1, 20, 0], [7] * 130])
 @pytest.mark.parametrize("frozen", ["x", "weight", "bias"])
-def test_blocks_of_rows_and_frozen_inputs(sizes, frozen):
-    conv, (edge_index, _, ptr) = shared(20, 60), batch_of(sizes)
-    inputs = {"x": (torch.randn(sum(sizes), 20) - 0.5).relu().requires_grad_(), "bias": conv.bias}
+def test_blocks_of_rows_and_frozen_inputs(target, sizes, frozen):
+    conv = shared(20, 60, backend=target.backend).to(target.device)
+    x, edge_index, _, ptr = on(target.device, torch.randn(sum(sizes), 20), *batch_of(sizes))
+    inputs = {"x": (x - 0.5).relu().requires_grad_(), "bias": conv.bias}
     inputs |= {"weight": conv.mixer.weight, "gates": conv.mixer.gates}
     torch.nn.init.normal_(conv.bias)
     x, _ = inputs["x"], inputs.pop(frozen).requires_grad_(False)
@@ -116,8 +117,33 @@ def test_prepared_and_sparse_inputs():
         operators = Operators(features, graph, hops=4, projection_dim=8, scale="whitened", seed=3)
         assert_close(conv(x, operators), expected)
         assert_close(conv(features, graph), expected)
+
+
+def test_operators_overrule_only_the_automatic_settings(target):
+    conv = shared(30, 5, edge_dim=2, backend=target.backend).to(target.device)
+    x, edge_index, attr = on(
+        target.device, torch.randn(67, 30), awkward_graph()[0], torch.rand(400, 2)
+    )
+    operators = Operators(x, graph := Graph(edge_index, 67), edge_attr=attr, backend=target.backend)
+    projections = operators.projection, operators.edge_projection
+    dense = dense_operators(x, edge_index, None, projections, attr)
+    gates = conv.mixer.gates[[0, 1, 2, 3, 4, 7, 8, 9]]
+    expected = reference.shared_layer(x, dense, conv.mixer.weight, gates) + conv.bias
+    assert_same_gradients(conv(x, operators), expected, list(conv.parameters()))
+    with pytest.raises(ValueError, match="hops=4 conflicts"):
+        conv(x, Operators(x, graph, hops=5, backend=target.backend))
     with pytest.raises(ValueError, match="projection_dim=8 conflicts"):
-        conv(x, Operators(x, graph, hops=4))
+        shared(30, 5, projection_dim=8).to(target.device)(x, Operators(x, graph))
+
+
+@pytest.mark.parametrize("width", [6, -1])
+@pytest.mark.parametrize("strict", [True, False])
+def test_a_summed_layers_state_names_the_upgrade_step(width, strict):
+    summed, x = FusedCovarianceConv(6, 4, combine="sum"), torch.randn(9, 6)
+    with pytest.raises(RuntimeError, match='combine="sum"'):
+        FusedCovarianceConv(width, 4).load_state_dict(summed.state_dict(), strict)
+    (again := FusedCovarianceConv(width, 4, combine="sum")).load_state_dict(summed.state_dict())
+    assert torch.equal(again(x, ring(9)), summed(x, ring(9)))
 
 
 def test_second_derivatives():

@@ -98,6 +98,18 @@ def test_script_says_what_to_use():
         torch.jit.script(Net("shared"))
 
 
+@pytest.mark.parametrize("kind", ["layer", "model"])
+@pytest.mark.parametrize("dynamo", [False, True])
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_onnx_says_what_to_use(kind, dynamo):
+    if dynamo:
+        pytest.importorskip("onnxscript")
+    module = FusedCovarianceConv(20, 6) if kind == "layer" else AllIn(hidden_channels=10)
+    inputs = torch.randn(67, 20), awkward_graph()[0]
+    with pytest.raises(RuntimeError, match=r"no ONNX form.*use torch\.export"):
+        torch.onnx.export(module.eval(), inputs, io.BytesIO(), dynamo=dynamo)
+
+
 @pytest.mark.parametrize("kind", ["sum", "shared", "model"])
 def test_the_meta_device(kind):
     def build():

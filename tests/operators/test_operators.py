@@ -142,7 +142,7 @@ def test_operators_are_a_snapshot():
 
 def test_moving_and_copying(target):
     x, (edge_index, _) = torch.randn(67, 3).mul_(2), awkward_graph(hub=200)
-    operators = Operators(x, Graph(edge_index, 67, batch=torch.arange(67) // 66))
+    operators = Operators(x, Graph(edge_index, 67, batch=(torch.arange(67) == 65).long()))
     for other in operators, copy.deepcopy(operators), pickle.loads(pickle.dumps(operators)):
         moved = other.to(target.device)
         assert_close(moved.covariance(moved.x), operators.covariance(x))

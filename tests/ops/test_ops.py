@@ -12,7 +12,7 @@ from allin_fast.ops import listed
 from allin_fast.ops.covariance import covariance
 from allin_fast.ops.epilogue import epilogue, epilogue_backward
 from allin_fast.ops.gains import row_products, with_gains
-from allin_fast.ops.join import join, sum_slices
+from allin_fast.ops.join import join
 from allin_fast.ops.mix import mix
 from allin_fast.ops.products import expand, gram
 from allin_fast.ops.project import project
@@ -28,7 +28,6 @@ NAMES = [
     "segments",
     "mix",
     "join",
-    "sum_slices",
     "with_gains",
     "row_products",
     "expand_slices",
@@ -55,7 +54,6 @@ def call(name, device, dtype):
         "segments": (covariance, random(9, 4), random(9, 4), random(9, 5), segments, 2),
         "mix": (mix, random(9, 7), *adjacency, [random(9, 4)], segments, [2, 2, 3], 2),
         "join": (join, [random(9, 2), random(9, 3)]),
-        "sum_slices": (sum_slices, random(9, 6), 3),
         "with_gains": (with_gains, random(9, 6), random(9, 3)),
         "row_products": (row_products, random(9, 6), random(9, 6), 3),
         "expand_slices": (expand_slices, plain[:2], [random(1, 5, 2), random(2, 3, 2)], [2, 4]),

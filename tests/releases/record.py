@@ -137,7 +137,7 @@ def modules():
     """Fresh modules of the public classes, each of which takes `module_inputs`."""
     small = {"hidden_channels": 7, "num_layers": 2, "walk_length": 2, "edge_operators": True}
     return {
-        "conv": FusedCovarianceConv(3, 4, edge_dim=2, projection_dim=8),
+        "conv": FusedCovarianceConv(3, 4, edge_dim=2, projection_dim=8, combine="sum"),
         "conv-concat": FusedCovarianceConv(-1, 9, edge_dim=2, projection_dim=2, combine="concat"),
         "model": AllIn(**small, projection_dim=8),
         "model-expected": AllIn(**small, projection_dim=None, combine="sum"),

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from ...ops.products import expand, gram, linear
-from ..forms import Concatenated
 from ..layers import Layer
 from ..plan import Path
 
@@ -24,12 +23,11 @@ class SplitLayer:
     def __init__(self, layer: Layer, parts: int) -> None:
         form, self.hops, self.backend = layer.form, parts, layer.plan.backend
         self.sums_first = layer.plan.path is not Path.WEIGHTS_FIRST
-        self.is_summed, widths = not isinstance(form, Concatenated), form.slices
         self.weight, self.affine = form.unshared(layer.weight), layer.affine
         self.layer = layer._replace(affine=leaf(layer.affine))
-        self.parts = [leaf(part.contiguous()) for part in self.weight.split(widths, 1)]
+        self.parts = [leaf(part.contiguous()) for part in self.weight.split(form.slices, 1)]
         self.identity, self.adjacent, *self.inner = self.parts
-        self.propagates = bool(widths[1])
+        self.propagates = bool(form.slices[1])
 
     @torch.no_grad()
     def send(self, h: Tensor, factors: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
@@ -54,12 +52,7 @@ class SplitLayer:
         backend = self.backend
         terms = [linear(h, self.identity, backend)] if self.identity.shape[1] else []
         terms += [propagated] * self.propagates
-        for f, blocks, w in zip(factors, self.blocks, self.inner, strict=True):
-            if self.is_summed:
-                terms.append(linear(f, blocks.flatten(0, 1), backend))
-            else:
-                terms.append(expand(f, blocks, w.shape[1], backend))
-        return sum(terms[1:], terms[0]) if self.is_summed else torch.cat(terms, 1)
+        return self.layer.form.assembled(terms, factors, self.blocks, backend)
 
     def sum_gradients(self) -> list[Tensor]:
         """This rank's part of the sums' gradients, once every `receive` has been backpropagated."""

@@ -1,5 +1,6 @@
 """The numba kernels, in float32. `allin_kernels.plain` documents each function but
-`first_layer` and its backward pass, which only the CPU has."""
+`first_layer` and its backward pass, which only the CPU has. The modules `shared_layer` and `whiten`
+take in more steps than their twins there, and document themselves."""
 
 # ruff: noqa: F401
 

@@ -93,13 +93,30 @@ def adjacency(
 
 
 @kernel
+def _runs(edges: np.ndarray, nodes: int) -> np.ndarray:
+    """For each node, the first row of the shortest run of rows around it that no edge leaves."""
+    reach, ids, count = np.zeros(nodes, np.int64), edges.ravel(), edges.shape[1]
+    for e in range(count):
+        ends = item(ids, e), item(ids, count + e)
+        low = np.uint64(min(ends))
+        reach[low] = max(reach[low], max(ends))
+    first = farthest = 0
+    for node in range(nodes):
+        first = node if node > farthest else first
+        farthest, reach[node] = max(farthest, reach[node]), first
+    return reach
+
+
+@kernel
 def _numbered(
-    edges: np.ndarray, nodes: int, batch: np.ndarray
+    edges: np.ndarray, nodes: int, batch: np.ndarray, finds_graphs: bool
 ) -> tuple[bool, np.ndarray, np.ndarray, np.ndarray]:
-    narrow, graph_of = edges.astype(np.int32), np.empty(len(batch), np.int32)
-    ptr, graphs, faults, ids = np.empty(len(batch) + 1, np.int64), 0, 0, edges.ravel()
+    narrow, faults, ids = edges.astype(np.int32), 0, edges.ravel()
     for e in range(len(ids)):
         faults += (item(ids, e) < 0) | (item(ids, e) >= nodes)
+    if finds_graphs and not faults:
+        batch = _runs(edges, nodes)
+    ptr, graphs, graph_of = np.empty(len(batch) + 1, np.int64), 0, np.empty(len(batch), np.int32)
     for node in range(len(batch)):
         before = batch[node - 1] if node else -1
         faults += batch[node] < max(0, before)
@@ -107,21 +124,21 @@ def _numbered(
             ptr[graphs], graphs = node, graphs + 1
         graph_of[node] = graphs - 1
     ptr[graphs] = nodes
-    if len(batch) and not faults:
+    if len(batch) and not (faults or finds_graphs):
         for e in range(edges.shape[1]):
             faults += item(batch, item(ids, e)) != item(batch, item(ids, edges.shape[1] + e))
     return faults == 0, narrow, ptr[: graphs + 1].copy(), graph_of
 
 
 def if_regular(
-    edges: Tensor, nodes: int, batch: Tensor | None
+    edges: Tensor, nodes: int, batch: Tensor | None, finds_graphs: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
     """Returns the edges in int32, the row where each graph starts, and each node's graph.
 
     Returns None if an int64 id is out of range, `batch` is unsorted, or an edge joins two graphs.
     """
     graphs = np.empty(0, np.int64) if batch is None else array(batch)
-    found = _numbered(array(edges), nodes, graphs)
+    found = _numbered(array(edges), nodes, graphs, finds_graphs)
     return found[1:] if found[0] else None
 
 

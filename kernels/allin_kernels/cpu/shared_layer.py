@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..layout import Csr, ceil_div
+from ..layout import Csr, Mixing, ceil_div
 from .buffers import empty
 from .compiling import kernel
 from .dense import add_rows, gram, partial_sums, total
@@ -128,7 +128,7 @@ def _transposed(weight: np.ndarray) -> np.ndarray:
     return out.reshape(padded(columns), padded(rows))
 
 
-class Saved(NamedTuple):
+class _Saved(NamedTuple):
     h: Tensor
     weight: Tensor | None  # None if h is z already
     gates: Tensor
@@ -139,14 +139,10 @@ class Saved(NamedTuple):
 
 
 def forward(
-    h: Tensor,
-    weight: Tensor | None,
-    gates: Tensor,
-    bias: Tensor | None,
-    csr: Csr,
-    f: Tensor,
-    ptr: Tensor | None,
-) -> tuple[Tensor, Saved]:
+    h: Tensor, weight: Tensor | None, gates: Tensor, bias: Tensor | None, mixing: Mixing
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    """Returns the output, z, and for one graph Fᵀ Z. Without a weight, h is z already."""
+    csr, f, ptr = mixing.adjacency, mixing.factors, _ptr(mixing)
     z, of_z = h if weight is None else empty(h.shape[0], weight.shape[1], h), None
     rows, width = z.shape[0], z.shape[1] // 2
     if ptr is None and weight is None:
@@ -156,19 +152,27 @@ def forward(
         given = array(h), array(weight), pays(h, 2 * width), array(z), array(f), grams
         run(_product_and_gram, len(grams), 2 * h.numel() * z.shape[1], *given)
         of_z = torch.from_numpy(total(grams))
-    saved, out = Saved(h, weight, gates, f, ptr, z, of_z), empty(rows, width, z)
+    saved, out = _Saved(h, weight, gates, f, ptr, z, of_z), empty(rows, width, z)
     products = (_NONE, _NONE) if weight is None or ptr is None else (array(h), array(weight))
     shift = np.zeros(width, np.float32) if bias is None else array(bias)
     unused = np.empty((ceil_div(rows, _ROWS), 0, 0), np.float32)
     _launch(saved, csr, of_z, (shift, _NONE, array(out)), (*products, _NONE), unused)
-    return out, saved
+    return out, z, of_z
+
+
+def _ptr(mixing: Mixing) -> Tensor | None:
+    return None if mixing.segments is None else mixing.segments.ptr
 
 
 def backward(
-    grad: Tensor, saved: Saved, transposed: Csr, needs: tuple[bool, ...]
+    grad: Tensor,
+    kept: tuple[Tensor, Tensor | None, Tensor, Tensor, Tensor | None],  # h, W, gates, z and Fᵀ Z
+    mixing: Mixing,
+    needs: tuple[bool, ...],
 ) -> tuple[Tensor | None, Tensor | None, Tensor, Tensor]:
     """Returns the gradients for h and the weight, if `needs` asks, and for the gates and b."""
-    (h, weight, _, f, _, z, of_z), count = saved, saved.gates.shape[0]
+    (h, weight, gates, z, of_z), f, transposed = kept, mixing.factors, mixing.adjacency
+    saved, count = _Saved(h, weight, gates, f, _ptr(mixing), z, of_z), gates.shape[0]
     z_grad, of_grad = empty(z.shape[0], z.shape[1], z), None if of_z is None else gram(f, grad, 1)
     if weight is None:
         h_grad, products = z_grad, (_NONE, _NONE, _NONE)
@@ -191,7 +195,7 @@ def backward(
 
 
 def _launch(
-    saved: Saved,
+    saved: _Saved,
     csr: Csr,
     reduced: Tensor | None,
     operands: tuple[np.ndarray, ...],  # b, grad and out

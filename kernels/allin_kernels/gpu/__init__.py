@@ -8,12 +8,14 @@ from .dropout import drop, drop_entries
 from .epilogue import epilogue, epilogue_backward
 from .expand import expand, project
 from .finish import finish, fits_registers
+from .gated import gated_sum, gated_sum_backward
 from .gram import gram
 from .head import cross_entropy, cross_entropy_backward
 from .input_layer import input_layer, input_layer_backward
 from .layer import layer, layer_backward
 from .propagate import propagate
 from .segment import segment_product
+from .whiten import whiten
 
 __all__ = [
     "beats_cublas",
@@ -28,6 +30,8 @@ __all__ = [
     "expand",
     "finish",
     "fits_registers",
+    "gated_sum",
+    "gated_sum_backward",
     "gram",
     "input_layer",
     "input_layer_backward",
@@ -36,4 +40,5 @@ __all__ = [
     "project",
     "propagate",
     "segment_product",
+    "whiten",
 ]
