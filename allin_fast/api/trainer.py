@@ -52,7 +52,8 @@ class Trainer(Estimator):
         warmup: The share of the epochs over which the learning rate rises from zero.
         anneal: Lower the learning rate to zero along a cosine.
         eval_every: Epochs between validations.
-        batch_size: Graphs in a batch, for labels on graphs.
+        batch_size: The graphs in a step, or its labelled nodes, whose neighbours are then sampled.
+            On nodes 0 takes the whole graph, as "auto" does for up to 500,000 nodes.
         smoothing: Smooth the outputs over the graph, as far as validation favours.
         self_training: The weight of confident predictions as extra targets.
         use_labels: Give each node the training labels of other nodes as features.
@@ -167,6 +168,8 @@ class Trainer(Estimator):
         metric = None if model.task.metric == usual else model.task.metric
         shown = {"task": task, "metric": metric, "seed": model.model.encoder.seed}
         settings = asdict(model.settings)
+        if not settings.pop("sampled") and model.level == "node":
+            settings["batch_size"] = 0
         return (
             {"recipe": "default" if settings.pop("learned_input") else "paper"} | settings | shown
         )

@@ -21,3 +21,8 @@ def progress(items: Iterable[Item], phase: str, unit: str) -> Iterable[Item]:
 def counter(phase: str, unit: str) -> tqdm:
     """For a library's own loop, which calls `update`. Use it as a context."""
     return tqdm(None, phase, unit=unit, delay=1, mininterval=1, disable=is_silent())
+
+
+def inner_bar(steps: Iterable[Item]) -> Iterable[Item]:
+    """For the steps of a long epoch, below the bar of the epochs."""
+    return tqdm(steps, unit="step", leave=False, delay=5, mininterval=1, disable=is_silent())

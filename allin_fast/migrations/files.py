@@ -30,8 +30,8 @@ def upgrade(header: Header, tensors: Tensors) -> None:
 
 
 def fixed_settings(flags: Header) -> Header | None:
-    """The settings of a checkpoint whose default recipe was the summed model, and not a search."""
-    return flags if flags.get("recipe") == "default" and not flags.get("learned_input") else None
+    """The settings of a checkpoint from before `train` had a search or sampled batches."""
+    return flags if "recipe" in flags and "learned_input" not in flags else None
 
 
 def _add_what_c397240_lacked(header: Header, tensors: Tensors) -> None:

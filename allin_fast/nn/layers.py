@@ -40,6 +40,19 @@ class Layer(NamedTuple):
         residual, seed = h if self.number else None, from_row(self.seed, first_row)
         return epilogue(y, self.affine, residual, seed, self.dropout, self.plan.backend)
 
+    @property
+    def is_linear(self) -> bool:
+        """Whether it has only the operator I, and so needs nothing of other rows."""
+        return not any(self.form.widths[1:])
+
+    def of_inputs(self, lefts: list[Any], weight: Tensor, first_row: int = 0) -> Tensor:
+        """A linear first layer on some rows of its constant inputs, side by side."""
+        y = kernels(self.plan.backend).empty(lefts[0].shape[0], weight.shape[1], weight)
+        unfilled = Epilogue(y, self.affine, from_row(self.seed, first_row))
+        return InputLayer.apply(
+            lefts, unfilled, self.dropout, self.plan.backend, self.affine, weight
+        )
+
 
 def through(layers: Sequence[Layer], h: Any, apply: Callable[[Layer, Any], Tensor]) -> Tensor:
     """`apply` computes a layer on a whole graph, on a chunk of rows, or for an explanation."""

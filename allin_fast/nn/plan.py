@@ -56,7 +56,7 @@ def plan_layer(
     name = form.name if any(form.widths[1:]) else "linear"
     if chunks_on is not None:
         width = h.shape[1] if isinstance(h, Tensor) else form.out_channels
-        path = _in_chunks(form, operators, width, is_repeated)
+        path = _in_chunks(form, operators, width, is_repeated and name != "linear")
         return Plan(name, path, chunks_on, "it runs in chunks of rows")
     path, obstacle = Path.WEIGHTS_FIRST, _obstacle(form, operators, h)
     if not obstacle:

@@ -39,6 +39,17 @@ class SparseMatrix(NamedTuple):
         return SparseMatrix(rows, rows if is_symmetric else columns).to(values.device)
 
     @staticmethod
+    def from_rows(rows: Csr, width: int) -> "SparseMatrix":
+        """For constant values."""
+        if rows.values.is_cpu and rows.values.dtype == torch.float32:
+            from allin_kernels.cpu.compress import transposed
+
+            return SparseMatrix(rows, transposed(rows, width))
+        shape = width, len(rows.offsets) - 1
+        columns = _compress(rows.columns.long(), rows.entry_rows(), rows.values, shape)
+        return SparseMatrix(rows, columns).to(rows.values.device)
+
+    @staticmethod
     def from_tensor(matrix: Tensor) -> "SparseMatrix":
         entries = matrix.to_sparse_coo().coalesce()
         (row, column), (rows, columns) = entries.indices(), matrix.shape
@@ -86,6 +97,19 @@ class SparseMatrix(NamedTuple):
 
     def times_with_sums(self, h: Tensor, backend: str) -> tuple[Tensor, Tensor]:
         return propagate(h, listed(self.rows), listed(self.columns), True, backend)
+
+
+def rows_of(x: Tensor | SparseMatrix, rows: Tensor) -> Tensor | SparseMatrix:
+    """x[rows] of a constant, however it is stored."""
+    if isinstance(x, Tensor):
+        return x.index_select(0, rows)
+    starts = x.rows.offsets[rows]
+    lengths = x.rows.offsets[rows + 1] - starts
+    offsets = torch.cat([lengths.new_zeros(1), lengths.cumsum(0)])
+    entries = (starts - offsets[:-1]).repeat_interleave(lengths)
+    entries += torch.arange(len(entries), device=rows.device)
+    columns, values = (each.index_select(0, entries) for each in x.rows[1:3])
+    return SparseMatrix.from_rows(Csr(offsets, columns, values), x.shape[1])
 
 
 def product(x: Tensor | SparseMatrix, right: Tensor, backend: str) -> Tensor:

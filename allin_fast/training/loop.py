@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.utils import parameters_to_vector
 from tqdm import tqdm
 
+from ..core.progress import inner_bar
 from ..errors import InputError
 from ..pipeline.checkpoint import State, copied, restore, snapshot
 from ..pipeline.method import RunContext
@@ -62,10 +63,12 @@ def train(
     interval = _GPU_SECONDS if device.type == "cuda" and ranks.world_size == 1 else 0
     kept_at, unread, weights = time.perf_counter(), dict[int, Tensor](), list(model.parameters())
     for epoch in range(len(curve) + 1, settings.epochs + 1):
-        optimiser.start(epoch)
+        optimiser.start(epoch, settings.epochs)
         model.train()
-        losses = []
-        for step in trainer.steps(epoch):
+        losses, steps = [], trainer.steps(epoch)
+        for number, step in enumerate(inner_bar(steps) if settings.sampled else steps, 1):
+            if settings.sampled:  # it may have too few epochs for a schedule
+                optimiser.start((epoch - 1) * len(steps) + number, settings.epochs * len(steps))
             losses.append(differentiate(in_precision(step), weights))
             ranks.sum_gradients(weights)
             optimiser.step()

@@ -15,6 +15,7 @@ from .settings import Settings
 def estimate(graph: GraphData, settings: Settings, outputs: int, is_chunked: bool) -> float:
     """In bytes, for this rank. The constants count the tensors that are alive at a step's peak."""
     assert graph.nodes.x is not None
+    is_chunked = is_chunked or settings.sampled  # whose validation takes the most
     if settings.learned_input:
         return _of_network(graph, settings, outputs, is_chunked)
     nodes, width, hops = len(graph.nodes.x), settings.hidden_channels, settings.hops + 1
@@ -56,15 +57,15 @@ def _of_network(graph: GraphData, settings: Settings, outputs: int, is_chunked: 
         narrow = width if branches > 1 else width / 2
         validating = outputs * (7 if settings.smoothing else 3)
         step = nodes * max(width + (layers + 1) * narrow, validating)
-        step += nodes * features * graph.nodes.x.is_sparse
         if nodes < (total := graph.num_nodes):
             step += 2 * total * exchanged_columns(total)
     else:
         active = nodes if graph.ptr is None else nodes * min(1, settings.batch_size / rows)
         step = active * width * (2 * layers + 4 + 2 * branches) + 8 * rows * outputs
         step += cells * (graph.nodes.x.is_sparse + bool(settings.input_dropout)) * active / nodes
-    # The covariance's factors pass through those of every hop, before any step.
-    preparing = 2 * rank * (settings.hops + 1) * (nodes if graph.ptr is None else 0)
+    # Unless they are whitened, the factors pass through those of every hop before any step.
+    copies = 4 if settings.scale == "whitened" else 2 * (settings.hops + 1)
+    preparing = copies * rank * (nodes if graph.ptr is None else 0)
     prepared = nodes * (rank + settings.walk_length + 3 * labels) + cells * (graph.ptr is not None)
     weights = width * (features + labels + layers * branches * width)
     floats = prepared + max(preparing, step) + 8 * weights + rank * (features + 3 * rank)
@@ -87,6 +88,8 @@ def require_room(
         changed = ((replace(each, **changes), chunks) for each, chunks in is_chunked.items())
         return max((estimate(graph, s, outputs, chunks) for s, chunks in changed), default=0)
 
+    if any(each.sampled for each in is_chunked):  # the graph stays on the host
+        device = torch.device("cpu")
     advice = "No width fits: use fewer features (--no-features, --ignore), or more machines."
     widest = max((each.hidden_channels for each in is_chunked), default=0)
     for projection in (2**power for power in range(3, 11)):

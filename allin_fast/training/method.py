@@ -13,7 +13,9 @@ from ..data.graph_data import GraphData
 from ..data.known import KnownNodes
 from ..data.labels import Split
 from ..data.splits import splits_of_run
+from ..distributed.ranks import ALONE
 from ..errors import InputError
+from ..nn.plan import Path as LayerPath
 from ..ops.backends import cpu_has_bfloat16
 from ..pipeline.hardware import Hardware
 from ..pipeline.method import FitResult, RunContext
@@ -26,6 +28,7 @@ from .memory import needs_chunks, require_room
 from .model import TrainedModel
 from .nodes import NodeTrainer
 from .rows import takes_rows_alone
+from .sampled import off_heap
 from .search import Fit, Fitting, Search
 from .settings import Settings, TrainOptions
 
@@ -72,10 +75,22 @@ class Training:
             self.known = KnownNodes.of(dataset.graph, first.train, dataset.labels.y[first.train])
         log.info("Preparing the features and the graph")
         as_read = dataset.graph.nodes.x
-        graph = self.preprocessor(dataset.graph, dataset.graph.sharding(ranks))
+        batch_size = self._sampled_batch(dataset.graph, context)
+        graph = self.preprocessor(
+            dataset.graph, dataset.graph.sharding(ALONE if batch_size else ranks)
+        )
+        if batch_size:
+            assert graph.nodes.x is not None
+            graph = graph.with_nodes(x=off_heap(graph.nodes.x))
+            log.info(
+                "Each step takes %d labelled nodes, and a sample of their neighbours.", batch_size
+            )
         dataset = replace(dataset, graph=graph)
         outputs = Task.fit(dataset, first.train).width
-        self.search = Search.of(self._recipe(dataset, first, outputs, context), self.given)
+        recipe = self._recipe(dataset, first, outputs, context)
+        if batch_size:
+            recipe = [recipes.in_batches(each, len(first.train), batch_size) for each in recipe]
+        self.search = Search.of(recipe, self.given)
         device, every = context.hardware.device, self.search.every_settings
         self.executions = {each: self._execution(each, graph, outputs, device) for each in every}
         of_graph = [each for each in every if not takes_rows_alone(graph, each)]
@@ -89,6 +104,21 @@ class Training:
         has_trend = every[0].learned_input and has_values
         self.is_followed = uncapped_columns(as_read, self.preprocessor) if has_trend else None
         return dataset, asdict(every[-1]) | dict.fromkeys(self.search.searched, "auto")
+
+    def _sampled_batch(self, graph: GraphData, context: RunContext) -> int:
+        """The labelled nodes of a sampled step, or 0. It never depends on the machine."""
+        options, given = self.options, self.given.get("batch_size")
+        if graph.ptr is not None and given == 0:
+            raise InputError("--batch-size must be at least 1 for labels on graphs")
+        if graph.ptr is not None or context.fixed_settings is not None:
+            return 0
+        needs_whole = options.cuda_graph or options.precision == "bf16"
+        if given and needs_whole:
+            raise InputError("--batch-size on nodes excludes --cuda-graph and --precision bf16")
+        has_edges = graph.num_edges > 0 and not options.no_graph
+        is_large = has_edges and graph.num_nodes > recipes.SAMPLED_GRAPH
+        is_chosen = is_large and options.recipe == "default" and not needs_whole
+        return recipes.SAMPLED_BATCH * is_chosen if given is None else given
 
     def _recipe(
         self, dataset: Dataset, split: Split, outputs: int, context: RunContext
@@ -144,6 +174,8 @@ class Training:
     def without_graph(self) -> "Training":
         is_default = self.search.every_settings[0].learned_input
         given = {n: v for n, v in self.given.items() if not (is_default and n in _OF_OTHER_NODES)}
+        if is_default and self.known is not None:  # its steps take only the labelled rows anyway
+            given.pop("batch_size", None)
         return Training(replace(self.options, no_graph=True), given, self.is_own)
 
     def _execution(
@@ -166,6 +198,8 @@ class Training:
         bfloat16 = self.options.precision == "bf16"
         if takes_rows_alone(graph, settings):  # its step holds only the training rows
             return Execution(bfloat16, capture)
+        if settings.sampled:
+            return Execution()
         is_chunked = needs_chunks(graph, settings, outputs, device)
         if is_chunked and (bfloat16 or capture):
             raise InputError(
@@ -183,6 +217,12 @@ def _plan(trainer: AnyTrainer) -> list[str]:
     chunks_on = None if chunked is None else chunked.backend
     plans = trainer.model.encoder.train().plans(trainer.operators, chunks_on=chunks_on)
     trainer.model.eval()
+    if trainer.settings.sampled:
+        why = f"it runs on sampled batches of {trainer.settings.batch_size} nodes"
+        paths = (
+            LayerPath.FUSED if each.form == "linear" else LayerPath.SUMS_FIRST for each in plans
+        )
+        plans = [p._replace(path=path, obstacle=why) for p, path in zip(plans, paths, strict=True)]
     return [str(each) for each in plans]
 
 

@@ -22,7 +22,7 @@ from .cuda_graph import Step
 from .labels import UNLABELLED_EVERY, label_folds, label_hops
 from .predictor import Predictor
 from .settings import Settings
-from .smoothing import smoothed
+from .smoothing import Pick, smoothed
 
 SMOOTHING_STRENGTHS = 0.0, 0.5, 0.8, 0.9
 _LIGHT_SMOOTHING = 0.3  # the default network tries this too
@@ -46,7 +46,7 @@ class NodeTrainer:
         trend: Trend | None = None,
         prepared: Operators | None = None,
     ) -> None:
-        """`stays_on_host` is for predicting in blocks, with a graph larger than the GPU.
+        """`stays_on_host` is for blocks or samples of a graph that may be larger than the GPU.
         `prepared` are the operators of another default network, with the same K and structure."""
         assert dataset.graph.nodes.x is not None
         self.model, self.dataset, self.split = model, dataset, split
@@ -61,7 +61,10 @@ class NodeTrainer:
         if self.trend is not None:
             self.y = self.y - self.partition.picked(self.trend, self.train)
         self.own_train, self.folds = self.partition.ascending(self.train), label_folds(settings)
-        self.count = task.count(self.y)
+        self.count, self.gap = (
+            task.count(self.y),
+            torch.nan if self.y.is_floating_point() else _IGNORED,
+        )
         self.targets = self._targets(torch.ones_like(self.train, dtype=torch.bool))
         self.operators = self._prepare(prepared)
         model.calibrate(self.operators, self.partition.ranks)
@@ -116,7 +119,7 @@ class NodeTrainer:
 
     def _targets(self, is_target: Tensor) -> Tensor:
         """For every node: these training labels, and gaps that a loss skips."""
-        (places, rows), gap = self.own_train, torch.nan if self.y.is_floating_point() else _IGNORED
+        (places, rows), gap = self.own_train, self.gap
         labels = self.y[places].where(is_target[places].view(-1, *[1] * (self.y.dim() - 1)), gap)
         return labels.new_full((len(self.x), *labels.shape[1:]), gap).index_copy_(0, rows, labels)
 
@@ -141,8 +144,12 @@ class NodeTrainer:
         strengths: tuple[float, ...]
         strengths = SMOOTHING_STRENGTHS if self.settings.smoothing else (0.0,)
         strengths += (_LIGHT_SMOOTHING,) * (self.settings.smoothing and self.settings.learned_input)
-        candidates = self._smoothed(self._outputs(self.operators), strengths)
-        picked = [self.partition.picked(each, rows) for each in candidates]
+        pick, outputs = partial(self.partition.picked, nodes=rows), self._outputs(self.operators)
+        if guesses := self.settings.self_training and isinstance(self.task, Classes):
+            candidates = self._smoothed(outputs, strengths)
+            picked = [pick(each) for each in candidates]
+        else:
+            picked = self._smoothed(outputs, strengths, pick)
         scores = [self.task.score(each, self.dataset.labels, rows) for each in picked]
         if scores[0] is None:
             return None
@@ -151,7 +158,7 @@ class NodeTrainer:
             key=lambda i: signed_score(self.dataset.labels.metric, scores[i] or 0),
         )
         self.model.smoothing.fill_(strengths[best])
-        if self.settings.self_training and isinstance(self.task, Classes):
+        if guesses and isinstance(self.task, Classes):
             # The less accurate the model, the less its pseudo-labels count.
             probabilities = candidates[best].softmax(1)
             accuracy = measure(
@@ -207,9 +214,11 @@ class NodeTrainer:
                 outputs[rows] = final(self._outputs(self._showing(fold != hidden)))[rows]
         return self.partition.ranks.gather(outputs.cpu())
 
-    def _smoothed(self, outputs: Tensor, strengths: tuple[float, ...]) -> list[Tensor]:
-        found = smoothed(outputs, strengths, self.operators)
-        return found if self.trend is None else [each + self.trend for each in found]
+    def _smoothed(
+        self, outputs: Tensor, strengths: tuple[float, ...], pick: Pick = lambda m: m
+    ) -> list[Tensor]:
+        found = smoothed(outputs, strengths, self.operators, pick)
+        return found if self.trend is None else [each + pick(self.trend) for each in found]
 
     def _final_states(self) -> Tensor:
         """Once training is over, the predictions and the embeddings share one pass."""
@@ -220,8 +229,10 @@ class NodeTrainer:
     def _outputs(self, operators: Operators) -> Tensor:
         if (chunked := self._chunked(operators)) is None:
             return self.model(operators)
-        parts = (self.model.on_nodes(h, chunked.backend) for h in chunked.states())
-        return torch.cat([part.to(self.x.device) for part in parts])
+        states, outputs = chunked.states(), chunked.empty(self.task.width)
+        for span, h in zip(chunked.spans(), states, strict=True):
+            outputs[span] = self.model.on_nodes(h, chunked.backend)
+        return outputs
 
     def _chunked(self, operators: Operators) -> ChunkedStack | None:
         if self.chunked is None or operators is self.operators:

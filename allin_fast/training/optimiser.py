@@ -68,11 +68,10 @@ class Optimiser:
         """Loading a state replaces them."""
         return [group for each in self.parts for group in each.param_groups]
 
-    def start(self, epoch: int) -> None:
-        """Sets the rates for this epoch, which counts from 1."""
-        settings = self.settings
-        share = cosine(epoch - 1, settings.epochs) if settings.anneal else 1.0
-        share *= min(1, epoch / max(1, settings.warmup * settings.epochs))
+    def start(self, stage: int, stages: int) -> None:
+        """Sets the rates for an epoch or a step, which count from 1."""
+        share = cosine(stage - 1, stages) if self.settings.anneal else 1.0
+        share *= min(1, stage / max(1, self.settings.warmup * stages))
         for group, rate in zip(self._groups(), self.rates, strict=True):
             group["lr"] = rate * share
 

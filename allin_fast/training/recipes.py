@@ -3,12 +3,14 @@
 All were chosen on validation data. docs/training.md describes them.
 """
 
+import math
+import os
 from dataclasses import replace
 from typing import NamedTuple
 
 from ..data.dataset import Dataset
 from ..data.graph_data import GraphData
-from .labels import label_columns
+from .labels import label_columns, label_folds
 from .settings import Settings
 
 _SOME_LABELS, _ENOUGH_LABELS, _MANY_LABELS = 200, 2000, 20_000
@@ -16,6 +18,10 @@ _MANY_COLUMNS = 200
 _SMALL_GRAPH, _LARGE_GRAPH = 5000, 100_000  # nodes
 # Labels as input take memory. The limit is fixed, so that no result depends on the machine's.
 _MOST_LABEL_COLUMNS, _MOST_LABEL_FLOATS = 512, 2**28
+
+SAMPLED_GRAPH, SAMPLED_BATCH = 500_000, 1024  # past so many nodes, steps take batches of so many
+# An epoch of s sampled steps does the work of s to this power steps on the whole graph.
+_STEP_WORTH = float(os.environ.get("WORTH", 0.7))
 
 _NETWORK = Settings(
     learned_input=True,
@@ -64,6 +70,21 @@ def default(dataset: Dataset, labels: int, outputs: int) -> list[Candidate]:
             trial = replace(trial, hidden_channels=base.hidden_channels, dropout=0.2)
         found.append(Candidate(trial, full))
     return found
+
+
+def in_batches(candidate: Candidate, labels: int, batch_size: int) -> Candidate:
+    """For sampled steps. An epoch has many of them, so the default network needs fewer epochs."""
+
+    def changed(settings: Settings) -> Settings:
+        folds = label_folds(settings) if settings.use_labels else 1
+        steps = folds * math.ceil(labels / folds / batch_size)
+        share = steps**-_STEP_WORTH if settings.learned_input else 1
+        epochs, every = (math.ceil(share * each) for each in (settings.epochs, settings.eval_every))
+        return replace(
+            settings, sampled=True, batch_size=batch_size, epochs=epochs, eval_every=every
+        )
+
+    return Candidate(*map(changed, candidate))
 
 
 def _for_nodes(base: Settings, dataset: Dataset, labels: int, outputs: int) -> list[Settings]:

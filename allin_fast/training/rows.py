@@ -21,6 +21,7 @@ from .settings import Settings
 
 def takes_rows_alone(graph: GraphData, settings: Settings) -> bool:
     has_more = settings.use_labels or settings.self_training or settings.edge_operators
+    has_more = has_more or settings.sampled
     is_plain = settings.learned_input and settings.letters == "I" and not has_more
     return is_plain and graph.ptr is None and not graph.has_edges
 

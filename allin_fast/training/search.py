@@ -27,6 +27,7 @@ from .nodes import NodeTrainer
 from .predictor import Predictor
 from .recipes import Candidate
 from .rows import RowTrainer, takes_rows_alone
+from .sampled import SampledTrainer
 from .settings import Settings
 
 _LEAST_HELD_OUT = 20  # labels. A choice on fewer would be chance
@@ -170,8 +171,12 @@ class Fitting:
                 return GraphTrainer(*about, self.context.ranks)
             if takes_rows_alone(dataset.graph, settings):
                 return RowTrainer(*about, self.trend)
-            is_chunked = self.executions[settings].is_chunked
-            trainer = NodeTrainer(*about, is_chunked, trend=self.trend, prepared=self.prepared)
+            trainer: NodeTrainer
+            if settings.sampled:
+                trainer = SampledTrainer(*about, self.context.ranks, self.trend, self.prepared)
+            else:
+                is_chunked = self.executions[settings].is_chunked
+                trainer = NodeTrainer(*about, is_chunked, trend=self.trend, prepared=self.prepared)
         self.prepared = trainer.operators  # candidates differ in nothing that is prepared
         return trainer
 

@@ -56,7 +56,7 @@ class Settings:
     eval_every: Annotated[int, _RECIPE] = 1
     """Epochs between validations."""
     batch_size: Annotated[int, _RECIPE] = 128
-    """Graphs in a batch, for labels on graphs."""
+    """The graphs in a step, or its labelled nodes. On nodes, 0 takes the whole graph."""
     smoothing: Annotated[bool, _RECIPE] = False
     """Smooth the outputs over the graph, as far as validation favours."""
     self_training: Annotated[float, _RECIPE] = 0.0
@@ -65,9 +65,11 @@ class Settings:
     """Give each node the training labels of other nodes as features."""
     learned_input: tyro.conf.Suppress[bool] = False
     """Whether this is the default network, and not the paper's model. The recipe decides."""
+    sampled: tyro.conf.Suppress[bool] = False
+    """Whether steps take `batch_size` nodes and a sample of their neighbours. The data decide."""
 
     def __post_init__(self) -> None:
-        least = {"epochs": 1, "eval_every": 1, "batch_size": 1}
+        least = {"epochs": 1, "eval_every": 1, "batch_size": 0}
         rates = "lr", "muon_lr", "weight_decay", "self_training"
         for name in *least, *rates, "structure_weight", "residual_scale":
             if not least.get(name, 0) <= getattr(self, name) < float("inf"):

@@ -1,23 +1,29 @@
 """Smoothing a model's outputs over the graph."""
 
+from collections.abc import Callable
+
 from torch import Tensor
 
 from ..operators.operators import Operators
 from ..ops.backends import choose
 
 STEPS = 10
+Pick = Callable[[Tensor], Tensor]  # takes some rows of a matrix
 
 
-def smoothed(outputs: Tensor, strengths: tuple[float, ...], operators: Operators) -> list[Tensor]:
-    """Personalised PageRank for each strength s: z ← s A z + (1 − s) outputs.
+def smoothed(
+    outputs: Tensor, strengths: tuple[float, ...], operators: Operators, pick: Pick = lambda m: m
+) -> list[Tensor]:
+    """Personalised PageRank for each strength s: z ← s A z + (1 − s) outputs, at the picked rows.
 
     Unrolled, each is a weighted sum of the same powers of A, which are taken once.
     """
-    results, power = [outputs * (1 - s) if s else outputs for s in strengths], outputs
+    first, power = pick(outputs), outputs
+    results = [first * (1 - s) if s else first for s in strengths]
     backend = choose(operators.backend, outputs.device, outputs.dtype)[0]
     for step in range(1, STEPS * any(strengths) + 1):
-        power = operators.graph.adjacency().times(power, backend)
+        picked = pick(power := operators.graph.adjacency().times(power, backend))
         for s, result in zip(strengths, results, strict=True):
             if s:
-                result.add_(power, alpha=s**step * (1 - s if step < STEPS else 1))
+                result.add_(picked, alpha=s**step * (1 - s if step < STEPS else 1))
     return results

@@ -6,6 +6,7 @@ back. Each layer keeps its narrow A H W_A and its small sums, from which a block
 
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,7 +18,7 @@ from ...graph.pruning import with_only_rows
 from ...operators.operators import Operators
 from ...ops import backends
 from ...ops.products import gram, linear
-from ...ops.sparse import SparseMatrix
+from ...ops.sparse import SparseMatrix, rows_of
 from ..dropout import dropped, from_row
 from ..layers import Layer, through
 from ..plan import Path
@@ -39,7 +40,8 @@ class ChunkedStack:
         self.device = encoder.affine.device
         self.backend = backends.choose(encoder.backend, self.device, torch.float32)[0]
         inputs, self.context = encoder.first_input(operators), encoder.context(operators)
-        self.inputs = inputs if isinstance(inputs, Tensor) else inputs.to_dense()
+        is_usable = isinstance(inputs, Tensor) or not any(encoder.mixers[0].widths[1:])
+        self.inputs: Any = inputs if is_usable else inputs.to_dense()  # sparse for a linear layer
         self._pruned: tuple[Tensor, SparseMatrix] | None = None
 
     def states(self) -> Iterator[Tensor]:
@@ -58,10 +60,11 @@ class ChunkedStack:
         return _Pass(self, scored).backpropagate(loss_of)
 
     def spans(self) -> Iterator[slice]:
-        return row_spans(len(self.inputs), self.encoder.out_channels, self.device)
+        return row_spans(self.inputs.shape[0], self.encoder.out_channels, self.device)
 
     def empty(self, width: int) -> Tensor:
-        return backends.kernels(self.operators.backend).empty(len(self.inputs), width, self.inputs)
+        like = self.operators.factors[0]
+        return backends.kernels(self.operators.backend).empty(len(like), width, like)
 
     def adjacency_into(self, scored: Tensor) -> SparseMatrix:
         """A with only the rows `scored`. It is cached by `is`, so all ranks rebuild it at once."""
@@ -96,8 +99,7 @@ class _Pass:
             self.adjacencies[-1] = whole.adjacency_into(scored)
         self.state = whole.empty(encoder.out_channels * (len(self.layers) > 1))
         self.propagated: dict[int, Tensor] = {}  # each layer's A H W_A, and later its gradient
-        # A first layer with only I needs nothing of other rows.
-        self.is_linear = not any(planned[0].form.widths[1:])
+        self.is_linear = planned[0].is_linear
         if self.is_precomputed or self.is_linear:
             self.splits[0].settle(whole.precomputed[1] if self.is_precomputed else [])
         for layer in self.layers[self.is_precomputed or self.is_linear :]:
@@ -121,18 +123,28 @@ class _Pass:
         self.propagated[i] = self.adjacencies[i].times(narrow, operators.backend)
         split.settle([self.ranks.sum(each.float()) for each in totals or ()])
 
-    def input(self, layer: Layer, rows: slice) -> Tensor:
-        """A block of the layer's input. For a later layer, `state` must hold that input now."""
+    def input(self, layer: Layer, rows: slice) -> Any:
+        """A block of the layer's input. For a later layer, `state` must hold that input now.
+
+        A linear first layer gets a list of matrices, which it never joins.
+        """
         if layer.number:
             return self.state[rows].to(self.device)
-        h, *context = (m[rows].to(self.device) for m in (self.whole.inputs, *self.whole.context))
+        h, context = self.whole.inputs, [m[rows].to(self.device) for m in self.whole.context]
+        if isinstance(h, Tensor):
+            h = h[rows].to(self.device)
+        else:
+            numbers = torch.arange(rows.start, rows.stop, device=h.rows.values.device)
+            h = rows_of(h, numbers).to(self.device)
         h = dropped(h, from_row(self.seeds[-1], rows.start), self.input_dropout, self.backend)
+        if self.is_linear:
+            return [h, *context]
         return torch.cat([h, *context], 1) if context else h
 
-    def output(
-        self, rows: slice, layer: Layer, h: Tensor, propagated: Tensor | None = None
-    ) -> Tensor:
+    def output(self, rows: slice, layer: Layer, h: Any, propagated: Tensor | None = None) -> Tensor:
         i, split = layer.number, self.splits[layer.number]
+        if self.is_linear and not i:
+            return layer.of_inputs(h, split.identity, rows.start)
         if self.is_precomputed and not i:
             near = self.whole.precomputed[0][rows].to(self.device)
             propagated = linear(near, split.adjacent, self.backend)
@@ -178,7 +190,7 @@ class _Pass:
         )
 
         def finish() -> None:
-            if h.grad is not None:
+            if i and h.grad is not None:
                 self.state[rows] = h.grad
             if propagated is not None and propagated.grad is not None:
                 self.propagated[i][rows] = propagated.grad

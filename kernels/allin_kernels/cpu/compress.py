@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..layout import Csr
 from .compiling import kernel
-from .propagate import Sparse
+from .propagate import Sparse, sparse
 from .runtime import Matrix, array, matrix
 from .simd import LANES, item, load, nonzero_lanes, zeros
 
@@ -170,6 +170,10 @@ def if_sparse(x: Tensor) -> tuple[Csr, Csr] | None:
         return None
     rows = offsets, columns[:count], values[:count]
     return _as_csr(rows), _as_csr(_transposed(rows, width))
+
+
+def transposed(csr: Csr, width: int) -> Csr:
+    return _as_csr(_transposed(sparse(csr), width))
 
 
 def _as_csr(arrays: Sparse) -> Csr:
