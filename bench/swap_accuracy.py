@@ -1,4 +1,4 @@
-"""What combine="shared" scores in PyG's tutorial, and on molecules, beside its controls.
+"""What the layer scores in PyG's tutorial, and on molecules, beside its controls.
 
 python bench/swap_accuracy.py ROOT
 """
@@ -20,11 +20,9 @@ from allin_fast.data.preprocessing import Preprocessor
 from allin_fast.data.readers.catalogue import read_dataset
 from allin_fast.tasks.task import Task
 
-shared = partial(FusedCovarianceConv, combine="shared")
-
 
 def without_k(*channels):
-    conv = shared(*channels)
+    conv = FusedCovarianceConv(*channels)
     is_free = torch.arange(len(conv.mixer.gates)) < 2  # I and A
     conv.mixer.gates.data *= is_free
     conv.mixer.gates.register_hook(lambda grad: grad * is_free)
@@ -96,7 +94,7 @@ def main(
                 {"GCNConv": GCNConv},
                 10,
             )
-        for who, kind in (rival | {"shared": shared, "without K": without_k}).items():
+        for who, kind in (rival | {"ours": FusedCovarianceConv, "without K": without_k}).items():
             scores = [torch.manual_seed(seed) and run(kind) for seed in range(seeds)]
             print(f"{name:13} {who:10} {np.mean(scores):.3f} ± {np.std(scores):.3f}", flush=True)
 

@@ -55,7 +55,7 @@ def test_molecule_covariances(checked, data, who):
     checked(run(products[who]), run(products["allin_fast" if who == "dense_bmm" else "dense_bmm"]))
 
 
-@pytest.mark.parametrize("who", ["allin_fast_sum", "allin_fast_concat", "GINConv"])
+@pytest.mark.parametrize("who", ["allin_fast_concat", "GINConv"])
 @pytest.mark.parametrize("given", ["Operators", "Graph"])
 def test_molecule_layer(checked, data, who, given):
     h, (source, target) = data.h, data.edge_index
@@ -63,7 +63,7 @@ def test_molecule_layer(checked, data, who, given):
         mlp = [torch.nn.Linear(128, 128), torch.nn.ReLU(), torch.nn.Linear(128, 128)]
         conv, edges = GINConv(torch.nn.Sequential(*mlp)).to(DEVICE), data.edge_index
     else:
-        conv = FusedCovarianceConv(128, 128, combine=who.split("_")[-1], seed=0).to(DEVICE)
+        conv = FusedCovarianceConv(128, 128, combine="concat", seed=0).to(DEVICE)
         edges = data.operators if given == "Operators" else data.graph
 
     def expected():
@@ -71,7 +71,7 @@ def test_molecule_layer(checked, data, who, given):
             return conv.nn(h.index_add(0, target, h[source]))
         own, local, *rest = (h @ conv.mixer.weight).tensor_split(5, 1)
         terms = [own, data.operators.adjacency(local), *map(data.by_bmm, rest, range(3))]
-        return sum(terms) if conv.combine == "sum" else torch.cat(terms, 1)
+        return torch.cat(terms, 1)
 
     def step():
         return with_gradients(conv(h, edges), data.cotangent, h, *conv.parameters())

@@ -13,8 +13,8 @@ from allin_fast import FusedCovarianceConv, Graph
 class Model(torch.nn.Module):
     def __init__(self, features: int, edge_features: int, classes: int) -> None:
         super().__init__()
-        self.first = FusedCovarianceConv(features, 32, edge_dim=edge_features, combine="shared")
-        self.second = FusedCovarianceConv(32, 32, combine="shared")
+        self.first = FusedCovarianceConv(features, 32, edge_dim=edge_features)
+        self.second = FusedCovarianceConv(32, 32)
         self.head = torch.nn.Linear(32, classes)
 
     def forward(self, data: Batch) -> Tensor:

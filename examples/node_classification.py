@@ -10,8 +10,8 @@ from allin_fast import FusedCovarianceConv
 class Model(torch.nn.Module):
     def __init__(self, features: int, classes: int) -> None:
         super().__init__()
-        self.first = FusedCovarianceConv(features, 32, combine="shared")  # was GCNConv
-        self.second = FusedCovarianceConv(32, classes, combine="shared")
+        self.first = FusedCovarianceConv(features, 32)  # was GCNConv
+        self.second = FusedCovarianceConv(32, classes)
 
     def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
         return self.second(self.first(x, edge_index).relu(), edge_index)

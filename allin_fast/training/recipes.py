@@ -4,7 +4,6 @@ All were chosen on validation data. docs/training.md describes them.
 """
 
 import math
-import os
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -21,7 +20,7 @@ _MOST_LABEL_COLUMNS, _MOST_LABEL_FLOATS = 512, 2**28
 
 SAMPLED_GRAPH, SAMPLED_BATCH = 500_000, 1024  # past so many nodes, steps take batches of so many
 # An epoch of s sampled steps does the work of s to this power steps on the whole graph.
-_STEP_WORTH = float(os.environ.get("WORTH", 0.7))
+_STEP_WORTH = 0.7
 
 _NETWORK = Settings(
     learned_input=True,

@@ -12,6 +12,7 @@ from folders import write_molecules
 
 from allin_fast import demo
 from allin_fast.nn.chunked import stack
+from allin_fast.nn.sampled import SampledStack
 from allin_fast.training import loop
 
 pytestmark = needs_triton
@@ -164,6 +165,26 @@ def test_in_chunks(command, cuda, monkeypatch, caplog):
         later = command("predict", f"--model @{name} --device cuda")
         assert later.prediction.equals(table.prediction)
     assert "in chunks" in caplog.text and "streaming" in caplog.text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("changes", [{}, WORDS])
+def test_sampled_batches_leave_the_graph_on_the_host(command, cuda, monkeypatch, changes):
+    monkeypatch.setattr("allin_fast.nn.sampled.FANOUTS", (2, 2))
+    states, devices = SampledStack.states, set()
+
+    def spy(self, operators, *rest):
+        matrices = operators.x, *operators.factors, operators.adjacency_matrix.rows.values
+        devices.update(each.device.type for each in matrices)
+        return states(self, operators, *rest)
+
+    monkeypatch.setattr(SampledStack, "states", spy)
+    flags = "--epochs 2 --eval-every 1 --batch-size 64 --self-training 1 --use-labels"
+    table = command("train", f"{flags} --device cuda", **changes)[1]
+    assert "epilogue_backward_kernel" in dict(cuda.operations)
+    assert devices == {"cpu"}
+    later = command("predict", "--model @train --device cuda", **changes)
+    np.testing.assert_allclose(later.probability_0, table.probability_0, atol=1e-4)
 
 
 @pytest.mark.slow

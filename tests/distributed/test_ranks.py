@@ -59,6 +59,20 @@ def test_train_and_predict_write_one_set_of_outputs_in_input_order(command):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("size", [50, 1], ids=["shared batches", "an idle rank"])
+def test_sampled_batches_learn_and_the_saved_model_is_the_one_that_was_scored(command, size):
+    fixed = f"--epochs {6 if size > 1 else 1} --batch-size {size} --lr 0.01 --num-layers 2"
+    expected = command("train", fixed)[0]["test"]
+    out, _ = shared(command, "train", f"--graph @graph.npz {fixed}")
+    table = pd.read_parquet(out / "predictions.parquet")
+    assert (
+        (table.prediction == GRAPH.y.numpy())[table.split == "test"].mean() > expected - 0.1 > 0.7
+    )
+    later = command("predict", "--model @shared-train")
+    assert_same_table(out, later.assign(split=table.split))
+
+
+@pytest.mark.slow
 def test_transfer_predict_and_embed(command):
     arrays = arrays_of("weights edge_attr")
     expected = command("transfer", "--directed --no-trees", **arrays)[1]

@@ -226,9 +226,11 @@ def test_bad_input_is_named(arguments, message):
         FusedCovarianceConv(3, 4)(**{"x": torch.ones(5, 3), "edge_index": ring(5), **arguments})
 
 
-@pytest.mark.parametrize("script", ["node_classification.py", "graph_classification.py"])
+@pytest.mark.parametrize(
+    "script", ["node_classification", "graph_classification", "sampled_batches", "heterogeneous"]
+)
 @pytest.mark.slow
 def test_examples_learn(script):
-    path = Path(__file__).parents[2] / "examples" / script
+    path = Path(__file__).parents[2] / "examples" / f"{script}.py"
     result = subprocess.run([sys.executable, path], capture_output=True, text=True, check=True)
     assert float(result.stdout.split()[-1]) > 0.8

@@ -16,6 +16,7 @@ RUNS = {
     "nodes": ("train", "--epochs 6 --runs 2 --eval-every 2 --anneal --input-dropout 0.1"),
     "no input dropout": ("train", "--epochs 9 --lr 0.05"),
     "labels": ("train", "--epochs 9 --use-labels"),
+    "sampled": ("train", "--epochs 5 --batch-size 70 --self-training 1 --use-labels"),
     "folds": ("train", "--dataset mutag --epochs 2 --batch-size 16 --num-layers 1"),
     "transfer": ("transfer", "--dataset mutag --encoder none"),
     "baseline": ("train", "--epochs 4 --baselines"),
