@@ -21,11 +21,12 @@ from allin_fast import FusedCovarianceConv
 
 
 def read(folder: Path) -> HeteroData:
-    """As in PyG's IMDB, a person's features are the mean of their films' keywords."""
+    """Films have the 1,000 commonest keywords. As in PyG's IMDB, a person has their films' mean."""
     nodes, edges = (pd.read_csv(folder / f"{name}.csv") for name in ("nodes", "edges"))
     films, data = nodes[nodes.type == "movie"], HeteroData()
     words = films.keywords.str.get_dummies("|")
-    data["film"].x = torch.tensor(words.loc[:, words.sum() > 1].to_numpy(np.float32))
+    data["film"].x = torch.tensor(words[words.sum().nlargest(1000).index].to_numpy(np.float32))
+    data["film"].x = data["film"].x.contiguous()
     data["film"].y = torch.tensor(pd.factorize(films.genre)[0])
     for role, rows in edges.groupby("role"):
         ends = pd.factorize(rows.source, sort=True)[0], pd.Index(films.id).get_indexer(rows.target)

@@ -2,12 +2,14 @@
 
 import hashlib
 import json
+import shutil
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryDirectory
+from typing import Any, BinaryIO
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
+from safetensors.torch import save, save_file
 from torch import Tensor
 
 from ..errors import InputError
@@ -27,7 +29,28 @@ def stored(kind: str, header: dict[str, Any], groups: dict[str, Tensors]) -> Sto
 
 
 def pack(header: dict[str, Any], tensors: Tensors) -> bytes:
-    return save(tensors, {"allin_fast": json.dumps(header | {"sha256": _digest(header, tensors)})})
+    return save(tensors, _metadata(header, tensors))
+
+
+def write(kind: str, header: dict[str, Any], tensors: Tensors, file: BinaryIO) -> None:
+    """What `pack` would give, to a named file, with no copy of the tensors in memory."""
+    header, tensors, seen = stored(kind, header, {})[0], dict(tensors), set()
+    for name, value in tensors.items():
+        value = value.detach().cpu().contiguous()
+        memory = value.untyped_storage().data_ptr()  # safetensors lets no two share theirs
+        tensors[name] = value.clone() if memory in seen else value
+        seen.add(memory)
+    with TemporaryDirectory(dir=Path(file.name).parent) as folder:  # it writes only to a path
+        try:
+            save_file(tensors, path := Path(folder, kind), _metadata(header, tensors))
+        except SafetensorError as error:
+            raise OSError(str(error)) from error
+        with path.open("rb") as written:
+            shutil.copyfileobj(written, file)
+
+
+def _metadata(header: dict[str, Any], tensors: Tensors) -> dict[str, str]:
+    return {"allin_fast": json.dumps(header | {"sha256": _digest(header, tensors)})}
 
 
 def unpack(path: Path, *kinds: str) -> Stored:

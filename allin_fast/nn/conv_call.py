@@ -12,8 +12,7 @@ from ..graph.graph import Graph
 from ..operators.operators import Operators, checked_features
 from ..ops import backends
 from ..ops.dispatch import is_plain_eager
-from ..ops.products import linear
-from ..ops.sparse import SparseMatrix
+from ..ops.sparse import SparseMatrix, product
 from .layers import mixed
 from .plan import plan_layer
 from .running import on_summaries, track
@@ -55,8 +54,7 @@ def on_graph(
     if (mask := _mask(conv, x, graph.num_edges, graph.num_nodes)) is not None:
         graph = graph.masked(mask)  # so that it reaches the covariances too
     edge_attr = checked_features(x, edge_attr, graph, check_values=False)
-    is_whole = graph.batching is None and conv.backend in ("auto", "cpu")
-    sparse_x = SparseMatrix.if_sparse(x) if is_whole else None
+    sparse_x = _if_sparse(conv, x, graph)
     if checks_values:
         checks.finite("x", x if sparse_x is None else sparse_x.rows.values)
         if edge_attr is not None:
@@ -96,7 +94,8 @@ def on_pair(
     )
     if edge_attr is not None:  # each target's mean, on its loop
         edge_attr = between.edge_mean(mask, dtype).times(edge_attr.to(dtype), backend)
-    out = _layer(conv, gathered, target, between.targets, edge_attr, None)
+    sparse_x = _if_sparse(conv, gathered, between.targets)
+    out = _layer(conv, gathered, target, between.targets, edge_attr, sparse_x)
     return out.to(backends.dtypes(backend, target)[1])
 
 
@@ -109,13 +108,18 @@ def on_operators(
         plan = plan_layer(form, operators, given)
         if x_target is None:
             return mixed(form, plan, given, operators, weight, conv.bias)
-        inputs = operators.graph.sort_rows(dense(x_target)).to(h.dtype), h
+        inputs = operators.graph.sort_rows(dense(x_target)).to(h.dtype), given
         pairs = zip(inputs, weight.tensor_split(form.widths[:1], 1), strict=True)
         backend = backends.for_products(operators.backend)
-        z = torch.cat([linear(each, w[: each.shape[1]], backend) for each, w in pairs], 1)
+        z = torch.cat([product(each, w[: each.shape[1]], backend) for each, w in pairs], 1)
         return mixed(form, plan, z, operators, None, conv.bias)
 
     return operators.apply(x, layer)
+
+
+def _if_sparse(conv: "Conv", x: Tensor, graph: Graph) -> SparseMatrix | None:
+    is_whole = graph.batching is None and conv.backend in ("auto", "cpu")
+    return SparseMatrix.if_sparse(x) if is_whole else None
 
 
 def _mask(conv: "Conv", x: Tensor, edges: int, nodes: int | None) -> Tensor | None:

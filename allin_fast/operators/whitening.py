@@ -10,6 +10,7 @@ from torch import Tensor
 from allin_kernels.layout import LEAST_SHIFT, NOISE_FLOOR, TURNING_RIDGE, WHITENING_RIDGE
 from allin_kernels.whitening import evening_gains, inverse_root
 
+from ..core import memmap
 from ..core.tensors import dense
 from ..graph.base import GraphLike
 from ..graph.batching import Batching
@@ -50,6 +51,8 @@ def whitened_factors(
             x = SparseMatrix.from_tensor(x) if isinstance(x, Tensor) and x.is_sparse else x
             c = orthonormal(power_step(x, c, adjacency, graph, hops, backend), backend)
         r, sums = projected(x, c, backend)
+        if only_last:  # the default network's X may be in a file
+            memmap.release()
         for _ in range(hops * only_last):
             r, sums = adjacency.times_with_sums(r, backend)
         return _of_one_graph(r, sums, adjacency, graph, 0 if only_last else hops, backend)

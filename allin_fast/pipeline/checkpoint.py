@@ -6,6 +6,7 @@ import logging
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -84,7 +85,7 @@ class Checkpoint:
             return
         tensors: storage.Tensors = {}
         header = {"identity": self.identity, "state": _without_tensors(self.state, tensors)}
-        content = storage.pack(*storage.stored("checkpoint", header, {"state": tensors}))
+        content = partial(storage.write, "checkpoint", header, storage.prefixed("state", tensors))
         output.replace_files(self.path.parent, {self.path.name: content})
         self.written = time.monotonic()
 

@@ -134,7 +134,9 @@ class Classes(Task):
 
     def predictions(self, outputs: Tensor, offsets: Tensor | float = 0) -> Predictions:
         outputs = outputs.cpu()
-        probabilities = outputs.softmax(1, torch.float64)
+        # Only a ranking needs float64, in which confident rows do not tie.
+        is_large = outputs.numel() > 2**24 and self.metric not in RANKING
+        probabilities = outputs.softmax(1, torch.float32 if is_large else torch.float64)
         return Predictions(self.decide(outputs + offsets), probabilities, self.classes)
 
     def decide(self, outputs: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ import torch
 from scipy.stats import binomtest
 from torch import Tensor
 
+from ..core.memmap import blocks
 from ..data.labels import Labels
 from .predictions import Predictions
 
@@ -48,8 +49,9 @@ def is_closer(labels: Labels, folds: list[Tested]) -> bool:
     def errors(predictions: Predictions, y: Tensor) -> Tensor:
         if predictions.probabilities is None:
             return (predictions.values - y).square().nansum(1)
-        truth = (y[:, None] == torch.tensor(predictions.classes)).double()
-        return (predictions.probabilities - truth).square().sum(1)
+        truth = y[:, None] == torch.tensor(predictions.classes)
+        pairs = zip(blocks(predictions.probabilities), blocks(truth), strict=True)
+        return torch.cat([(found - each.double()).square().sum(1) for found, each in pairs])
 
     gains = torch.cat(
         [errors(b, labels.y[rows]) - errors(a, labels.y[rows]) for rows, (a, b) in folds]

@@ -77,6 +77,12 @@ class SampledTrainer(NodeTrainer):
         score = super().validate()
         return self.ranks.broadcast_result(lambda: score)  # another machine may round otherwise
 
+    def embeddings(self, nodes: Tensor) -> Tensor:
+        """For the report's picture, which is not worth a pass over the whole graph."""
+        random = torch.Generator().manual_seed(0)
+        batches = nodes.split(self.settings.batch_size)
+        return torch.cat([self.stack.states(self.operators, each, random) for each in batches])
+
     def _batch_loss(self, batch: Tensor, hidden: Tensor, hides_all: bool) -> Tensor:
         """`batch` and `hidden` are places among the training labels."""
         ranks, device = self.ranks, self.stack.device
