@@ -13,9 +13,8 @@ from allin_fast import FusedCovarianceConv
 class Model(torch.nn.Module):
     def __init__(self, features: int, classes: int) -> None:
         super().__init__()
-        # Each layer reaches as many hops as its covariances, so give it as many as a batch has.
-        self.first = FusedCovarianceConv(features, 32, hops=1, track_running_stats=True)
-        self.second = FusedCovarianceConv(32, classes, hops=1, track_running_stats=True)
+        self.first = FusedCovarianceConv(features, 32, track_running_stats=True)
+        self.second = FusedCovarianceConv(32, classes, track_running_stats=True)
 
     def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
         return self.second(self.first(x, edge_index).relu(), edge_index)

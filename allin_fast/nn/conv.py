@@ -31,7 +31,8 @@ class FusedCovarianceConv(MessagePassing):
         in_channels: The width of the input, or -1 to take it from the first one. For two sets of
             nodes it may be a pair, with the widths of the sources and of the targets.
         out_channels: The width of the output.
-        hops: Covariances are built for A⁰ … A^hops. "auto" is 4 for "shared", and otherwise 2.
+        hops: Covariances are built for A⁰ … A^hops. "auto" is 4 for "shared" and otherwise 2, but
+            1 with `track_running_stats`.
         projection_dim: The width of the random projection C. None gives the mean over C. "auto" is
             512, except that "shared" takes 8 for 17 to 128 input channels, and otherwise 16.
         combine: "shared" is the equation above. "sum" has a weight for each operator, and "concat"
@@ -91,7 +92,8 @@ class FusedCovarianceConv(MessagePassing):
         self._rank_follows_width = is_shared and projection_dim == "auto"
         given = {"hops": hops, "projection_dim": projection_dim, "scale": scale}
         self._automatic = tuple(name for name in given if is_shared and given[name] == "auto")
-        hops = (SHARED_HOPS if is_shared else 2) if hops == "auto" else hops
+        if hops == "auto":  # a sampler gives each layer one hop, as GCNConv takes
+            hops = 1 if track_running_stats else SHARED_HOPS if is_shared else 2
         projection_dim = 512 if projection_dim == "auto" else projection_dim
         scale = (SHARED_SCALE if is_shared else "frobenius") if scale == "auto" else scale
         check_settings(hops, projection_dim, scale, backend)

@@ -85,7 +85,9 @@ def test_kernels_compile_without_spills(architecture, oldest):
         assert kernel["spilled"] == 0 and not kernel["atomics"], kernel
         assert kernel["shared"] <= 99 * 1024, kernel  # a consumer GPU's limit
         is_product = not kernel["name"].startswith(("propagate", "epilogue", "drop", "softmax"))
-        assert kernel["tensor_cores"] == is_product, kernel
+        assert kernel["tensor_cores"] == is_product or kernel["name"] == "gated_kernel", kernel
+    # On a batch, the gated sum is given its product.
+    assert {k["tensor_cores"] for k in kernels if k["name"] == "gated_kernel"} == {True, False}
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")

@@ -40,6 +40,8 @@ def dense_pair(conv, x, edge_index, weight=None, edge_attr=None):
     [((20, 5), None, True), ((6, 9), 2, True), ((7, 7), 3, False)],
 )
 def test_matches_the_reference(target, combine, widths, edge_dim, normalize):
+    if target == ("triton", "cpu") and combine != "shared":
+        pytest.skip("the interpreter is slow, and the other forms bring no other kernel")
     settings = {"combine": combine, "edge_dim": edge_dim, "normalize": normalize, "hops": 1}
     conv = FusedCovarianceConv(widths, 13, projection_dim=8, backend=target.backend, **settings)
     attr, edges = torch.randn(90, edge_dim) if edge_dim else None, edges_between(25, 40, 90)

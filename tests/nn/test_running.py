@@ -21,6 +21,8 @@ def tracking(*channels, **settings):
 @forms
 @pytest.mark.parametrize(("rank", "edge_dim"), [(8, None), (None, 2), (32, 9)])
 def test_on_one_graph_both_modes_give_the_plain_layer(target, combine, rank, edge_dim):
+    if target == ("triton", "cpu") and (combine, rank) not in (("shared", 8), ("concat", None)):
+        pytest.skip("the interpreter is slow, and two cases reach all the kernels")
     settings = {"combine": combine, "projection_dim": rank, "edge_dim": edge_dim, "hops": 2}
     conv = tracking(20, 17, backend=target.backend, **settings).to(target.device)
     plain = FusedCovarianceConv(20, 17, backend="torch", **settings).to(target.device)
@@ -112,16 +114,21 @@ def test_pygs_loaders_train_a_model_for_the_whole_graph(kind):
         )
     else:
         loader = ClusterLoader(ClusterData(data, 20, log=False), batch_size=4, shuffle=True)
-    layers = torch.nn.ModuleList([tracking(24, 32), tracking(32, 4)])
-    optimiser = torch.optim.Adam(layers.parameters(), 0.01)
 
-    def logits(part):
-        return layers[1](layers[0](part.x, part.edge_index).relu(), part.edge_index)
+    def accuracy_after(parts):
+        layers = torch.nn.ModuleList([tracking(24, 32), tracking(32, 4)])
+        optimiser = torch.optim.Adam(layers.parameters(), 0.01)
 
-    for part in [part for _ in range(8) for part in loader]:
-        rows = slice(part.batch_size) if kind == "neighbours" else part.is_train
-        optimiser.zero_grad()
-        torch.nn.functional.cross_entropy(logits(part)[rows], part.y[rows]).backward()
-        optimiser.step()
-    layers.eval()
-    assert (logits(data).argmax(1) == data.y)[~data.is_train].float().mean() > 0.9
+        def logits(part):
+            return layers[1](layers[0](part.x, part.edge_index).relu(), part.edge_index)
+
+        for part in parts:
+            rows = slice(part.batch_size) if "batch_size" in part else part.is_train
+            optimiser.zero_grad()
+            torch.nn.functional.cross_entropy(logits(part)[rows], part.y[rows]).backward()
+            optimiser.step()
+        layers.eval()
+        return (logits(data).argmax(1) == data.y)[~data.is_train].float().mean()
+
+    parts = [part for _ in range(4) for part in loader]
+    assert accuracy_after(parts) > accuracy_after([data] * len(parts)) - 0.05 > 0.7

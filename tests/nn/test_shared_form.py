@@ -63,6 +63,8 @@ def test_a_bag_of_words(nodes, is_cached, monkeypatch):
 @pytest.mark.parametrize("sizes", [[1100], [25] * 44, [48, 49, 0, 400, 1, 20, 0], [7] * 130])
 @pytest.mark.parametrize("frozen", ["x", "weight", "bias"])
 def test_blocks_of_rows_and_frozen_inputs(target, sizes, frozen):
+    if target == ("triton", "cpu"):  # the interpreter is slow, and its blocks are smaller
+        sizes = [(size + 7) // 8 for size in sizes[:7]]
     conv = shared(20, 60, backend=target.backend).to(target.device)
     x, edge_index, _, ptr = on(target.device, torch.randn(sum(sizes), 20), *batch_of(sizes))
     inputs = {"x": (x - 0.5).relu().requires_grad_(), "bias": conv.bias}
