@@ -13,6 +13,7 @@ from ..operators.operators import Operators, checked_features
 from ..ops import backends
 from ..ops.dispatch import is_plain_eager
 from ..ops.sparse import SparseMatrix, product
+from ..ops.whiten import fits_cache
 from .layers import mixed
 from .plan import plan_layer
 from .running import on_summaries, track
@@ -20,15 +21,14 @@ from .running import on_summaries, track
 if TYPE_CHECKING:
     from .conv import FusedCovarianceConv as Conv
 
-_DOMINANT = 1024  # nodes. A graph with as many, and over half of a batch's, is taken alone
-
 
 def on_edges(
     conv: "Conv", x: Tensor, edges: Any, edge_attr: Tensor | None, **of_graph: Any
 ) -> Tensor:
     """`of_graph` holds the `edge_weight`, `batch` and `ptr` of a `Graph`."""
     graph = Graph(edges, len(x), **of_graph, **conv.graph_settings)
-    if edge_attr is not None or conv.explain or (is_alone := _dominant(graph, x)) is None:
+    is_alone = _dominant(graph, x, conv.mixer.columns)
+    if is_alone is None or edge_attr is not None or conv.explain:
         return on_graph(conv, x, graph, edge_attr, checks_values=True)
     parts = (is_alone, ~is_alone)
     alone, others = (on_graph(conv, x[rows], graph.subgraph(rows), None, True) for rows in parts)
@@ -36,15 +36,16 @@ def on_edges(
     return torch.cat([others[:before], alone, others[before:]])
 
 
-def _dominant(graph: Graph, x: Tensor) -> Tensor | None:
-    """The nodes of a large graph among crumbs. A batch's kernels would give it to one thread."""
-    batching = graph.batching
-    if batching is None or len(x) <= _DOMINANT or batching.order is not None:
+def _dominant(graph: Graph, x: Tensor, columns: int) -> Tensor | None:
+    """The nodes of a large graph among crumbs, which would lose its fused kernels in a batch."""
+    batching, width = graph.batching, max(x.shape[1], columns)
+    if batching is None or batching.order is not None or fits_cache(len(x) * width):
         return None
     if x.layout != torch.strided or not is_plain_eager(x):
         return None
     size, largest = batching.sizes.max(0)
-    return batching.graph_of == largest if size >= max(_DOMINANT, len(x) / 2) else None
+    is_dominant = 2 * int(size) > len(x) and not fits_cache(int(size) * width)
+    return batching.graph_of == largest if is_dominant else None
 
 
 def on_graph(

@@ -66,7 +66,8 @@ def test_renumbering_a_connected_graph_only_reorders_the_output(kind):
 
 
 @pytest.mark.parametrize("is_weighted", [False, True])
-def test_a_large_graph_among_crumbs(is_weighted):
+def test_a_large_graph_among_crumbs(is_weighted, monkeypatch):
+    monkeypatch.setattr("allin_fast.ops.whiten._CACHED_FLOATS", 5000)
     conv, (edge_index, batch, _) = module_of("shared"), batch_of([1, 4, 1100, 3, 1])
     x, weight = torch.randn(len(batch), 20), torch.rand(edge_index.shape[1]) + 0.1
     inputs = [x.requires_grad_(), *conv.parameters(), *[weight.requires_grad_()] * is_weighted]

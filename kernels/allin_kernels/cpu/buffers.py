@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 _LARGE = 2**16  # floats
-_HUGE = 2**27  # floats. A larger block is never kept, since memory then matters more than time
+_HUGE = 2**26  # floats. A larger block is never kept, since memory then matters more than time
 _SLACK = 1.125  # a spare block serves a request that is up to this much smaller
 _IDLE_SECONDS = 10.0
 _STALE_REQUESTS = 64  # a block that so many requests have passed over is dropped
