@@ -48,7 +48,7 @@ def launched(device: str | None) -> Iterator[Ranks]:
         log.setLevel(logging.ERROR)  # the main rank logs for all
     watch.start()
     try:
-        yield Ranks(rank, world_size, local_rank, local_world_size, group)
+        yield Ranks(rank, world_size, local_rank, group)
     except BaseException as error:
         watch.end(str(error) or type(error).__name__)
         raise

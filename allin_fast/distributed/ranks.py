@@ -24,7 +24,6 @@ class Ranks:
     rank: int = 0
     world_size: int = 1
     local_rank: int = 0  # among the ranks on this machine
-    local_world_size: int = 1
     group: Any = None  # of torch.distributed
 
     @property

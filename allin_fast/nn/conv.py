@@ -250,9 +250,8 @@ class FusedCovarianceConv(MessagePassing):
         if is_recorded():
             refuse_onnx()
             if isinstance(edge_index, Tensor):
-                return self._recorded(
-                    x, {"edge_index": edge_index, "edge_attr": edge_attr} | of_graph
-                )
+                edges = {"edge_index": edge_index, "edge_attr": edge_attr}
+                return self._recorded(x, edges | of_graph)
         if isinstance(x, Tensor) and x.dim() == 3:
             rest = edge_index, edge_weight, batch, ptr, edge_attr
             return torch.stack([self.forward(signal, *rest) for signal in x])
@@ -282,9 +281,8 @@ class FusedCovarianceConv(MessagePassing):
         if self.track_running_stats and self.training:
             raise ValueError("a trace cannot update the running summary: call eval() first")
         names = "in_channels", "out_channels", "hops", "projection_dim", "combine", "scale"
-        settings = {
-            n: getattr(self, n) for n in (*names, "edge_dim", "backend", "track_running_stats")
-        }
+        more = "edge_dim", "backend", "track_running_stats"
+        settings = {name: getattr(self, name) for name in (*names, *more)}
         settings |= self.graph_settings | {"bias": self.bias is not None, "seed": 0}
         nodes = {"x": x} if isinstance(x, Tensor) else {"x": x[1], "source": x[0]}
         return _as_one_op(self, settings, nodes | inputs)

@@ -86,13 +86,10 @@ def on_pair(
         checks.float_matrix(name, matrix, rows, device)
         checks.finite(name, matrix)
 
-    backend, mask = (
-        backends.choose(conv.backend, device, dtype)[0],
-        _mask(conv, source, count, None),
-    )
-    gathered = between.gathering(conv.normalize, mask, dtype).times(
-        dense(source).to(dtype), backend
-    )
+    backend = backends.choose(conv.backend, device, dtype)[0]
+    mask = _mask(conv, source, count, None)
+    gathering = between.gathering(conv.normalize, mask, dtype)
+    gathered = gathering.times(dense(source).to(dtype), backend)
     if edge_attr is not None:  # each target's mean, on its loop
         edge_attr = between.edge_mean(mask, dtype).times(edge_attr.to(dtype), backend)
     sparse_x = _if_sparse(conv, gathered, between.targets)

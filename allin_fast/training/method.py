@@ -76,15 +76,12 @@ class Training:
         log.info("Preparing the features and the graph")
         as_read = dataset.graph.nodes.x
         batch_size = self._sampled_batch(dataset.graph, context)
-        graph = self.preprocessor(
-            dataset.graph, dataset.graph.sharding(ALONE if batch_size else ranks)
-        )
+        holders = ALONE if batch_size else ranks  # a rank that samples needs the whole graph
+        graph = self.preprocessor(dataset.graph, dataset.graph.sharding(holders))
         if batch_size:
             assert graph.nodes.x is not None
             graph = graph.with_nodes(x=off_heap(graph.nodes.x))
-            log.info(
-                "Each step takes %d labelled nodes, and a sample of their neighbours.", batch_size
-            )
+            log.info("Each step takes %d labelled nodes, and some neighbours of each.", batch_size)
         dataset = replace(dataset, graph=graph)
         outputs = Task.fit(dataset, first.train).width
         recipe = self._recipe(dataset, first, outputs, context)

@@ -1,6 +1,7 @@
 """The layer among the rest of PyTorch and PyG."""
 
 import copy
+import gc
 import pickle
 import shutil
 import subprocess
@@ -151,6 +152,9 @@ def train_replica(rank, store):
         first = ours.clone()
         torch.distributed.broadcast(first, 0)
         assert torch.equal(ours, first)
+    # If DDP outlived the group, its destructor would join gloo's threads while it holds the GIL.
+    del model
+    gc.collect()
     torch.distributed.destroy_process_group()
 
 
