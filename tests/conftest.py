@@ -25,9 +25,11 @@ def slow(*values):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The interpreter is slow, so the quick tier keeps it for the kernels' own tests."""
+    """The interpreter is slow, so the quick tier keeps it for the kernels' shorter tests."""
+    longest = "test_segment_product", "test_input_layer", "test_a_matrix_with", "test_epilogue["
     for item in items:
-        if "[interpreter" in item.name and item.path.parent.name != "kernels":
+        is_quick = item.path.parent.name == "kernels" and not item.name.startswith(longest)
+        if "[interpreter" in item.name and not is_quick:
             item.add_marker(pytest.mark.slow)
 
 

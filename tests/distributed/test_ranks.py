@@ -97,7 +97,7 @@ def test_word_weights_and_the_trend_are_fitted_on_all_ranks_rows(command, kind):
     actual = pd.read_parquet(out / "predictions.parquet")
     pd.testing.assert_frame_equal(actual, expected, rtol=0, atol=2e-4)
     tensors = storage.unpack(out / "model.safetensors", "transfer")[1]
-    assert ("words.gains" if kind == "words" else "trend.weight") in " ".join(tensors)
+    assert ("words.gains" if kind == "words" else "kriging.weight") in " ".join(tensors)
 
 
 @pytest.mark.slow

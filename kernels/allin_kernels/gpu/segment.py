@@ -51,7 +51,6 @@ def small_graphs_kernel(
     is_small, stop = starts < stops, tl.max(stops)
 
     total = tl.zeros((ROWS, COLUMNS), tl.float32)
-    is_spoilt = tl.zeros((ROWS,), tl.int32)
     for first in range(tl.min(tl.where(is_small, starts, nodes)), stop, ROWS):
         mates = first + tl.arange(0, ROWS)
         scores = tl.zeros((ROWS, ROWS), tl.float32)
@@ -62,13 +61,12 @@ def small_graphs_kernel(
             scores = dot(queries, tl.trans(keys), scores, PRECISION)
         is_mate = (starts[:, None] <= mates[None, :]) & (mates[None, :] < stops[:, None])
         values = load_tile(v + value_at, v_stride, mates, stop, columns, width)
-        # The mask's zeros would still carry a NaN to other graphs, so it goes round the product.
+        # The mask's zeros would still carry a NaN to other graphs, so it moves into the scores.
         is_finite = tl.abs(values) < float("inf")
         has_fault = tl.min(is_finite.to(tl.int32), 1) == 0
-        is_spoilt |= tl.max((is_mate & has_fault[None, :]).to(tl.int32), 1)
+        scores = tl.where(has_fault[None, :], float("nan"), scores)
         values = tl.where(is_finite, values, 0.0)
         total = dot(tl.where(is_mate, scores, 0.0), values, total, PRECISION)
-    total = tl.where(is_spoilt[:, None] > 0, float("nan"), total)
     store_tile(out + value_at, out_stride, rows, is_small, columns, width, total)
 
 
