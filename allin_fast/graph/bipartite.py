@@ -49,12 +49,3 @@ class Bipartite:
             values = values / totals.where(totals > 0, 1)[target]
         values = values if mask is None else values * mask
         return SparseMatrix.from_entries(target, source, values, self.sizes[::-1])
-
-    def edge_mean(self, mask: Tensor | None, dtype: torch.dtype) -> SparseMatrix:
-        """[targets, edges]: averages over each target's edges."""
-        target = self.edges[1]
-        shares = target.bincount()[target].to(dtype).reciprocal()
-        edge, shape = torch.arange(len(target), device=target.device), (self.sizes[1], len(target))
-        return SparseMatrix.from_entries(
-            target, edge, shares if mask is None else shares * mask, shape
-        )

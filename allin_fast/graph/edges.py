@@ -8,6 +8,7 @@ from torch import Tensor
 from ..core import checks
 from ..core.memmap import spans
 from ..core.tensors import is_transformed, sum_by
+from ..ops.sparse import SparseMatrix
 
 
 def edge_list(
@@ -87,6 +88,16 @@ def merged(
     if features is not None:
         features = sum_by(pair, features, pairs) / pair.bincount()[:, None]
     return weights, features
+
+
+def incoming_mean(
+    target: Tensor, num_nodes: int, mask: Tensor | None, dtype: torch.dtype
+) -> SparseMatrix:
+    """[nodes, edges]: averages over each node's incoming edges, which `mask` then scales."""
+    shares = target.bincount()[target].to(dtype).reciprocal()
+    shares = shares if mask is None else shares * mask
+    edge = torch.arange(len(target), device=target.device)
+    return SparseMatrix.from_entries(target, edge, shares, (num_nodes, len(target)))
 
 
 def degree_factors(degree: Tensor) -> Tensor:

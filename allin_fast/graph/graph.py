@@ -14,7 +14,7 @@ from ..ops.dispatch import is_plain_eager
 from ..ops.sparse import SparseMatrix
 from . import csr_builder
 from .base import GraphLike
-from .edges import degree_factors, is_learnable, present_weights, undirected
+from .edges import degree_factors, incoming_mean, is_learnable, present_weights, undirected
 from .pattern import Pattern
 from .reading import read_graph
 
@@ -217,11 +217,7 @@ class Graph(GraphLike):
         return torch.ones_like(self._edges[0]) if self._weights is None else self._weights
 
     def edge_mean(self, dtype: torch.dtype) -> SparseMatrix:
-        target = self._edges[1].long()
-        shares = target.bincount()[target].to(dtype).reciprocal()
-        shares = shares if self._mask is None else shares * self._mask
-        edge = torch.arange(self.num_edges, device=self.device)
-        return SparseMatrix.from_entries(target, edge, shares, (self.num_nodes, self.num_edges))
+        return incoming_mean(self._edges[1].long(), self.num_nodes, self._mask, dtype)
 
     def neighbour_mean(self, dtype: torch.dtype) -> SparseMatrix:
         edges = self._edges.long()

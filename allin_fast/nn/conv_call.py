@@ -8,6 +8,7 @@ from torch import Tensor
 from ..core import checks
 from ..core.tensors import dense
 from ..graph.bipartite import Bipartite
+from ..graph.edges import incoming_mean
 from ..graph.graph import Graph
 from ..operators.operators import Operators, checked_features
 from ..ops import backends
@@ -91,7 +92,8 @@ def on_pair(
     gathering = between.gathering(conv.normalize, mask, dtype)
     gathered = gathering.times(dense(source).to(dtype), backend)
     if edge_attr is not None:  # each target's mean, on its loop
-        edge_attr = between.edge_mean(mask, dtype).times(edge_attr.to(dtype), backend)
+        means = incoming_mean(between.edges[1], len(target), mask, dtype)
+        edge_attr = means.times(edge_attr.to(dtype), backend)
     sparse_x = _if_sparse(conv, gathered, between.targets)
     out = _layer(conv, gathered, target, between.targets, edge_attr, sparse_x)
     return out.to(backends.dtypes(backend, target)[1])

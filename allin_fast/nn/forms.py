@@ -93,6 +93,11 @@ class Form(nn.Module):
         """The columns for I, for A, and for all the covariances of each of `used_factors`."""
         return self.widths[:2] + [width for width in self.widths[2:] if width]
 
+    @property
+    def is_linear(self) -> bool:
+        """Whether it has only the operator I, and so needs nothing of other rows."""
+        return not any(self.widths[1:])
+
     def used_factors(self, factors: list[Tensor], parts: int) -> list[Tensor]:
         if self.widths[3] and len(factors) == 1:
             # No edge features means zero operators. Their weights still get a gradient.

@@ -40,11 +40,6 @@ class Layer(NamedTuple):
         residual, seed = h if self.number else None, from_row(self.seed, first_row)
         return epilogue(y, self.affine, residual, seed, self.dropout, self.plan.backend)
 
-    @property
-    def is_linear(self) -> bool:
-        """Whether it has only the operator I, and so needs nothing of other rows."""
-        return not any(self.form.widths[1:])
-
     def of_inputs(self, lefts: list[Any], weight: Tensor, first_row: int = 0) -> Tensor:
         """A linear first layer on some rows of its constant inputs, side by side."""
         y = kernels(self.plan.backend).empty(lefts[0].shape[0], weight.shape[1], weight)

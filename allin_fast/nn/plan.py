@@ -53,17 +53,17 @@ def plan_layer(
     steps will bring this h and these operators again. `chunks_on` names the backend of a run that
     takes a chunk of rows at a time.
     """
-    name = form.name if any(form.widths[1:]) else "linear"
+    name = "linear" if form.is_linear else form.name
     if chunks_on is not None:
         width = h.shape[1] if isinstance(h, Tensor) else form.out_channels
-        path = _in_chunks(form, operators, width, is_repeated and name != "linear")
+        path = _in_chunks(form, operators, width, is_repeated and not form.is_linear)
         return Plan(name, path, chunks_on, "it runs in chunks of rows")
     path, obstacle = Path.WEIGHTS_FIRST, _obstacle(form, operators, h)
     if not obstacle:
         path = Path.FUSED
     elif isinstance(form, Concatenated) and isinstance(h, Tensor) and not operators.segments:
         is_fixed = is_repeated and not h.requires_grad and _is_constant(operators)
-        if is_fixed and name != "linear" and not torch.compiler.is_compiling():
+        if is_fixed and not form.is_linear and not torch.compiler.is_compiling():
             path, obstacle = Path.PRECOMPUTED, ""
     stores_halves = not obstacle and _stores_halves(form, operators)
     return Plan(name, path, operators.backend, obstacle, stores_halves)
@@ -75,7 +75,7 @@ def _obstacle(form: Form, operators: Operators, h: Tensor | SparseMatrix | None)
         return "this form has no kernel"
     if isinstance(form, Concatenated) and h is not None:
         values = h if isinstance(h, Tensor) else h.rows.values
-        if any(form.widths[1:]):
+        if not form.is_linear:
             return "it is not residual"
         if values.requires_grad:
             return "its input needs a gradient"

@@ -31,6 +31,7 @@ class SampledStack:
         if "sampler" not in (cache := operators.graph.cache):
             cache["sampler"] = NeighbourSampler(operators.adjacency_matrix.rows)
         self.sampler = cache["sampler"]
+        # Of the latest two factors. The paper's model gets new ones when it hides other labels.
         self.column_sums: dict[Tensor, Tensor] = {}
 
     def states(self, operators: Operators, nodes: Tensor, random: torch.Generator) -> Tensor:
@@ -45,8 +46,8 @@ class SampledStack:
         inputs = rows_of(encoder.first_input(operators), sampler.nodes).to(self.device)
         inputs = dropped(inputs, seeds[-1], encoder.input_dropout * encoder.training, self.backend)
         context = [self._rows(each, sampler.nodes) for each in encoder.context(operators)]
-        if layers[0].is_linear:
-            h = layers[0].of_inputs([inputs, *context], layers[0].form.unshared(layers[0].weight))
+        if (first := layers[0]).form.is_linear:
+            h = first.of_inputs([inputs, *context], first.form.unshared(first.weight))
         else:
             h = torch.cat(
                 [inputs if isinstance(inputs, Tensor) else inputs.to_dense(), *context], 1
@@ -55,7 +56,7 @@ class SampledStack:
         factors = layers[-1].form.used_factors(operators.factors, operators.parts)
         weighted = [self._for_sums(f, sampler.nodes[uniform]) for f in factors]
         uniform = uniform.to(self.device)
-        for layer, hop in list(zip(layers, hops, strict=True))[layers[0].is_linear :]:
+        for layer, hop in list(zip(layers, hops, strict=True))[first.form.is_linear :]:
             sums = [gram(h.index_select(0, uniform), f, 1, self.backend)[0] for f in weighted]
             own = [self._rows(f, sampler.nodes[: hop.rows]) for f in factors]
             about = own, sums, layer.weight, operators.parts, self.backend

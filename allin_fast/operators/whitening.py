@@ -22,7 +22,7 @@ from ..ops.sparse import SparseMatrix, product, transposed_product
 from ..ops.whiten import cached_graphs, fits_cache, is_on_chip, whiten
 from .factors import centred_hops, projected, propagated
 
-_ONE_PROGRAM = 4096  # rows. A GPU whitens more than these sooner by spreading them over programs
+_ONE_PROGRAM = 4096  # rows. More are spread over a GPU's programs. Not tuned on a GPU
 
 
 def whitened_factors(

@@ -41,11 +41,10 @@ def fused_gated_layer(
     Without a weight, h is [Z₀ | Z] already.
     """
     if weight is not None:
-        is_cached = isinstance(h, Tensor) and weight.numel() <= _FUSED_WEIGHTS
-        is_cached = is_cached and applied.backend == "cpu"
-        h, weight = (
-            (h, weight.float()) if is_cached else (product(h, weight, applied.backend), None)
-        )
+        if applied.backend == "cpu" and isinstance(h, Tensor) and weight.numel() <= _FUSED_WEIGHTS:
+            weight = weight.float()
+        else:
+            h, weight = product(h, weight, applied.backend), None
     return _Fused.apply(h, weight, gates.float(), None if bias is None else bias.float(), applied)
 
 

@@ -61,10 +61,8 @@ class NodeTrainer:
         if self.trend is not None:
             self.y = self.y - self.partition.picked(self.trend, self.train)
         self.own_train, self.folds = self.partition.ascending(self.train), label_folds(settings)
-        self.count, self.gap = (
-            task.count(self.y),
-            torch.nan if self.y.is_floating_point() else _IGNORED,
-        )
+        self.count = task.count(self.y)
+        self.gap = torch.nan if self.y.is_floating_point() else _IGNORED
         self.targets = self._targets(torch.ones_like(self.train, dtype=torch.bool))
         self.operators = self._prepare(prepared)
         model.calibrate(self.operators, self.partition.ranks)

@@ -40,7 +40,7 @@ class ChunkedStack:
         self.device = encoder.affine.device
         self.backend = backends.choose(encoder.backend, self.device, torch.float32)[0]
         inputs, self.context = encoder.first_input(operators), encoder.context(operators)
-        is_usable = isinstance(inputs, Tensor) or not any(encoder.mixers[0].widths[1:])
+        is_usable = isinstance(inputs, Tensor) or encoder.mixers[0].is_linear
         self.inputs: Any = inputs if is_usable else inputs.to_dense()  # sparse for a linear layer
         self._pruned: tuple[Tensor, SparseMatrix] | None = None
 
@@ -99,7 +99,7 @@ class _Pass:
             self.adjacencies[-1] = whole.adjacency_into(scored)
         self.state = whole.empty(encoder.out_channels * (len(self.layers) > 1))
         self.propagated: dict[int, Tensor] = {}  # each layer's A H W_A, and later its gradient
-        self.is_linear = planned[0].is_linear
+        self.is_linear = planned[0].form.is_linear
         if self.is_precomputed or self.is_linear:
             self.splits[0].settle(whole.precomputed[1] if self.is_precomputed else [])
         for layer in self.layers[self.is_precomputed or self.is_linear :]:
