@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 OLDEST_TRITON := .venv/oldest-triton
+export ARM ?= $(CURDIR)/build/arm
+OLDEST ?= build/oldest
 
-.PHONY: demo check test lint docs bench results gpu-check gpu-report
+.PHONY: demo check test lint docs bench results gpu-check gpu-report arm oldest
 
 demo: .venv/installed
 	$(BIN)/allin-fast demo
@@ -37,6 +39,30 @@ gpu-check:
 
 gpu-report: .venv/installed $(OLDEST_TRITON)
 	$(BIN)/python tests/gpu_report.py
+
+# The CPU kernels' tests and the README's example on aarch64. It needs Debian's qemu-user-static
+# and mmdebstrap.
+arm: $(ARM)/installed
+	$(CURDIR)/tests/arm_python.sh -m pytest -q -rf -m "not slow and not huge" -k "not interpreter" \
+		tests/kernels --ignore tests/kernels/test_triton.py $(FLAGS)
+	$(CURDIR)/tests/arm_python.sh -m allin_fast transfer --nodes examples/customers.csv \
+		--edges examples/payments.csv --label plan --out $(ARM)/run --overwrite
+
+$(ARM)/installed: pyproject.toml | .venv/installed
+	mkdir -p $(ARM)
+	test -d $(ARM)/root || mmdebstrap --variant=extract --arch=arm64 \
+		--include=python3,libgomp1,libstdc++6 bookworm $(ARM)/root
+	sh tests/arm_cpu.sh
+	$(BIN)/uv pip install -q --python-platform aarch64-manylinux_2_28 --python-version 3.11 \
+		--target $(ARM)/packages -r pyproject.toml pytest
+	touch $@
+
+# The quick tests, with each dependency at its floor in pyproject.toml.
+oldest: .venv/installed
+	$(BIN)/uv venv -q --allow-existing --python $(BIN)/python $(OLDEST)
+	$(BIN)/uv pip install -q --python $(OLDEST) --resolution lowest-direct -e .
+	$(BIN)/uv pip install -q --python $(OLDEST) pytest pytest-xdist polars
+	$(OLDEST)/bin/pytest -n 2 -q -rf -m "not slow and not huge" $(FLAGS)
 
 .venv/installed: pyproject.toml setup.py
 	test -d .venv || $(PYTHON) -m venv .venv

@@ -12,6 +12,7 @@ COMMANDS = {
     "embed": "write the encoder's output for each node or graph",
     "pretrain": "train an encoder on many datasets",
     "demo": "train on a built-in synthetic graph",
+    "doctor": "check and time the kernels on this machine",
 }
 
 

@@ -15,3 +15,9 @@ def as_input_error() -> Iterator[None]:
         yield
     except ValueError as error:
         raise InputError(str(error)) from error
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch has a class for that on a GPU, and only a message on a CPU."""
+    is_torchs = type(error).__name__ == "OutOfMemoryError" or "DefaultCPUAllocator" in str(error)
+    return isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and is_torchs)

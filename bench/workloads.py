@@ -1,18 +1,15 @@
 """Inputs for the benchmarks, and ALL-IN in careful plain PyTorch as the rival."""
 
 import os
-from functools import partial
 from pathlib import Path
-from uuid import uuid4
 
 import numpy as np
 import torch
 from machine import DEVICE
 from scipy.sparse import load_npz
-from torch_geometric.nn.conv.gcn_conv import gcn_norm
 
-from allin_fast import Graph
 from allin_fast.data.synthetic import planted_graph
+from allin_fast.diagnosis.rival_graph import RivalGraph
 from allin_fast.graph.edges import undirected
 
 ROOT = Path(os.environ.get("ALLIN_DATA", "absent"))
@@ -43,28 +40,9 @@ def with_gradients(out, cotangent, *inputs):
     return out.detach(), *torch.autograd.grad(out, inputs, cotangent)
 
 
-class Workload:
-    """A symmetric graph, prepared for us and for the rivals."""
-
+class Workload(RivalGraph):
     def __init__(self, graph):
-        edge_index, nodes = graph
-        self.nodes, self.edge_index = nodes, undirected(edge_index, nodes)[0].to(DEVICE)
-        self.graph = Graph(self.edge_index, nodes)
-        index, weight = gcn_norm(self.edge_index, None, nodes)
-        csr = torch.sparse_coo_tensor(index, weight, (nodes, nodes)).coalesce().to_sparse_csr()
-        parts = csr.crow_indices().int(), csr.col_indices().int(), csr.values()
-        self.csr = torch.sparse_csr_tensor(*parts, csr.shape)
-        self.propagate = _as_op(self.csr.matmul if DEVICE == "cuda" else self.bag)
-
-    def bag(self, h):
-        return torch.nn.functional.embedding_bag(
-            self.csr.col_indices(),
-            h.contiguous(),
-            self.csr.crow_indices(),
-            mode="sum",
-            per_sample_weights=self.csr.values(),
-            include_last_offset=True,
-        )
+        super().__init__(*graph, torch.device(DEVICE))
 
     def factors(self, x, projection, at_full_width=False):
         """At rank d or h, and scaled as ours are."""
@@ -74,26 +52,6 @@ class Workload:
             hops.append(self.propagate(hops[-1]))
         centred = [hop - hop.mean(0) for hop in hops]
         return [each / (each.T @ each).square().sum() ** 0.25 for each in centred]
-
-
-def _as_op(product):
-    """PyTorch's fastest sparse product, which is its own gradient, out of the compiler's sight."""
-
-    def in_float32(h):
-        with torch.autocast(DEVICE, enabled=False):
-            return product(h.float().contiguous()).to(h.dtype)
-
-    class Symmetric(torch.autograd.Function):
-        forward = staticmethod(lambda _, h: in_float32(h))
-        backward = staticmethod(lambda _, grad: in_float32(grad))
-
-    name, schema = f"bench::propagate_{uuid4().hex}", "(Tensor h) -> Tensor"
-    op = torch.library.custom_op(
-        name, partial(Symmetric.forward, None), mutates_args=(), schema=schema
-    )
-    op.register_fake(lambda h: h.new_empty(h.shape))
-    op.register_autograd(lambda _, grad: op(grad))
-    return lambda h: op(h) if torch.compiler.is_compiling() else Symmetric.apply(h)
 
 
 def molecules(count=256):

@@ -8,10 +8,11 @@ import torch
 HAS_GPU = torch.cuda.is_available()
 if not HAS_GPU:
     os.environ.setdefault("TRITON_INTERPRET", "1")  # must precede the kernels' definitions
+os.environ.setdefault("ALLIN_CACHE_DIR", str(Path(__file__).parents[1] / "build/cache"))
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)
 
-from allin_fast.ops import backends  # noqa: E402
+from allin_fast.ops import backends, verdicts  # noqa: E402
 
 needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs a CUDA GPU")
 needs_triton = pytest.mark.skipif(not backends._HAS_TRITON, reason="Triton is not installed")
@@ -59,6 +60,13 @@ def target(request, monkeypatch):
 def seeded():
     torch.manual_seed(0)
     torch.set_float32_matmul_precision("highest")  # a command may have changed it
+
+
+@pytest.fixture(autouse=True)
+def no_twin_stands_in():
+    """A twin in place of a faulty kernel would pass that kernel's tests."""
+    yield
+    assert not any(verdicts._faults.values()), verdicts._faults
 
 
 @pytest.fixture(autouse=True)

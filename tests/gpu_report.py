@@ -24,13 +24,13 @@ OLDEST_TRITON = Path(sys.prefix, "oldest-triton")  # where the Makefile installs
 _LIMITS = {80: (64, 164), 86: (48, 100), 90: (64, 228), 100: (64, 228)}
 
 
-def compiled(architecture, oldest):
+def compiled(architecture, oldest, *flags):
     """What each launch of compile_kernels.py uses."""
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     paths = [OLDEST_TRITON] * oldest + sys.path
     environment["PYTHONPATH"] = os.pathsep.join(map(str, paths))
     script = Path(__file__).parent / "kernels/compile_kernels.py"
-    command = [sys.executable, "-P", script, str(architecture)]
+    command = [sys.executable, "-P", script, str(architecture), *flags]
     result = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     return [json.loads(line) for line in result.stdout.splitlines()]

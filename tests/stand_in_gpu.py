@@ -4,7 +4,6 @@ A tensor's storage is marked as being on the GPU, and every op checks its argume
 The Triton launchers run, but in place of each launch the plain kernel computes the result.
 """
 
-import inspect
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from unittest import mock
@@ -17,7 +16,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from allin_fast.ops import backends, dispatch
 from allin_kernels import gpu, plain
-from allin_kernels.gpu import common
+from allin_kernels.gpu import common, tuning
+from allin_kernels.twins import twin_of, written_by
 
 CUDA, _REAL = torch.device("cuda", 0), torch._C.TensorBase
 # These return a number, or a shape that depends on values.
@@ -85,6 +85,9 @@ class StandInGpu:
                 (Tensor, "is_cpu", property(lambda tensor: _device(tensor).type == "cpu")),
                 (dispatch, "_dispatch_modes", lambda: 0),
                 (backends, "_gpu_obstacle", lambda device: ""),
+                (backends, "_site", _without_gpu(backends._site)),
+                (tuning, "_chosen", lambda key, candidates, *_: next(iter(candidates))),
+                (tuning, "_card", lambda device: "stand-in"),
                 (common, "_architecture", lambda device: 90),
                 (common, "INTERPRETED", False),
                 (torch.accelerator, "current_accelerator", lambda check_available=False: None),
@@ -111,6 +114,7 @@ class StandInGpu:
             "get_device_capability": (9, 0),
             "mem_get_info": (8e10, 8e10),
             "memory_reserved": 0,
+            "memory_allocated": 0,
             "get_rng_state": generator,
             "current_stream": mock.Mock(device=CUDA),
             "Stream": mock.Mock(device=CUDA),
@@ -131,33 +135,29 @@ class StandInGpu:
         if not self.computes:
             return launcher(*arguments)
         with torch._C.DisableTorchFunction(), _disable_current_modes():
-            copies = tree_map_only(Tensor, _widened, arguments)
+            copies = tree_map_only(Tensor, lambda each: each.detach().clone(), arguments)
             with mock.patch.object(Tensor, "device", property(_REAL.device.__get__)):
-                expected = getattr(plain, name)(*copies)
+                expected = twin_of(name, *copies)
         found = launcher(*arguments)
         with torch._C.DisableTorchFunction(), _disable_current_modes():
-            names = inspect.signature(getattr(plain, name)).parameters
-            written = "out", {"layer": "y", "input_layer": "epilogue"}.get(name, "y_grad")
-            pairs = [
-                (_tensors(a)[0], _tensors(c)[0])
-                for n, a, c in zip(names, arguments, copies, strict=False)
-                if n in written and a is not None
-            ]
+            pairs = zip(written_by(name, arguments), written_by(name, copies), strict=True)
             for target, values in (*pairs, *zip(_tensors(found), _tensors(expected), strict=True)):
                 target.data.copy_(values)
         return found
 
 
 _KERNELS = [name for name in gpu.__all__ if name != "empty" and hasattr(plain, name)]
+_KERNELS += ["finish"]
+
+
+def _without_gpu(site):
+    """The twins compute for the GPU's kernels here, so there is nothing to check."""
+    return lambda backend, *rest: None if backend == "triton" else site(backend, *rest)
 
 
 def _device(tensor):
     with torch._C.DisableTorchFunction():
         return CUDA if is_on_gpu(tensor) else _REAL.device.__get__(tensor)
-
-
-def _widened(tensor):
-    return tensor.detach().to(torch.float32 if tensor.dtype == torch.bfloat16 else None, copy=True)
 
 
 class _Functions(TorchFunctionMode):

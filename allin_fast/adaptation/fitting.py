@@ -51,7 +51,7 @@ def open_encoder(
     else:
         output.settle(Path(source).expanduser())
         encoder = AllIn.from_pretrained(source)
-    encoder.rescales, encoder.backend = False, hardware.backend
+    encoder.rescales, encoder.backend = False, hardware.requested
     encoder.redraw(seed)
     return encoder.to(hardware.device)
 

@@ -47,7 +47,7 @@ class TransferModel:
     def to(self, hardware: Hardware) -> "TransferModel":
         self.extractor.backend, self.extractor.hardware = hardware.host_backend, hardware
         if self.extractor.encoder is not None:
-            self.extractor.encoder.to(hardware.device).backend = hardware.backend
+            self.extractor.encoder.to(hardware.device).backend = hardware.requested
         return self
 
     @torch.no_grad()

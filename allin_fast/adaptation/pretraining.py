@@ -41,7 +41,7 @@ def run_pretrain(
         hardware = Hardware.of(options.device, options.backend)
         with as_input_error():
             encoder = build_encoder(config, seed=options.seed).to(hardware.device)
-        encoder.backend = hardware.backend
+        encoder.backend = hardware.requested
         preprocessor = options.preprocessor()
         folder = ranks.broadcast_result(lambda: output.make_folder(options.out, "encoder"))
         with ranks.local_main_first():

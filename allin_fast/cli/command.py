@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 import tyro
 
-from ..errors import InputError
+from ..errors import InputError, is_out_of_memory
 
 Flags = TypeVar("Flags")
 
@@ -30,6 +30,10 @@ def running() -> Iterator[None]:
     """Wraps a whole command, from before torch is imported."""
     # torch's switch for huge pages on Linux, which make a fresh large tensor far cheaper.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    if "OMP_WAIT_POLICY" not in os.environ:
+        # OpenMP's idle threads spin for milliseconds, which starves another run on these cores.
+        os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+        os.environ.setdefault("KMP_BLOCKTIME", "0")  # LLVM's and Intel's, as on macOS
     warnings.filterwarnings("ignore", ".*torch.jit.script")  # from importing PyG
     log, handler = logging.getLogger("allin_fast"), logging.StreamHandler(sys.stderr)
     log.setLevel(logging.INFO)
@@ -43,6 +47,14 @@ def running() -> Iterator[None]:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        sys.exit(
+            f"error: out of memory ({str(error).split('. ')[0] or 'on the host'}). Stop other "
+            "programs on the device, or set ALLIN_MEMORY_GB below what it has, so that less is "
+            "taken at a time."
+        )
     finally:
         gc.set_threshold(young, middle, old)
         log.removeHandler(handler)

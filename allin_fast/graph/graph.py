@@ -10,6 +10,7 @@ from allin_kernels.layout import widest_float
 from ..core import checks
 from ..core.tensors import sum_by
 from ..migrations.pickles import upgraded
+from ..ops.backends import is_sound
 from ..ops.dispatch import is_plain_eager
 from ..ops.sparse import SparseMatrix
 from . import csr_builder
@@ -180,7 +181,7 @@ class Graph(GraphLike):
                 for way in ("forward", "backward")
             )
             return forward.normalised(forward if forward.equals(backward) else backward)
-        if is_plain:
+        if is_plain and is_sound("cpu", "adjacency"):
             from allin_kernels.cpu.compress import adjacency
 
             loop = self.add_self_loops * self._loop_weight

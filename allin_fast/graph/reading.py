@@ -9,6 +9,7 @@ from torch import Tensor
 from allin_kernels.layout import Csr, Segments
 
 from ..core import checks
+from ..ops.backends import is_sound
 from ..ops.dispatch import is_plain_eager
 from ..ops.sparse import SparseMatrix
 from .batching import Batching, closed_runs, read_batch
@@ -52,6 +53,8 @@ def _in_one_pass(
     if not (_are_ids(edges) and edges.shape[:-1] == (2,)) or is_large(edges.shape[1]):
         return None
     if batch is not None and not (_are_ids(batch) and batch.shape == (num_nodes,)):
+        return None
+    if not is_sound("cpu", "if_regular"):
         return None
     from allin_kernels.cpu.compress import if_regular
 

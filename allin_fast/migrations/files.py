@@ -8,9 +8,10 @@ from torch import Tensor
 Header = dict[str, Any]
 Tensors = dict[str, Tensor]
 
-FORMATS = {"train": 5, "transfer": 6, "edges": 2, "pretrain": 2, "checkpoint": 3}
+FORMATS = {"train": 5, "transfer": 6, "edges": 2, "pretrain": 2, "checkpoint": 4}
 # These are written for other programs, or rebuilt when they differ, and so have no steps.
 FORMATS |= {"metrics": 4, "cache": 2, "predictions": 1, "embeddings": 1, "explanation": 1}
+FORMATS |= {"verdict": 1}
 
 
 def is_newer(header: Header) -> bool:
@@ -115,4 +116,5 @@ _STEPS: dict[str, dict[int, Callable[[Header, Tensors], None]]] = {
     "train": {3: _add_what_c397240_lacked, 5: _type_the_schema},
     "transfer": {5: _add_what_c397240_lacked, 6: _type_the_heads},
     "edges": {2: _add_facts},
+    "checkpoint": {4: lambda header, _: header.update(choices={})},  # of the GPU's tuning
 }

@@ -11,7 +11,7 @@ from allin_kernels.layout import Epilogue, Mixing
 from ..core import checks
 from ..core.tensors import plus
 from ..operators.operators import Operators
-from ..ops.backends import for_products, kernels
+from ..ops.backends import for_products, is_sound, kernels
 from ..ops.epilogue import epilogue
 from ..ops.first_layer import CpuFirstLayer, FirstLayer
 from ..ops.gated import fused_gated_layer
@@ -151,10 +151,11 @@ class OnWholeGraph:
                 )
         kept, weight = operators.cache[key], weight.to(operators.factors[0].dtype)
         if plan.stores_halves:
-            products = *kept.lefts, *kept.blocks(form, weight)[0]
-            return FirstLayer.apply(*products, affine, seed, dropout)
-        if plan.backend == "cpu" and self.fused is not None:
+            operands = *kept.lefts, *kept.blocks(form, weight)[0]
+            return FirstLayer.apply(*operands, affine, seed, dropout)
+        products = for_products(plan.backend)
+        if plan.backend == "cpu" and self.fused is not None and is_sound(products, "first_layer"):
             blocks, widths = kept.blocks(form, weight)
             given = kept.lefts, widths, self._unfilled(layer, weight), dropout
-            return CpuFirstLayer.apply(*given, for_products(plan.backend), affine, *blocks)
+            return CpuFirstLayer.apply(*given, products, affine, *blocks)
         return self._first(layer, kept.mixed(form, weight, plan.backend))

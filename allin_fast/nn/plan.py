@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..operators.operators import Operators
-from ..ops.backends import for_products, kernels
+from ..ops.backends import for_products, is_bfloat16, is_sound, kernels
 from ..ops.dispatch import is_plain_eager
 from ..ops.sparse import SparseMatrix
 from ..ops.whiten import cached_graphs
@@ -94,7 +94,10 @@ def _obstacle(form: Form, operators: Operators, h: Tensor | SparseMatrix | None)
         is_in_cache = backend == "cpu" and operators.segments
         if is_in_cache and cached_graphs(operators.segments, form.columns) is None:
             return "a graph of the batch exceeds the cache"
-    return ""
+    kernel = "shared_layer" if isinstance(form, Shared) else "layer" if h is None else "input_layer"
+    where = (x := operators.x).device, is_bfloat16(x.device, x.dtype)
+    is_right = is_sound(for_products(operators.backend), kernel, *where)
+    return "" if is_right else f"the kernel {kernel} failed its check"
 
 
 def _is_constant(operators: Operators) -> bool:
@@ -121,4 +124,6 @@ def _stores_halves(form: Form, operators: Operators) -> bool:
     is_even = isinstance(form, Concatenated) and form.widths == [each, each, (slices - 2) * each, 0]
     is_bounded = operators.scale != "none" and operators.dtypes(operators.x)[0] == torch.float32
     is_usual = is_even and is_bounded and not operators.segments and is_plain_eager(factors)
-    return is_usual and kernels("triton").fits_registers(form.out_channels, slices)
+    if not is_usual or not kernels("triton").fits_registers(form.out_channels, slices):
+        return False
+    return all(is_sound("triton", each, factors.device) for each in ("finish", "epilogue", "gram"))

@@ -11,6 +11,7 @@ from ..core.tensors import dense, is_transformed, plus
 from ..graph.base import GraphLike
 from ..graph.batching import Batching
 from ..ops import listed
+from ..ops.backends import is_sound
 from ..ops.dispatch import is_plain_eager
 from ..ops.gains import with_gains
 from ..ops.hops import CentredHops
@@ -62,7 +63,8 @@ def centred_hops(
             backend == "cpu" and is_plain_eager(r) and not adjacency.rows.values.requires_grad
         )
         segments = listed(batching.segments)
-        if is_plain and (ptr := cached_graphs(segments, (hops + 1) * r.shape[1])) is not None:
+        ptr = cached_graphs(segments, (hops + 1) * r.shape[1]) if is_plain else None
+        if ptr is not None and is_sound("cpu", "centred_hops"):
             return CentredHops.apply(r, adjacency, ptr, hops, composed)
         return composed(r)
     rows, column_sums = [r], [sums]

@@ -15,6 +15,7 @@ from ..core.tensors import dense
 from ..graph.base import GraphLike
 from ..graph.batching import Batching
 from ..ops import listed
+from ..ops.backends import is_sound
 from ..ops.covariance import covariance
 from ..ops.dispatch import is_plain_eager
 from ..ops.products import expand, gram, linear
@@ -37,7 +38,8 @@ def whitened_factors(
     """F₀ … Fₖ side by side, [n, (k + 1) · min(d, h)], or with `only_last` Fₖ alone."""
     x, adjacency, batching = x.detach(), adjacency.detach(), graph.batching
     c = turnable(c, adjacency.rows.values.dtype)
-    if backend == "cpu" and (ptr := _in_cache(x, c, graph, hops)) is not None:
+    ptr = _in_cache(x, c, graph, hops) if backend == "cpu" else None
+    if ptr is not None and is_sound("cpu", "whitened_factors"):
         from allin_kernels.cpu import whiten as in_cache
 
         flat = in_cache.whitened_factors(x, c, *adjacency, ptr, hops)

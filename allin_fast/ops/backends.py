@@ -1,27 +1,81 @@
 """Which kernels serve a tensor, and in which dtype."""
 
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from importlib.util import find_spec
-from types import ModuleType
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from .dispatch import constant_result
+from allin_kernels import plain
+from allin_kernels.twins import twin_of
 
-_PACKAGES = {"triton": "gpu", "cpu": "cpu", "torch": "plain"}
-_VARIANTS = {"cpu-bfloat16": "cpu.bfloat16"}  # autocast chooses these, not the user
+from . import verdicts
+from .dispatch import constant_result
+from .verdicts import Site
+
+_HOST = torch.device("cpu")
+_ON_CPU = {"cpu": Site("cpu", _HOST, "fp32"), "cpu-bfloat16": Site("cpu", _HOST, "bf16")}
+_NAMES = "auto", "triton", "cpu", "torch"  # autocast chooses "cpu-bfloat16", not the user
 _HAS_TRITON = find_spec("triton") is not None
 
 
+class Kernels:
+    """A backend's functions. One that fails its check gives way to its twin in `plain`."""
+
+    def __init__(self, backend: str) -> None:
+        self.backend, site = backend, _ON_CPU.get(backend, Site("triton", _HOST, "fp32"))
+        self.module, self.empty, self.checked = site.module, site.module.empty, set(site.kernels)
+
+    def __getattr__(self, name: str) -> Any:
+        kernel = name.removesuffix("_backward")
+        if not hasattr(plain, name):  # it has no twin, so its caller asks `is_sound`
+            return getattr(self.module, name)
+        if kernel not in self.checked:  # under bfloat16, all but the products are the usual ones
+            return getattr(kernels("cpu"), name)
+        if self.backend == "triton":
+            return partial(self._by_operands, name, kernel)
+        is_right = verdicts.is_sound(_ON_CPU[self.backend], kernel)
+        return getattr(self.module if is_right else plain, name)
+
+    def _by_operands(self, name: str, kernel: str, *arguments: Any) -> Any:
+        tensors = [each for each in arguments if isinstance(each, Tensor)]
+        has_bfloat16 = any(each.dtype == torch.bfloat16 for each in tensors)
+        if is_sound("triton", kernel, tensors[0].device, has_bfloat16):
+            return getattr(self.module, name)(*arguments)
+        return twin_of(name, *arguments)
+
+
 @cache
-def kernels(backend: str) -> ModuleType:
-    return import_module(f"allin_kernels.{(_PACKAGES | _VARIANTS)[backend]}")
+def kernels(backend: str) -> Any:
+    return plain if backend == "torch" else Kernels(backend)
+
+
+def _site(backend: str, device: torch.device, is_bfloat16: bool) -> Site | None:
+    """None for plain PyTorch, and for Triton's interpreter, which is there to debug kernels."""
+    if backend != "triton" or device.type != "cuda":
+        return _ON_CPU.get(backend)
+    allows_tf32 = torch.backends.cuda.matmul.fp32_precision == "tf32"
+    return Site(backend, device, "bf16" if is_bfloat16 else "tf32" if allows_tf32 else "fp32")
+
+
+@constant_result
+def is_sound(
+    backend: str, kernel: str, device: torch.device = _HOST, is_bfloat16: bool = False
+) -> bool:
+    """Whether the kernel passed its check. If not, the caller must take a path without it."""
+    site = _site(backend, device, is_bfloat16)
+    return site is None or verdicts.is_sound(site, kernel)
+
+
+def is_bfloat16(device: torch.device, dtype: torch.dtype) -> bool:
+    is_cast = torch.is_autocast_enabled(device.type)
+    return (torch.get_autocast_dtype(device.type) if is_cast else dtype) == torch.bfloat16
 
 
 def check_name(backend: str) -> None:
-    if backend != "auto" and backend not in _PACKAGES:
+    if backend not in _NAMES:
         raise ValueError(f"backend must be 'auto', 'triton', 'cpu' or 'torch', not {backend!r}")
 
 
@@ -41,6 +95,24 @@ def _obstacle(backend: str, device: torch.device, dtype: torch.dtype) -> str:
     if device.type == "cpu" and import_module("allin_kernels.gpu.common").INTERPRETED:
         return ""
     return f"the tensors are on {device}, and it needs CUDA or TRITON_INTERPRET=1"
+
+
+@constant_result
+def _first_fault(backend: str, device: torch.device, dtype: torch.dtype) -> str:
+    if backend == "torch":
+        return ""
+    usual = _site(backend, device, False)
+    cast = _site(for_products(backend), device, is_bfloat16(device, dtype))
+    return _fault_at(usual) or _fault_at(cast)
+
+
+@cache
+def _fault_at(site: Site | None) -> str:
+    for kernel in site.kernels if site else ():
+        assert site is not None
+        if fault := verdicts.fault(site, kernel):
+            return f"its kernel {kernel!r} is faulty here, since {fault}"
+    return ""
 
 
 @cache
@@ -72,12 +144,15 @@ def for_products(backend: str) -> str:
 
 
 def choose(backend: str, device: torch.device, dtype: torch.dtype) -> tuple[str, str]:
-    """The backend that will run, and why. A named one that cannot serve raises."""
+    """The backend that will run, and why. A named one that cannot serve raises.
+
+    So all of its kernels are checked now, where "auto" checks each as it comes to use it.
+    """
     check_name(backend)
     fastest = "cpu" if device.type == "cpu" else "triton"
     obstacle = _obstacle(fastest if backend == "auto" else backend, device, dtype)
     if backend != "auto":
-        if obstacle:
+        if obstacle := obstacle or _first_fault(backend, device, dtype):
             raise ValueError(f"backend {backend!r} cannot be used: {obstacle}. Use 'auto'.")
         return backend, "as requested"
     if obstacle:

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .backends import kernels
+from .backends import is_sound, kernels
 from .dispatch import Op, like_first
 from .products import save_operands
 
@@ -26,7 +26,7 @@ def _(f: Tensor, gains: Tensor, backend: str) -> Tensor:
 @Op
 def row_products(left: Tensor, right: Tensor, parts: int, backend: str) -> Tensor:
     """The inner products of each row's parts, [n, parts], with no temporary of the full width."""
-    if backend.startswith("cpu"):
+    if backend.startswith("cpu") and is_sound("cpu", "row_products"):
         from allin_kernels.cpu import row_products as on_cpu
 
         return on_cpu.row_products(left, right, parts)

@@ -106,4 +106,4 @@ class _Fused(torch.autograd.Function):
 
 @cache
 def _kernels(backend: str) -> ModuleType:
-    return import_module(f"{kernels(backend).__name__}.shared_layer")
+    return import_module(f"{kernels(backend).module.__name__}.shared_layer")

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from allin_kernels.layout import Csr, Epilogue, Mixing
 
-from .backends import kernels
+from .backends import is_sound, kernels
 
 _REPLAYED_FLOATS, _REPLAYED_EPILOGUES = 2**24, 2
 
@@ -32,6 +32,7 @@ class FusedLayers:
         mixing, _, _, backend = self.stack
         is_large = first.y.numel() >= _REPLAYED_FLOATS
         self.is_lean = is_large and backend.startswith("cpu") and mixing.segments is None
+        self.is_lean = self.is_lean and is_sound(backend, "lean_layer")
         self.earlier = [first] * (self.is_lean and torch.is_grad_enabled())
 
     def __call__(self, h: Tensor, weight: Tensor, affine: Tensor, seed: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from torch.nn.functional import pad
 from allin_kernels.layout import ceil_div
 
 from .backends import kernels
-from .dispatch import Op, constant_result
+from .dispatch import Op, constant_result, is_plain_eager
 
 
 @Op
@@ -90,10 +90,15 @@ def _beats_cublas(device: torch.device, dtype: torch.dtype) -> bool:
     return kernels("triton").beats_cublas(device, dtype)
 
 
+def _takes_products(h: Tensor) -> bool:
+    """Where `expand` is tuned, cuBLAS is among its candidates."""
+    return _beats_cublas(h.device, h.dtype) or (is_plain_eager(h) and kernels("triton").is_tuned(h))
+
+
 def linear(h: Tensor, weight: Tensor, backend: str, bias: Tensor | None = None) -> Tensor:
     """h @ weight, in h's dtype, plus `bias`."""
     weight = weight.to(h.dtype)
-    if backend.startswith("cpu") or (backend == "triton" and _beats_cublas(h.device, h.dtype)):
+    if backend.startswith("cpu") or (backend == "triton" and _takes_products(h)):
         out = expand(h, weight[None], weight.shape[1], backend)
         return out if bias is None else out + bias
     with torch.autocast(h.device.type, enabled=False):

@@ -9,6 +9,7 @@ from allin_kernels.layout import Csr
 
 from ..core.tensors import is_transformed, offsets_of, sparse
 from . import listed
+from .backends import is_sound
 from .dispatch import is_plain_eager
 from .products import gram, linear
 from .propagate import propagate
@@ -27,7 +28,8 @@ class SparseMatrix(NamedTuple):
         """Entries at one position add up."""
         is_constant = not values.requires_grad and not is_transformed()
         is_plain = is_constant and is_plain_eager(values) and values.is_cpu
-        if is_plain and values.dtype == torch.float32 and shape[0] == shape[1]:
+        is_plain = is_plain and values.dtype == torch.float32 and shape[0] == shape[1]
+        if is_plain and is_sound("cpu", "adjacency"):
             from allin_kernels.cpu.compress import adjacency  # a counting sort, faster than torch's
 
             found = adjacency(torch.stack([column.int(), row.int()]), values, shape[0], 0, False)
@@ -41,7 +43,8 @@ class SparseMatrix(NamedTuple):
     @staticmethod
     def from_rows(rows: Csr, width: int) -> "SparseMatrix":
         """For constant values."""
-        if rows.values.is_cpu and rows.values.dtype == torch.float32:
+        is_plain = rows.values.is_cpu and rows.values.dtype == torch.float32
+        if is_plain and is_sound("cpu", "transposed"):
             from allin_kernels.cpu.compress import transposed
 
             return SparseMatrix(rows, transposed(rows, width))
@@ -60,6 +63,8 @@ class SparseMatrix(NamedTuple):
         """Compresses a dense constant on the CPU if it is mostly zeros, as a bag of words is."""
         is_plain = is_plain_eager(x) and x.is_cpu and x.layout == torch.strided
         if not is_plain or x.requires_grad or x.dtype != torch.float32 or x.shape[1] < _WIDE:
+            return None
+        if not is_sound("cpu", "if_sparse"):
             return None
         from allin_kernels.cpu.compress import if_sparse
 

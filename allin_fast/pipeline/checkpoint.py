@@ -15,6 +15,8 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from allin_kernels import choices
+
 from ..core import memmap, storage
 from ..core.tensors import dense
 from ..data.dataset import Dataset
@@ -22,7 +24,7 @@ from ..data.labels import EdgeLabels
 from ..data.tables.table import as_text
 from ..distributed.launch import before_stopping
 from ..distributed.ranks import ALONE, Ranks
-from ..errors import InputError
+from ..errors import InputError, is_out_of_memory
 from ..migrations import files
 from . import output
 from .options import ResumableOptions
@@ -54,9 +56,10 @@ class Checkpoint:
         self.identity = json.loads(json.dumps(flags | inputs, default=str))
         self.writes = ranks.is_main
         ranks.require_same(self.identity | {"--device": None})
-        self.state: State = ranks.broadcast_result(
-            lambda: self._read(options) if options.resume else {}
+        self.state, tuned = ranks.broadcast_result(
+            lambda: self._read(options) if options.resume else ({}, {})
         )
+        choices.made.update(tuned)  # another block size would round differently
         self.written = time.monotonic()
 
     def keep(self, state: State, now: bool = False) -> None:
@@ -67,12 +70,13 @@ class Checkpoint:
 
     @contextmanager
     def guarding(self) -> Iterator[None]:
-        """An interrupt and the loss of a rank write the checkpoint before they end the run."""
+        """An interrupt, the loss of a rank or a lack of memory writes the checkpoint first."""
         try:
             with before_stopping(self._write_last):
                 yield
-        except KeyboardInterrupt:
-            self._write_last()
+        except (KeyboardInterrupt, MemoryError, RuntimeError) as error:
+            if isinstance(error, KeyboardInterrupt) or is_out_of_memory(error):
+                self._write_last()
             raise
 
     def _write_last(self) -> None:
@@ -85,14 +89,15 @@ class Checkpoint:
             return
         tensors: storage.Tensors = {}
         header = {"identity": self.identity, "state": _without_tensors(self.state, tensors)}
+        header["choices"] = choices.made
         content = partial(storage.write, "checkpoint", header, storage.prefixed("state", tensors))
         output.replace_files(self.path.parent, {self.path.name: content})
         self.written = time.monotonic()
 
-    def _read(self, options: ResumableOptions) -> State:
+    def _read(self, options: ResumableOptions) -> tuple[State, dict[str, str]]:
         if not self.path.exists():
             log.info("There is no checkpoint in %s, so this starts afresh.", self.path.parent)
-            return {}
+            return {}, {}
         header, tensors = storage.unpack(self.path, "checkpoint")
         old, new = header["identity"], self.identity
         changes = [
@@ -102,7 +107,7 @@ class Checkpoint:
         ]
         if changes:
             raise InputError(f"cannot resume {self.path.parent}: {'; '.join(changes)}")
-        return _with_tensors(header["state"], storage.section(tensors, "state"))
+        return _with_tensors(header["state"], storage.section(tensors, "state")), header["choices"]
 
 
 def fixed_settings(options: ResumableOptions) -> State | None:

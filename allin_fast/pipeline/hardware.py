@@ -13,6 +13,7 @@ class Hardware(NamedTuple):
     backend: str
     reason: str  # why that backend
     host_backend: str  # for the work that stays on the CPU
+    requested: str  # what modules are given, since "auto" may replace a kernel and a name may not
 
     @staticmethod
     def of(device: str | torch.device | None, backend: str = "auto") -> "Hardware":
@@ -28,7 +29,7 @@ class Hardware(NamedTuple):
         except (RuntimeError, AssertionError, ImportError, ValueError) as error:
             raise InputError(f"--device {name}: {_cause(name, error)}") from error
         serves_host = found.type == "cpu" or backend == "torch"
-        return Hardware(found, chosen, reason, chosen if serves_host else "cpu")
+        return Hardware(found, chosen, reason, chosen if serves_host else "cpu", backend)
 
 
 def _cause(name: str, error: Exception) -> str:

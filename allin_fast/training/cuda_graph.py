@@ -17,6 +17,12 @@ def backpropagate(step: Step, parameters: Iterable[nn.Parameter]) -> Tensor:
     return loss.detach()
 
 
+def rehearse(step: Step, parameters: list[nn.Parameter], device: torch.device) -> None:
+    """Lets the step's kernels check and tune themselves. It uses up no random numbers."""
+    with torch.random.fork_rng([device]):
+        backpropagate(step, parameters)
+
+
 class CapturedSteps:
     """`backpropagate`, captured at the first sight of each step object.
 

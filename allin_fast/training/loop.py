@@ -10,13 +10,15 @@ from torch import Tensor
 from torch.nn.utils import parameters_to_vector
 from tqdm import tqdm
 
+from allin_kernels import choices
+
 from ..core.progress import inner_bar
 from ..errors import InputError
 from ..pipeline.checkpoint import State, copied, restore, snapshot
 from ..pipeline.method import RunContext
 from ..pipeline.report import Curve
 from ..tasks.metrics import signed_score
-from .cuda_graph import CapturedSteps, backpropagate
+from .cuda_graph import CapturedSteps, backpropagate, rehearse
 from .graphs import GraphTrainer
 from .nodes import NodeTrainer
 from .optimiser import Optimiser
@@ -62,6 +64,9 @@ def train(
     # Ranks must keep their states at the same epochs, which their clocks would not agree on.
     interval = _GPU_SECONDS if device.type == "cuda" and ranks.world_size == 1 else 0
     kept_at, unread, weights = time.perf_counter(), dict[int, Tensor](), list(model.parameters())
+    if context.hardware.backend == "triton" and device.type == "cuda":
+        model.train()
+        rehearse(lambda: in_precision(trainer.steps(len(curve) + 1)[0])(), weights, device)
     for epoch in range(len(curve) + 1, settings.epochs + 1):
         optimiser.start(epoch, settings.epochs)
         model.train()
@@ -69,7 +74,8 @@ def train(
         for number, step in enumerate(inner_bar(steps) if settings.sampled else steps, 1):
             if settings.sampled:  # it may have too few epochs for a schedule
                 optimiser.start((epoch - 1) * len(steps) + number, settings.epochs * len(steps))
-            losses.append(differentiate(in_precision(step), weights))
+            with choices.held():
+                losses.append(differentiate(in_precision(step), weights))
             ranks.sum_gradients(weights)
             optimiser.step()
         unread[epoch] = ranks.sum(torch.stack(losses).mean() if losses[1:] else losses[0])

@@ -42,7 +42,7 @@ class TrainedModel:
         return "graph" if self.known is None else "node"
 
     def to(self, hardware: Hardware) -> "TrainedModel":
-        self.model.to(hardware.device).encoder.backend = hardware.backend
+        self.model.to(hardware.device).encoder.backend = hardware.requested
         return self
 
     @torch.no_grad()

@@ -1,5 +1,6 @@
 """One fit: a short trial of each candidate, the winner in full, and the best model of them all."""
 
+import logging
 import time
 from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from ..core.seeding import seeded
 from ..data.dataset import Dataset
 from ..data.labels import Split
 from ..data.splits import held_out
-from ..errors import as_input_error
+from ..errors import as_input_error, is_out_of_memory
 from ..operators.operators import Operators
 from ..pipeline.checkpoint import State
 from ..pipeline.method import RunContext
@@ -31,6 +32,7 @@ from .sampled import SampledTrainer
 from .settings import Settings
 
 _LEAST_HELD_OUT = 20  # labels. A choice on fewer would be chance
+log = logging.getLogger(__name__)
 
 
 class Search(NamedTuple):
@@ -151,21 +153,43 @@ class Fitting:
     def _train(
         self, settings: Settings, split: Split, bar: tqdm
     ) -> tuple[AnyTrainer, State, Curve]:
+        outer, self.context = self.context, self.context._replace(resumed=None)
+        latest, done = outer.resumed, bar.n
+
         def keep(state: State) -> None:
-            seconds = time.perf_counter() - self.started
+            nonlocal latest
+            latest, seconds = state, time.perf_counter() - self.started
             outer.keep(state | {"scores": self.scores, "leader": self.leader, "seconds": seconds})
 
-        outer, self.context = self.context, self.context._replace(resumed=None)
-        with seeded(self.seed, outer.hardware.device):
-            trainer, execution = self._trainer(settings, split), self.executions[settings]
-            return trainer, *train(trainer, self.seed, execution, outer._replace(keep=keep), bar)
+        def attempt() -> tuple[AnyTrainer, State, Curve]:
+            context = outer._replace(keep=keep, resumed=latest)
+            with seeded(self.seed, outer.hardware.device):
+                trainer, execution = self._trainer(settings, split), self.executions[settings]
+                return trainer, *train(trainer, self.seed, execution, context, bar)
+
+        try:
+            return attempt()
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error) or not self._could_take_chunks(settings):
+                raise
+        # Out here the failed step's tensors are freed, which the traceback held.
+        log.warning("A whole step ran out of memory, so training goes on in chunks of rows.")
+        others = list(filter(self._could_take_chunks, self.executions))  # they are as large
+        self.executions.update(dict.fromkeys(others, Execution(is_chunked=True)))
+        bar.n = done
+        return attempt()
+
+    def _could_take_chunks(self, settings: Settings) -> bool:
+        graph, is_plain = self.dataset.graph, self.executions[settings] == Execution()
+        is_whole = not settings.sampled and not takes_rows_alone(graph, settings)
+        return is_plain and is_whole and graph.ptr is None
 
     def _trainer(self, settings: Settings, split: Split) -> AnyTrainer:
         dataset = self.dataset
         hardware = self.context.hardware
         pools = self.dataset.graph.ptr is not None
         with as_input_error():
-            model = Predictor(settings, self.task.width, pools, self.seed, hardware.backend)
+            model = Predictor(settings, self.task.width, pools, self.seed, hardware.requested)
             about = model.to(hardware.device), dataset, split, self.task, settings
             if pools:
                 return GraphTrainer(*about, self.context.ranks)

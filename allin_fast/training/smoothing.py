@@ -5,7 +5,6 @@ from collections.abc import Callable
 from torch import Tensor
 
 from ..operators.operators import Operators
-from ..ops.backends import choose
 
 STEPS = 10
 Pick = Callable[[Tensor], Tensor]  # takes some rows of a matrix
@@ -20,7 +19,7 @@ def smoothed(
     """
     first, power = pick(outputs), outputs
     results = [first * (1 - s) if s else first for s in strengths]
-    backend = choose(operators.backend, outputs.device, outputs.dtype)[0]
+    backend = operators.backend
     for step in range(1, STEPS * any(strengths) + 1):
         picked = pick(power := operators.graph.adjacency().times(power, backend))
         for s, result in zip(strengths, results, strict=True):

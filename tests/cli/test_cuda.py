@@ -91,6 +91,7 @@ def test_the_stand_in_notices_each_fault(cuda):
         slow("--use-labels --recipe paper --metric rocauc", EDGES),
         slow("--recipe paper --precision bf16", {}),
         slow("--recipe paper --cuda-graph", {}),
+        slow("--recipe paper --precision tf32 --hidden-channels 80", {}),
         # The last batch has one graph.
         slow("--dataset ogbg-molesol --batch-size 35", {}),
         slow("--dataset ogbg-molesol --batch-size 35 --cuda-graph", {}),
@@ -103,6 +104,7 @@ def test_train_and_predict(command, cuda, tmp_path, flags, changes):
     metrics, table = command("train", f"{small} {flags}", **changes)
     assert metrics["settings"]["backend"] == "triton"
     assert "epilogue_backward_kernel" in dict(cuda.operations)
+    assert ("finish_kernel" in dict(cuda.operations)) == ("tf32" in flags)
     data = "--dataset ogbg-molesol" * ("ogbg" in flags)
     later = command("predict", f"--model @train --device cuda {data}", **changes)
     np.testing.assert_allclose(later.prediction, table.prediction, atol=1e-4)
@@ -214,3 +216,24 @@ def test_auto_says_why_triton_cannot_run(monkeypatch):
     assert backend == "torch" and "Failed to find C compiler" in reason
     with pytest.raises(ValueError, match="Python's headers"):
         backends.choose("triton", torch.device("cuda"), torch.float32)
+
+
+@pytest.mark.slow
+@only_stand_in
+def test_the_kernels_of_a_step_are_tuned_before_it(command, cuda, monkeypatch):
+    from allin_kernels import choices, gpu
+    from allin_kernels.gpu import tuning
+
+    held = []
+
+    def chosen(key, candidates, *_):
+        held.append(choices.are_held())
+        return [*candidates][-1]
+
+    flags = "--epochs 6 --hidden-channels 20 --num-layers 2 --walk-length 2 --device cuda"
+    untuned = command("train", flags)[1]
+    monkeypatch.setattr(tuning, "LEAST_ROWS", 300), monkeypatch.setattr(choices, "made", {})
+    monkeypatch.setattr(tuning, "_chosen", chosen)
+    table = command("train", flags)[1]
+    assert gpu.is_tuned(torch.ones(300, device="cuda")) and len(held) > 5 and not any(held)
+    np.testing.assert_allclose(table.probability_0, untuned.probability_0, atol=1e-3)

@@ -1,6 +1,6 @@
 """Compile the Triton kernels for one architecture, with no GPU, and print what each one uses.
 
-    python tests/kernels/compile_kernels.py 90
+    python tests/kernels/compile_kernels.py 90 [--more]
 
 The real launchers run on CPU tensors with a stand-in for the driver, so the kernels get the tiles
 and alignment hints that real calls would give them. Run it without TRITON_INTERPRET.
@@ -13,6 +13,7 @@ import sys
 import tempfile
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import torch
 import triton
@@ -20,6 +21,9 @@ from triton.backends.compiler import GPUTarget
 
 from allin_fast.ops.sparse import SparseMatrix
 from allin_kernels import gpu
+from allin_kernels.checks import checks_for
+from allin_kernels.checks.inputs import ROWS, Inputs
+from allin_kernels.gpu import tuning
 from allin_kernels.gpu.expand import add_product
 from allin_kernels.layout import Mixing, Segments
 
@@ -87,6 +91,23 @@ def launch_with_halves(f, adjacency):
     gpu.finish(near, blocks[:2], f, blocks, rest[1], None, *rest[2:], h.half(), h)
 
 
+def launch_checks_and_candidates(dtype):
+    """What only a GPU runs: the kernels' own checks, and every candidate for tuning."""
+    for check in checks_for("triton", precision).values():
+        list(check(gpu, Inputs(torch.device("cpu"), dtype, False, True, ROWS)))
+
+    def launch_each(key, candidates, out, reads_out):
+        for name, candidate in candidates.items():
+            if name != "library":
+                candidate(out)
+        return next(iter(candidates))
+
+    if precision == "fp32":
+        changes = {"is_tuned": lambda like: True, "_card": str, "_chosen": launch_each}
+        with mock.patch.multiple(tuning, **changes):
+            launch_everything(dtype, 128, 320)
+
+
 def compile_instead(function, *arguments, grid, warmup, **options):
     kernel = run(function, *arguments, grid=grid, warmup=True, **options)
     print(json.dumps({**usage(kernel), "precision": precision, "aligned": aligned}))
@@ -104,5 +125,8 @@ if __name__ == "__main__":
     for precision in "fp32", "tf32", "bf16":
         torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
         dtype = torch.bfloat16 if precision == "bf16" else torch.float32
+        if aligned := "--more" in sys.argv:
+            launch_checks_and_candidates(dtype)
+            continue
         for aligned in True, False:
             launch_everything(dtype, *((128, 320) if aligned else (173, 333)))

@@ -105,3 +105,11 @@ def test_gpu_new_sizes_compile_nothing_new(monkeypatch):
     monkeypatch.setattr(triton.knobs.runtime, hook, lambda **event: events.append(event["repr"]))
     step([1024]), step([5001]), step([640, 1, 15, 300])
     assert not events
+
+
+@pytest.mark.slow
+def test_the_checks_and_the_candidates_for_tuning_compile():
+    kernels = compiled(90, False, "--more")
+    assert {kernel["name"] for kernel in kernels} == KERNELS | OF_THE_LAYER | OF_TRAINING
+    assert len({k["warps"] for k in kernels if k["name"] == "gated_kernel"}) == 2
+    assert not any(kernel["atomics"] for kernel in kernels)

@@ -5,16 +5,29 @@ from functools import partial
 from typing import Any
 
 import numba
+from numba import types
 
 
 def kernel(function: Callable[..., Any], counts_references: bool = True) -> Any:
     """Compile on first use. Sums may be reordered, but NaN and infinity keep their meaning."""
     options = {"error_model": "numpy", "fastmath": {"reassoc", "contract"}}
-    compiler = partial(numba.njit, nogil=True, _nrt=counts_references, **options)
+    compiler = partial(
+        numba.njit, nogil=True, no_cfunc_wrapper=True, _nrt=counts_references, **options
+    )
     try:
-        return compiler(cache=True)(function)
+        compiled = compiler(cache=True)(function)
     except RuntimeError:  # neither the install nor the home folder is writable
-        return compiler()(function)
+        compiled = compiler()(function)
+    # numba would compile a kernel again for each constant that another kernel passes to it.
+    template = compiled.get_call_template
+    compiled.get_call_template = lambda given, named: template(tuple(map(_plain, given)), named)
+    return compiled
+
+
+def _plain(kind: Any) -> Any:
+    if type(kind) in (types.Tuple, types.UniTuple):
+        return types.BaseTuple.from_types([_plain(each) for each in kind])
+    return types.unliteral(kind)
 
 
 inline: Any = numba.njit(inline="always")

@@ -14,17 +14,17 @@ from numba.extending import intrinsic, models, register_model
 
 # Six accumulators and one operand must fit the register file: 7 x 4 of AVX-512's 32 registers,
 # 7 x 2 of AVX2's 16, 7 x 4 of NEON's 32.
-_FEATURES = config.CPU_FEATURES
-if _FEATURES is None:
-    _FEATURES = binding.get_host_cpu_features().flatten()
-LANES = 64 if "+avx512f" in _FEATURES else 16
+FEATURES = config.CPU_FEATURES
+if FEATURES is None:
+    FEATURES = binding.get_host_cpu_features().flatten()
+LANES = 64 if "+avx512f" in FEATURES else 16
 
 NARROW = 16  # one cache line
 SHORT = 8  # one register of AVX2
 LONG = 64  # for a kernel with one accumulator
 HALF = max(NARROW, LANES // 2)
-HAS_AVX2 = "+avx2" in _FEATURES
-HAS_BFLOAT16 = "+avx512f" in _FEATURES and "+avx512bf16" in _FEATURES
+HAS_AVX2 = "+avx2" in FEATURES
+HAS_BFLOAT16 = "+avx512f" in FEATURES and "+avx512bf16" in FEATURES
 
 FLAGS = ["contract"]  # numba would let LLVM reorder an operation that has no flags
 

@@ -15,6 +15,7 @@ from .input_layer import input_layer, input_layer_backward
 from .layer import layer, layer_backward
 from .propagate import propagate
 from .segment import segment_product
+from .tuning import is_tuned
 from .whiten import whiten
 
 __all__ = [
@@ -35,6 +36,7 @@ __all__ = [
     "gram",
     "input_layer",
     "input_layer_backward",
+    "is_tuned",
     "layer",
     "layer_backward",
     "project",

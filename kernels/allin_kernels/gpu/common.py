@@ -36,6 +36,27 @@ class Tile(NamedTuple):
         names = "ROWS", "COLUMNS", "DEPTH", "num_warps", "num_stages"
         return dict(zip(names, self, strict=True))
 
+    def variants(self) -> list["Tile"]:
+        """The candidates for tuning. The columns stay, since `finish` needs a slice in one tile."""
+        other_rows = self.rows // 2 if self.rows > 32 else self.rows * 2
+        return [
+            self,
+            self._replace(rows=other_rows),
+            self._replace(warps=4 if self.warps == 8 else 2 * self.warps),
+            self._replace(stages=2 if self.stages > 2 else 3),
+        ]
+
+
+class Rows(NamedTuple):
+    """One program's share of a kernel that works row by row."""
+
+    rows: int
+    warps: int
+
+    def variants(self) -> list["Rows"]:
+        rows, warps = self
+        return [self, Rows(2 * rows, warps), Rows(rows, 2 * warps), Rows(2 * rows, 2 * warps)]
+
 
 def choose_tile(portable: Tile, hopper: Tile, parts: int, *matrices: Tensor) -> Tile:
     """`hopper` was the fastest on an H100. `portable` compiles without spills everywhere."""

@@ -7,9 +7,10 @@ from torch import Tensor
 
 from .. import dropout
 from ..layout import Csr, ceil_div, row_major
-from .common import launch, load_tile, power_of_2, store_tile
+from .common import Rows, launch, load_tile, power_of_2, store_tile
+from .tuning import fastest
 
-_FLOATS, _MOST_COLUMNS = 1024, 128  # the size of a program's tile, not tuned on a GPU
+_FLOATS, _MOST_COLUMNS = 1024, 128  # the size of a program's tile
 
 _MULTIPLIER_1 = tl.constexpr(dropout.MULTIPLIER_1)
 _MULTIPLIER_2 = tl.constexpr(dropout.MULTIPLIER_2)
@@ -78,20 +79,28 @@ def drop_entries_kernel(
 
 def drop(x: Tensor, seed: Tensor, probability: float, out: Tensor) -> None:
     x, columns = row_major(x), min(_MOST_COLUMNS, power_of_2(x.shape[1]))
-    rows = _FLOATS // columns
-    launch(
-        drop_kernel, ceil_div(len(x), rows) * ceil_div(x.shape[1], columns),
-        x, x.stride(0), out, out.stride(0), seed, *dropout.threshold_and_gain(probability),
-        *x.shape, rows, columns,
-    )  # fmt: skip
+
+    def run(tile: Rows, out: Tensor) -> None:
+        launch(
+            drop_kernel, ceil_div(len(x), tile.rows) * ceil_div(x.shape[1], columns),
+            x, x.stride(0), out, out.stride(0), seed, *dropout.threshold_and_gain(probability),
+            *x.shape, tile.rows, columns, num_warps=tile.warps,
+        )  # fmt: skip
+
+    fastest("dropout", run, Rows(_FLOATS // columns, 4), x, out, x.shape[1])
 
 
 def drop_entries(csr: Csr, seed: Tensor, probability: float, is_transposed: bool) -> Csr:
     """Dropped entries stay as zeros, so that no size depends on the mask."""
-    out, ends = torch.empty_like(csr.values), (csr.entry_rows(), csr.columns)
-    launch(
-        drop_entries_kernel, ceil_div(len(out), _FLOATS),
-        csr.values, *(ends[::-1] if is_transposed else ends), out, seed,
-        *dropout.threshold_and_gain(probability), len(out), _FLOATS,
-    )  # fmt: skip
-    return csr._replace(values=out)
+    ends = csr.entry_rows(), csr.columns
+
+    def run(tile: Rows, out: Tensor) -> Tensor:
+        launch(
+            drop_entries_kernel, ceil_div(len(out), tile.rows),
+            csr.values, *(ends[::-1] if is_transposed else ends), out, seed,
+            *dropout.threshold_and_gain(probability), len(out), tile.rows, num_warps=tile.warps,
+        )  # fmt: skip
+        return out
+
+    out = torch.empty_like(csr.values)
+    return csr._replace(values=fastest("sparse dropout", run, Rows(_FLOATS, 4), out, out))

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..layout import SPAN_ROWS, ceil_div, row_major
 from .common import Tile, choose_tile, dot, launch, load_tile, part, precision, store_tile
+from .tuning import fastest
 
 _PORTABLE = Tile(128, 64, 32, 8, 3)
 _HOPPER = {  # at ogbn-arxiv's size, these run at 80% to 95% of the rate of a copy
@@ -106,16 +107,29 @@ def _launch(
     with_sums: bool = False,
 ) -> Tensor | None:
     left, (parts, a, b) = row_major(left), blocks.shape[-3:]
+
+    def run(tile: Tile, out: Tensor) -> Tensor | None:
+        span_tiles = SPAN_ROWS // tile.rows
+        row_tiles = ceil_div(len(left), tile.rows) if spans is None else len(spans) * span_tiles
+        sums = out.new_empty((row_tiles, out.shape[1]), dtype=torch.float64) if with_sums else None
+        launch(
+            expand_kernel, row_tiles * parts * ceil_div(b, tile.columns),
+            left, left.stride(0), depth_major(blocks, out), out, out.stride(0), addend, sums, spans,
+            len(left), left.shape[1], out.shape[1], parts, span_tiles, mode, **tile.options(),
+        )  # fmt: skip
+        return sums
+
+    def by_cublas(out: Tensor) -> None:
+        right = blocks[0].to(out.dtype)
+        if addend is None:
+            torch.mm(left, right, out=out)
+        else:
+            torch.addmm(addend, left, right, out=out)
+
     tile = choose_tile(_PORTABLE, _HOPPER[mode], parts, left, out).fitted(None, b, a)
-    span_tiles = SPAN_ROWS // tile.rows
-    row_tiles = ceil_div(len(left), tile.rows) if spans is None else len(spans) * span_tiles
-    sums = out.new_empty((row_tiles, out.shape[1]), dtype=torch.float64) if with_sums else None
-    launch(
-        expand_kernel, row_tiles * parts * ceil_div(b, tile.columns),
-        left, left.stride(0), depth_major(blocks, out), out, out.stride(0), addend, sums, spans,
-        len(left), left.shape[1], out.shape[1], parts, span_tiles, mode, **tile.options(),
-    )  # fmt: skip
-    return sums
+    is_plain = parts == 1 and spans is None and not with_sums and left.dtype == out.dtype
+    shape = parts, a, b, mode, spans is None, addend is None, with_sums
+    return fastest("expand", run, tile, left, out, *shape, library=by_cublas if is_plain else None)
 
 
 def expand(left: Tensor, blocks: Tensor, out: Tensor, spans: Tensor | None = None) -> None:

@@ -12,8 +12,9 @@ from ..layout import ceil_div
 from .common import Tile, choose_tile, launch, load_tile, precision, store_tile
 from .epilogue import EPSILON, activated, affine_row
 from .expand import depth_major, product_tile
+from .tuning import fastest
 
-_TILE = Tile(32, 64, 32, 4, 4)  # three programs fit a multiprocessor. Not tuned on a GPU
+_TILE = Tile(32, 64, 32, 4, 4)  # three programs fit a multiprocessor
 _MOST_COLUMNS = 320  # in all the slices' tiles together, which must stay in registers
 
 
@@ -114,11 +115,15 @@ def finish(
     tile = choose_tile(_TILE, _TILE, 1, *near, factors[:, :rank]).fitted(None, columns, None)
     weights = None if weights is None else depth_major(weights, out)
     inverse_deviations = out.new_empty(len(out))
-    launch(
-        finish_kernel, ceil_div(len(out), tile.rows),
-        identity, identity.stride(0), adjacent, adjacent.stride(0), weights,
-        factors, factors.stride(0), depth_major(blocks, out), affine.contiguous(),
-        residual, out, unit, inverse_deviations, seed, *dropout.threshold_and_gain(probability),
-        len(out), identity.shape[1], parts, columns, rank, precision(out), **tile.options(),
-    )  # fmt: skip
+
+    def run(tile: Tile, out: Tensor) -> None:
+        launch(
+            finish_kernel, ceil_div(len(out), tile.rows),
+            identity, identity.stride(0), adjacent, adjacent.stride(0), weights,
+            factors, factors.stride(0), depth_major(blocks, out), affine.contiguous(), residual,
+            out, unit, inverse_deviations, seed, *dropout.threshold_and_gain(probability),
+            len(out), identity.shape[1], parts, columns, rank, precision(out), **tile.options(),
+        )  # fmt: skip
+
+    fastest("finish", run, tile, out, out, identity.shape[1], parts, rank, columns, weights is None)
     return inverse_deviations

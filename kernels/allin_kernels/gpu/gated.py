@@ -8,8 +8,9 @@ from torch import Tensor
 from ..layout import ceil_div
 from .common import Tile, choose_tile, launch, load_tile, precision, store_tile
 from .expand import depth_major, product_tile
+from .tuning import fastest
 
-_TILE = Tile(32, 64, 32, 4, 2)  # not tuned on a GPU
+_TILE = Tile(32, 64, 32, 4, 2)
 
 
 @triton.jit(do_not_specialize=["nodes"])
@@ -72,16 +73,21 @@ def _launch(
 ) -> Tensor:
     (nodes, width), rank = near.shape, far.shape[1]
     z, near, far = z.contiguous(), near.contiguous(), far.contiguous()
+    blocks, mode = None if blocks is None else depth_major(blocks, out), precision(z, far)
+
+    def run(tile: Tile, out: Tensor) -> Tensor:
+        tiles = ceil_div(nodes, tile.rows)
+        sums = out.new_empty((1 if grad is None else tiles, 3, width), dtype=torch.float32)
+        launch(
+            gated_kernel, tiles * ceil_div(width, tile.columns),
+            z, near, far, blocks, gates.contiguous(), None if bias is None else bias.contiguous(),
+            None if grad is None else grad.contiguous(), sums, out, nodes, width, rank, mode,
+            **tile.options(),
+        )  # fmt: skip
+        return sums
+
     tile = choose_tile(_TILE, _TILE, 1, near, far).fitted(None, width, rank)
-    tiles = ceil_div(nodes, tile.rows)
-    sums = out.new_empty((1 if grad is None else tiles, 3, width), dtype=torch.float32)
-    launch(
-        gated_kernel, tiles * ceil_div(width, tile.columns),
-        z, near, far, None if blocks is None else depth_major(blocks, out), gates.contiguous(),
-        None if bias is None else bias.contiguous(), None if grad is None else grad.contiguous(),
-        sums, out, nodes, width, rank, precision(z, far), **tile.options(),
-    )  # fmt: skip
-    return sums
+    return fastest("gated sum", run, tile, z, out, width, rank, mode, blocks is None, grad is None)
 
 
 def gated_sum(

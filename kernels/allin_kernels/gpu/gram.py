@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..layout import ceil_div, row_major
 from .common import Tile, choose_tile, dot, launch, load_tile, part, precision, store_tile
+from .tuning import fastest
 
 _PORTABLE = Tile(128, 64, 32, 8, 3)
 _HOPPER = {
@@ -69,6 +70,11 @@ def gram_kernel(
         store_tile(partial, B, a, a < A, b, B, total)
 
 
+def _tile(left: Tensor, right: Tensor, parts: int) -> Tile:
+    tile = choose_tile(_PORTABLE, _HOPPER[precision(left, right)], parts, left, right)
+    return tile.fitted(ceil_div(left.shape[1], parts), ceil_div(right.shape[1], parts), None)
+
+
 def partial_grams(
     left: Tensor,
     right: Tensor,
@@ -76,11 +82,12 @@ def partial_grams(
     spans: Tensor | None,
     column_major: bool,
     gain: float = 1.0,
+    tile: Tile | None = None,
 ) -> Tensor:
     """One Gram block for each span of rows, in float32: [spans, parts, a, b], or [..., b, a]."""
     left, right, mode = row_major(left), row_major(right), precision(left, right)
     a, b = ceil_div(left.shape[1], parts), ceil_div(right.shape[1], parts)
-    tile = choose_tile(_PORTABLE, _HOPPER[mode], parts, left, right).fitted(a, b, None)
+    tile = tile or _tile(left, right, parts)
     per_span = parts * ceil_div(a, tile.rows) * ceil_div(b, tile.columns)
     wanted = max(1, PROGRAMS // max(1, per_span))
     span_rows = max(_MIN_SPAN, ceil_div(len(left), wanted * tile.depth) * tile.depth)
@@ -99,7 +106,21 @@ def gram(
     left: Tensor, right: Tensor, parts: int, column_major: bool = False, gain: float = 1.0
 ) -> Tensor:
     """`column_major` lays the blocks out so that `expand` can read them without a copy."""
-    partial = partial_grams(left, right, parts, None, column_major, gain)
-    # This sums at most PROGRAMS terms as a tree, which float64 would not measurably improve.
-    blocks = partial[0] if len(partial) == 1 else partial.sum(0)
-    return blocks.mT if column_major else blocks
+    left, right = row_major(left), row_major(right)
+
+    def run(tile: Tile, _: None) -> Tensor:
+        partial = partial_grams(left, right, parts, None, column_major, gain, tile)
+        # This sums at most PROGRAMS terms as a tree, which float64 would not measurably improve.
+        blocks = partial[0] if len(partial) == 1 else partial.sum(0)
+        return blocks.mT if column_major else blocks
+
+    def by_cublas(_: None) -> Tensor:
+        blocks = left.new_empty((left.shape[1], right.shape[1]), dtype=torch.float32)
+        if left.dtype == torch.float32:
+            return torch.mm(left.T, right, out=blocks)[None]
+        return torch.mm(left.T, right, out_dtype=torch.float32, out=blocks)[None]
+
+    is_plain = parts == 1 and gain == 1 and left.dtype == right.dtype
+    shape = parts, left.shape[1], right.shape[1], right.dtype, precision(left, right), column_major
+    tile = _tile(left, right, parts)
+    return fastest("gram", run, tile, left, None, *shape, library=by_cublas if is_plain else None)

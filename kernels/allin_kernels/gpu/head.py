@@ -6,11 +6,12 @@ import triton.language as tl
 from torch import Tensor
 
 from ..layout import ceil_div
-from .common import launch, load_tile, power_of_2, store_tile
+from .common import Rows, launch, load_tile, power_of_2, store_tile
 from .expand import expand
 from .gram import gram
+from .tuning import fastest
 
-_FLOATS, _MOST_COLUMNS = 1024, 256  # the size of a program's tile, not tuned on a GPU
+_FLOATS, _MOST_COLUMNS = 1024, 256  # the size of a program's tile
 
 
 @triton.jit
@@ -65,12 +66,18 @@ def cross_entropy(
 ) -> Tensor:
     expand(h, weight.T[None], out)
     columns = min(_MOST_COLUMNS, power_of_2(len(bias)))
-    losses = out.new_empty(ceil_div(len(h), rows := _FLOATS // columns), dtype=torch.float32)
-    launch(
-        softmax_error_kernel, len(losses),
-        out, bias, targets, share, losses, len(h), len(bias), rows, columns,
-    )  # fmt: skip
-    return losses.sum()
+
+    def run(tile: Rows, out: Tensor) -> Tensor:
+        losses = out.new_empty(ceil_div(len(h), tile.rows), dtype=torch.float32)
+        launch(
+            softmax_error_kernel, len(losses),
+            out, bias, targets, share, losses, len(h), len(bias), tile.rows, columns,
+            num_warps=tile.warps,
+        )  # fmt: skip
+        return losses.sum()
+
+    first = Rows(_FLOATS // columns, 4)
+    return fastest("cross-entropy", run, first, out, out, len(bias), reads_out=True)
 
 
 def cross_entropy_backward(

@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 
 from ..layout import HALF_GAIN, Mixing
-from .common import beats_cublas
 from .epilogue import epilogue, epilogue_backward
 from .expand import add_product, expand
 from .finish import finish
 from .gram import gram
 from .propagate import propagate
 from .segment import segment_product
+from .tuning import takes_products
 
 
 def layer(
@@ -31,7 +31,7 @@ def layer(
     """If y is in float16, returns each row's inverse deviation, for the backward pass."""
     adjacency, factors, parts, identity, adjacent, segments = mixing
     z = y if y.dtype == h.dtype else h.new_empty(h.shape)
-    if beats_cublas(h.device, h.dtype):
+    if takes_products(h):
         expand(h, weight[None], z)
     else:
         torch.mm(h, weight, out=z)
@@ -83,7 +83,7 @@ def layer_backward(
     rest = z_grad[:, identity + adjacent :]
     propagate(adjacency, near[:, :adjacent], z_grad[:, identity : identity + adjacent])
     _covariances(mixing, near[:, adjacent:] if segments else rest, rest)
-    if beats_cublas(h.device, h.dtype):
+    if takes_products(h):
         weight_grad = gram(h, z_grad, 1)[0]
         add_product(grad, z_grad, weight.T, out)
     else:

@@ -10,7 +10,8 @@ import triton.language as tl
 from torch import Tensor
 
 from ..layout import PADDING, ROW_CHUNK, Csr, ceil_div, row_major
-from .common import launch, power_of_2, store_tile
+from .common import Rows, launch, power_of_2, store_tile
+from .tuning import fastest
 
 # A tile for one warp, at 16 bytes a thread, takes 0.7 of the time of one eight times as large.
 _TILE_BYTES, _MAX_COLUMNS, _UNROLL = 512, 128, 8
@@ -72,16 +73,29 @@ def propagate(csr: Csr, h: Tensor, out: Tensor, with_sums: bool = False) -> Tens
     warps = _SUMMING_WARPS if with_sums else 1
     rows = min(ROW_CHUNK, max(1, warps * _TILE_BYTES // (columns * h.element_size())))
 
-    def stage(table: Tensor, sparse: tuple[Tensor | None, ...], dense: Tensor) -> Tensor | None:
-        tiles = ceil_div(len(table), rows)
-        sums = out.new_empty((tiles, width), dtype=torch.float64) if with_sums else None
-        launch(
-            propagate_kernel, tiles * ceil_div(width, columns),
-            table, len(table), *sparse, dense, dense.stride(0), out, out.stride(0), scratch, sums,
-            width, rows, columns, _UNROLL, num_warps=warps,
-        )  # fmt: skip
-        return sums
+    def run(tile: Rows, out: Tensor) -> Tensor | None:
+        def stage(table: Tensor, sparse: tuple[Tensor | None, ...], dense: Tensor) -> Tensor | None:
+            tiles = ceil_div(len(table), tile.rows)
+            sums = out.new_empty((tiles, width), dtype=torch.float64) if with_sums else None
+            launch(
+                propagate_kernel, tiles * ceil_div(width, columns),
+                table, len(table), *sparse, dense, dense.stride(0), out, out.stride(0), scratch,
+                sums, width, tile.rows, columns, _UNROLL, num_warps=tile.warps,
+            )  # fmt: skip
+            return sums
 
-    direct = stage(tasks, (sources, values.float()), h)
-    merged = stage(merges, (None, None), scratch)
-    return None if direct is None or merged is None else direct.sum(0) + merged.sum(0)
+        direct = stage(tasks, (sources, values.float()), h)
+        merged = stage(merges, (None, None), scratch)
+        return None if direct is None or merged is None else direct.sum(0) + merged.sum(0)
+
+    def by_cusparse(out: Tensor) -> Tensor | None:
+        tables = csr.offsets.int(), sources, values.float()
+        matrix = torch.sparse_csr_tensor(*tables, (len(out), len(h)), check_invariants=False)
+        torch.mm(matrix, h, out=out)
+        return out.sum(0, dtype=torch.float64) if with_sums else None
+
+    # cuSPARSE does not promise the same bits on a long row, so a graph with hubs is timed apart.
+    fits = h.dtype == out.dtype == torch.float32 and len(sources) < 2**31
+    shape = width, with_sums, (len(sources) // max(1, len(out))).bit_length(), len(merges) > 0
+    library = by_cusparse if fits and not torch.are_deterministic_algorithms_enabled() else None
+    return fastest("propagate", run, Rows(rows, warps), out, out, *shape, library=library)

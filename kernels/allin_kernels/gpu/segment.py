@@ -9,6 +9,7 @@ from ..layout import PADDING, Segments, ceil_div, row_major
 from .common import Tile, choose_tile, dot, launch, load_tile, part, precision, store_tile
 from .expand import expand
 from .gram import partial_grams
+from .tuning import fastest
 
 _PORTABLE = Tile(32, 64, 32, 4, 2)
 _HOPPER = {  # the fastest on molecules; in fp32, a greater depth spills
@@ -78,11 +79,16 @@ def segment_product(
     q, k, v = row_major(q), row_major(k), row_major(v)
     rank, width, mode = ceil_div(k.shape[1], parts), ceil_div(v.shape[1], parts), precision(q, k, v)
     tile = choose_tile(_PORTABLE, _HOPPER[mode], parts, q, k, v).fitted(None, width, rank)
-    launch(
-        small_graphs_kernel, ceil_div(len(q), tile.rows) * parts * ceil_div(width, tile.columns),
-        q, q.stride(0), k, k.stride(0), v, v.stride(0), out, out.stride(0), bounds, len(q),
-        k.shape[1], v.shape[1], parts, mode, **tile.options(),
-    )  # fmt: skip
+
+    def run(tile: Tile, out: Tensor) -> None:
+        across = parts * ceil_div(width, tile.columns)
+        launch(
+            small_graphs_kernel, ceil_div(len(q), tile.rows) * across,
+            q, q.stride(0), k, k.stride(0), v, v.stride(0), out, out.stride(0), bounds, len(q),
+            k.shape[1], v.shape[1], parts, mode, **tile.options(),
+        )  # fmt: skip
+
+    fastest("segment", run, tile, v, out, parts, rank, width, mode)
     if len(spans) > PADDING and out.numel():
         partial = partial_grams(k, v, parts, spans[PADDING:], column_major=True)
         if partial.numel():

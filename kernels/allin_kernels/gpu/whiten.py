@@ -8,9 +8,10 @@ import triton.language as tl
 from torch import Tensor
 
 from ..layout import EVENING_FLOOR, LEAST_SHIFT, NOISE_FLOOR, row_major
-from .common import dot, launch, load_tile, power_of_2, store_tile
+from .common import Rows, dot, launch, load_tile, power_of_2, store_tile
+from .tuning import fastest
 
-_ROWS = 32  # not tuned on a GPU
+_TILE = Rows(32, 4)
 
 
 @triton.jit
@@ -108,9 +109,14 @@ def whiten_kernel(
 def whiten(t: Tensor, y: Tensor | None, parts: int, ptr: Tensor, ridge: float, out: Tensor) -> None:
     """For parts of at most WHITENED_ON_CHIP columns."""
     t, y, rank = row_major(t), None if y is None else row_major(y), t.shape[1] // parts
-    launch(
-        whiten_kernel, (len(ptr) - 1) * parts,
-        t, t.stride(0), y, 0 if y is None else y.stride(0), out, out.stride(0), ptr,
-        ridge, NOISE_FLOOR, EVENING_FLOOR, LEAST_SHIFT, parts, rank, _ROWS,
-        max(16, power_of_2(rank)), num_warps=4, num_stages=1,
-    )  # fmt: skip
+
+    def run(tile: Rows, out: Tensor) -> None:
+        # Without maxnreg, ptxas may spill a register or two to fit one more program.
+        launch(
+            whiten_kernel, (len(ptr) - 1) * parts,
+            t, t.stride(0), y, 0 if y is None else y.stride(0), out, out.stride(0), ptr,
+            ridge, NOISE_FLOOR, EVENING_FLOOR, LEAST_SHIFT, parts, rank, tile.rows,
+            max(16, power_of_2(rank)), num_warps=tile.warps, num_stages=1, maxnreg=255,
+        )  # fmt: skip
+
+    fastest("whiten", run, _TILE, t, out, parts, rank, y is None)

@@ -1,0 +1,1 @@
+"""What `doctor` finds out about a machine: whether its kernels are right, and how fast."""
