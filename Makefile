@@ -62,7 +62,8 @@ oldest: .venv/installed
 	$(BIN)/uv venv -q --allow-existing --python $(BIN)/python $(OLDEST)
 	$(BIN)/uv pip install -q --python $(OLDEST) --resolution lowest-direct -e .
 	$(BIN)/uv pip install -q --python $(OLDEST) pytest pytest-xdist polars
-	$(OLDEST)/bin/pytest -n 2 -q -rf -m "not slow and not huge" $(FLAGS)
+	$(OLDEST)/bin/pytest -n 2 -q -rf -m "not slow and not huge" \
+		--ignore tests/test_site.py $(FLAGS)
 
 .venv/installed: pyproject.toml setup.py
 	test -d .venv || $(PYTHON) -m venv .venv

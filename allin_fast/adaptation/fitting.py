@@ -76,6 +76,8 @@ class Fitter:
         about = encoder, seed, preprocessor.directed, GroupSettings()
         self.extractor = FeatureExtractor(*about, backend=backend, hardware=hardware)
         graph, outputs = dataset.graph, count_outputs(dataset.labels)
+        if (early := graph.nodes.is_early) is not None:
+            self.extractor.early = early if graph.ptr is None else early[graph.ptr[:-1]]
         shard_for = None if finetune else streaming(graph, self.extractor, outputs, ranks)
         require_room(graph, self.extractor, outputs, finetune, shard_for)
         preprocessor.weighs_words = graph.ptr is None
@@ -128,8 +130,10 @@ class Fitter:
         return model, model.from_groups(groups, partition.ranks, graph.nodes.x)
 
     def _trend(self, train: torch.Tensor, values: torch.Tensor) -> Trend | None:
-        is_followed = uncapped_columns(x := self.dataset.graph.nodes.x, self.preprocessor)
-        if x is None or not is_followed.any():
+        if (x := self.dataset.graph.nodes.x) is None:
+            return None
+        is_followed = uncapped_columns(x := self.dataset.graph.early(x), self.preprocessor)
+        if not is_followed.any():
             return None
         trend = Trend.fit(self.scaled.graph, train, values, is_followed)
         return trend and trend.from_the_edge(x, self.preprocessor.scalings["x"])

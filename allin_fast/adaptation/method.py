@@ -36,11 +36,19 @@ class Adaptation:
         return [Path(self.settings.encoder, pretrained.FILE)]
 
     def can_share(self, dataset: Dataset) -> bool:
-        return dataset.level == "node" and not self.settings.finetune
+        is_timed = dataset.graph.nodes.time is not None
+        return dataset.level == "node" and not self.settings.finetune and not is_timed
 
     def start(self, dataset: Dataset, context: RunContext) -> tuple[Dataset, dict[str, Any]]:
         if self.settings.no_trees and dataset.level != "node":
             raise InputError("--no-trees is for labels on nodes")
+        if dataset.graph.nodes.time is not None:
+            if self.settings.finetune or self.settings.encoder not in ("v1", "none"):
+                raise InputError(
+                    "--encoder and --finetune cannot be used with --time on nodes, since an "
+                    "encoder mixes each node with later ones"
+                )
+            self.settings = replace(self.settings, encoder="none")
         return dataset, self.settings.stored()
 
     def for_seed(self, dataset: Dataset, seed: int) -> Dataset:

@@ -52,7 +52,7 @@ class TransferModel:
 
     @torch.no_grad()
     def predict(self, dataset: Dataset, allow_new_graph: bool, ranks: Ranks = ALONE) -> Predictions:
-        graph = dataset.graph
+        graph = self.known.told(dataset.graph, allow_new_graph) if self.known else dataset.graph
         shard_for = streaming(graph, self.extractor, self.task.width, ranks)
         scaled = self.extractor.keyed(self.preprocessor(graph, shard_for))
         if self.trend is not None and scaled.nodes.x is not None:

@@ -16,6 +16,8 @@ class TransferSettings:
     """For labels on nodes, leave out the forest and the boosted trees."""
     task: Literal["classes", "multilabel", "regression", "link"] | None = None
     """Otherwise the dataset's own, or guessed from y. With link, 15% of the links are held out."""
+    new_only: bool = False
+    """For links: learn and recommend only pairs that have no edge yet, even where links repeat."""
 
     def stored(self) -> dict[str, Any]:
         """Without an encoder that Python passed as a module."""

@@ -8,13 +8,15 @@ import numpy as np
 import pandas as pd
 import torch
 
-from ..attribution.explain import explain, require_room, sampled
+from ..attribution.explain import check_counts, explain, require_room
 from ..attribution.explanation import Explanation
+from ..attribution.of_questions import explain_questions
 from ..data.dataset import Dataset
 from ..data.source import Source
 from ..data.tables.node_ids import rows_named
 from ..errors import InputError
 from ..pipeline import output
+from ..pipeline.examples import sampled
 from ..pipeline.hardware import Hardware
 from ..pipeline.options import Options
 from ..pipeline.start import started
@@ -28,9 +30,12 @@ def explain_nodes(
     model: Any, dataset: Dataset, ids: Any, top_k: int, label: int, allow_new_graph: bool
 ) -> Explanation:
     """`dataset` is as read. Without `ids`, a sample of its nodes is explained."""
-    if model.level != "node":
-        raise InputError(f"explain is for labels on nodes, and this model is for {model.level}s")
-    dataset = for_level(dataset, "node")
+    if model.level not in ("node", "question"):
+        raise InputError(
+            f"explain is for labels on nodes and for databases, not for {model.level}s"
+        )
+    check_counts(model.task, top_k, label)
+    dataset = for_level(dataset, model.level)
     graph, is_predicted = dataset.graph, dataset.is_of(model.task.kinds)
     if ids is None:
         rows = sampled(torch.from_numpy(np.flatnonzero(is_predicted)), _SAMPLED_NODES)
@@ -42,7 +47,10 @@ def explain_nodes(
         if len(others := named[~is_predicted[named]]):
             raise InputError(f"{graph.row_ids[others[0]]!r} is of a kind that has no predictions")
         rows = torch.from_numpy(named)
+    if model.level == "question":
+        return explain_questions(model, dataset, rows, top_k)[0]
     require_room(graph, model.task.width)
+    graph = model.known.told(graph, allow_new_graph)
     scaled, known = model.preprocessor(graph), model.known.labels_in(graph, allow_new_graph)
     found = explain(model, graph, scaled, known, rows, top_k, label)
     if model.trend is not None:  # the scaled features lack what lies beyond the caps

@@ -25,6 +25,7 @@ from ..distributed.ranks import ALONE, Ranks
 from ..edges.labels import LabelModel
 from ..edges.links import LinkModel
 from ..errors import InputError
+from ..forecasting.model import Forecast
 from ..migrations.files import FORMATS
 from ..migrations.link_heads import LinkHeadsModel
 from ..nn.encoder import Encoder
@@ -48,6 +49,7 @@ def run_predict(
     options: Options,
     top_k: int | None = None,
     sources: Path | None = None,
+    new_only: bool = False,
 ) -> None:
     with started(options) as launch:
         model = open_model(saved).to(Hardware.of(options.device, options.backend))
@@ -64,7 +66,7 @@ def run_predict(
         folder = ranks.broadcast_result(lambda: output.make_folder(options.out, dataset.name))
         log.info("Predicting")
         if top_k is not None:
-            files = table_files(recommend(model, dataset.graph, top_k, sources))
+            files = table_files(recommend(model, dataset.graph, top_k, sources, new_only))
         else:
             predictions = model.predict(dataset, allow_new_graph, ranks).checked(dataset.name)
             if not ranks.is_main:
@@ -113,13 +115,18 @@ def open_model(folder: Path, *kinds: str) -> Model:
     """Of any kind, or of one of these."""
     output.settle(folder.expanduser())
     return restored(
-        *unpack(folder.expanduser() / output.MODEL, *kinds or ("transfer", "train", "edges"))
+        *unpack(
+            folder.expanduser() / output.MODEL,
+            *kinds or ("transfer", "train", "edges", "questions"),
+        )
     )
 
 
 def restored(header: dict[str, Any], tensors: Tensors) -> Model:
     if header["kind"] == "train":
         return TrainedModel.restore(header, tensors)
+    if header["kind"] == "questions":
+        return Forecast.restore(header, tensors)
     if header["kind"] == "edges":
         return (LinkModel if header["level"] == "link" else LabelModel).restore(header, tensors)
     return (LinkHeadsModel if header["level"] == "link" else TransferModel).restore(header, tensors)
@@ -130,7 +137,7 @@ def extractor_of(model: Model, hardware: Hardware) -> FeatureExtractor:
     if isinstance(model, TransferModel):
         return model.extractor
     if not isinstance(model, LinkModel):
-        raise InputError("a model of edge labels has no embeddings. Leave out --model.")
+        raise InputError(f"a model of {model.level} labels has no embeddings. Leave out --model.")
     encoder, directed = (model.arguments or {}).get("encoder", "v1"), model.preprocessor.directed
     extractor = untrained_extractor(encoder, model.seed, directed, hardware)
     if model.nodes.components is not None:
@@ -141,6 +148,9 @@ def extractor_of(model: Model, hardware: Hardware) -> FeatureExtractor:
 def for_level(dataset: Dataset, level: str) -> Dataset:
     """The dataset, with the rows that a model of this level predicts."""
     graph = dataset.graph
+    if (level == "question") != (dataset.level == "question"):
+        was = "" if level == "question" else "not "
+        raise InputError(f"the model was {was}fitted on a --database, unlike {graph.name}")
     if level == "graph":
         ptr = torch.tensor([0, graph.num_nodes]) if graph.ptr is None else graph.ptr
         return Dataset.unlabelled(replace(graph, ptr=ptr))

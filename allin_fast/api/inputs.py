@@ -13,6 +13,7 @@ from scipy.sparse import issparse
 from torch import Tensor
 from torch_geometric.data import HeteroData
 
+from ..data.database.reading import read_questions
 from ..data.dataset import Dataset
 from ..data.leaks import without_copies
 from ..data.readers.arrays import KNOWN, as_array, as_features, from_arrays
@@ -116,6 +117,10 @@ def _read_arrays(data: Any, task: str | None, with_features: bool, least: int = 
 def _read_tables(
     tables: Tables, y: Any, task: str | None, schema: Schema | None, with_features: bool
 ) -> Dataset:
+    if tables.database is not None or tables.questions is not None:
+        if y is not None:
+            raise InputError("with a database, the labels are a column of the questions: name it")
+        return read_questions(tables, with_features, task, schema)
     given, ids = None, None
     if y is not None:
         if tables.edge_label:

@@ -9,17 +9,23 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from ..attribution.explain import bytes_needed, explain, sampled
+from ..attribution.explain import bytes_needed, explain
+from ..attribution.explanation import SHARES, Explanation
+from ..attribution.of_questions import explain_questions
 from ..core.memory import free_bytes
 from ..data.dataset import Dataset
+from ..data.graph_data import GraphData
 from ..data.labels import Split
+from ..data.tables.table import key
+from ..pipeline.examples import Reason, Reasons
 from ..pipeline.method import FitResult, Method, RunContext
 from ..pipeline.options import RunOptions
 from ..pipeline.run import run
 from ..pipeline.summary import Scores
 
-_EXPLAINED_NODES, _MOST_BYTES = 12, 1e9
+_REASONS, _MOST_BYTES, _MOST_CELLS = 5, 1e9, 2**24
 
 
 def run_method(
@@ -77,25 +83,60 @@ class _Explained:
         return getattr(self.method, name)
 
     def start(self, dataset: Dataset, context: RunContext) -> tuple[Dataset, dict[str, Any]]:
-        self.edges = (
-            dataset.graph if dataset.graph.edges.relations else None
-        )  # else it need not live on
+        graph = dataset.graph
+        is_needed = graph.edges.relations or graph.nodes.time is not None
+        self.edges = graph if is_needed else None  # else it need not live on
+        x = graph.nodes.x if graph.schema is None else None  # a table's values are in its cells
+        self.x = x if x is not None and x.numel() <= _MOST_CELLS else None
         return self.method.start(dataset, context)
 
     def fit(self, dataset: Dataset, split: Split, seed: int, context: RunContext) -> FitResult:
         result, self.first = self.first or self.method.fit(dataset, split, seed, context), None
-        return result._replace(explanation=partial(self._explanation, result, split))
+        return result._replace(reasons=partial(self._reasons, result, split))
 
-    def _explanation(self, result: FitResult, split: Split) -> str:
+    def _reasons(self, result: FitResult, split: Split, rows: Tensor) -> Reasons:
         model: Any = result.model
+        if model.level == "question":
+            return _summed_up(*explain_questions(model, result.dataset, rows, _REASONS))
         if model.level != "node":
-            return ""
+            return Reasons()
         scaled, room = result.dataset.graph, min(_MOST_BYTES, free_bytes(None))
         if scaled.shard is not None or bytes_needed(scaled, model.task.width) > room:
-            return (
-                "<p>For a large or partitioned graph, <code>allin-fast explain</code> says why.</p>"
+            return Reasons(note="For a large or partitioned graph, `allin-fast explain` says why.")
+        known = split.train, result.dataset.labels.y[split.train]
+        found, listed = explain(model, self.edges, scaled, known, rows, _REASONS), []
+        for row, name in zip(rows.tolist(), found.shares["id"], strict=True):
+            columns, words, near = (
+                each[each["id"] == name] for each in (found.columns, found.words, found.neighbours)
             )
-        rows = sampled(next(each for each in reversed(split) if len(each)), _EXPLAINED_NODES)
-        return explain(
-            model, self.edges, scaled, (split.train, result.dataset.labels.y[split.train]), rows
-        ).to_html()
+            own = [
+                Reason(c, self._value(scaled, row, c), e)
+                for c, e in zip(columns.column, columns.effect, strict=True)
+            ]
+            own += [
+                Reason(f"the word “{w}”", None, e)
+                for w, e in zip(words.word, words.effect, strict=True)
+            ][:3]
+            own += [
+                Reason(f"linked node {n}", None, e)
+                for n, e in zip(near.neighbour, near.effect, strict=True)
+            ][:2]
+            listed.append(
+                [r._replace(name=f"column {r.name}") if isinstance(r.name, int) else r for r in own]
+            )
+        return _summed_up(found, listed)
+
+    def _value(self, graph: GraphData, row: int, column: Any) -> Any:
+        if graph.schema is None:
+            return (
+                None
+                if self.x is None or not isinstance(column, int)
+                else float(self.x[row, column])
+            )
+        cells = None if graph.cells is None else graph.cells.columns.get(key(column))
+        return None if cells is None or row >= len(cells) else cells.iloc[row]
+
+
+def _summed_up(found: Explanation, of_rows: list[list[Reason]]) -> Reasons:
+    top = found.importance[found.importance["importance"] > 0][:10]
+    return Reasons(of_rows, found.shares[list(SHARES)].to_dict("records"), [*top.itertuples(False)])

@@ -47,6 +47,7 @@ class Transfer(Estimator):
         no_graph: Ignore the edges.
         runs: The number of runs behind `metrics_`, with seeds from `seed` onward.
         no_trees: For labels on nodes, leave out the forest and the boosted trees.
+        new_only: For links, learn only pairs that have no edge yet, even where links repeat.
         no_baselines: In `metrics_`, skip the fit without the edges.
         keep: Columns to use even though they copy the label. For arrays, give their numbers.
         verbose: Show the command's messages and progress.
@@ -75,6 +76,7 @@ class Transfer(Estimator):
         runs: int = 1,
         no_baselines: bool = False,
         no_trees: bool = False,
+        new_only: bool = False,
         keep: Sequence[str | int] = (),
         verbose: bool = False,
     ) -> None:
@@ -82,7 +84,7 @@ class Transfer(Estimator):
         self.directed, self.split, self.seed, self.device = directed, split, seed, device
         self.backend, self.no_features, self.no_graph = backend, no_features, no_graph
         self.runs, self.no_baselines, self.verbose = runs, no_baselines, verbose
-        self.no_trees, self.keep = no_trees, keep
+        self.no_trees, self.keep, self.new_only = no_trees, keep, new_only
 
     def transform(self, data: Any) -> np.ndarray:
         """Embed each node or graph. It needs no `fit`, but after one, all data share one space.
@@ -110,19 +112,23 @@ class Transfer(Estimator):
             graph = for_embedding(read_data(data, None, "none", None, not self.no_features), None)
         return embeddings(graph, inputs, extractor).numpy().copy()
 
-    def recommend(self, data: Any, k: int = 10, *, sources: Any = None) -> pd.DataFrame:
-        """List each node's most likely new links. It needs task="link".
+    def recommend(
+        self, data: Any, k: int = 10, *, sources: Any = None, new_only: bool = False
+    ) -> pd.DataFrame:
+        """List each node's most likely links. It needs task="link".
 
         Args:
-            data: As for `fit`. The links that it has are left out.
+            data: As for `fit`. The links that it has are left out, unless links repeat in time.
             k: How many targets to list for each node.
             sources: The ids of the nodes to do it for; for arrays, row numbers. None takes all.
+                An id with no edge yet gets a list from its features, or of what is popular now.
+            new_only: Leave out the links that it has, even where links repeat.
 
         Returns:
             A row for each pair, with `id`, `source`, `target`, `rank` and `score`.
 
         Raises:
-            ValueError: The model is not one of links, or an id is unknown.
+            ValueError: The model is not one of links.
 
         Examples:
             >>> Transfer(task="link").fit(data).recommend(data, 3, sources=[0, 1]).shape
@@ -130,7 +136,7 @@ class Transfer(Estimator):
         """
         with logged(self.verbose):
             graph = self._read(data).graph
-            return recommend(self.model_, graph, k, sources)
+            return recommend(self.model_, graph, k, sources, new_only)
 
     def _method(
         self, is_own: bool, level: str, options: RunOptions, holds_out: bool = True

@@ -1,12 +1,13 @@
 """A cell's effect is its slope times its distance from its column's mean. These are their sums."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from ..core.tensors import dense
-from ..data.graph_data import GraphData
+from ..data.graph_data import Edges, GraphData
 from ..data.preprocessing import Preprocessor
 from ..data.relations import with_relation_means
 from .columns import Columns
@@ -26,7 +27,14 @@ class Effects:
         assert scaled.nodes.x is not None
         self.columns = Columns(inputs, scaled)
         self.x, self.with_means = dense(scaled.nodes.x), None
-        if as_read is not None and inputs.relations:
+        self.history = inputs.history
+        if as_read is not None and self.history is not None:
+            count = len(inputs.scalings["as_of"].gain)
+            self.rest = self.x[:, -count:] - self.x[:, -count:].mean(0)
+            self.x = self.x[:, : self.history["own"]].clone().requires_grad_()
+            seen = as_read if inputs.with_edges else replace(as_read, edges=Edges.none())
+            self.with_means = inputs.as_of(seen).with_means(self.x)
+        elif as_read is not None and inputs.relations:
             width = self.x.shape[1] // (1 + len(inputs.relations) * (1 + inputs.directed))
             self.x = self.x[:, :width].clone().requires_grad_()
             self.with_means = with_relation_means(self.x, as_read, inputs.directed)
@@ -37,6 +45,10 @@ class Effects:
 
     def on(self, row: int, sensitivity: Sensitivity) -> Sums:
         slopes, labels, structure, by_label, by_codes = sensitivity
+        if self.history is not None:  # earlier labels and the structure came as features
+            slopes, of_rest = slopes.tensor_split([-self.rest.shape[1]], 1)
+            parts = (of_rest[row] * self.rest[row]).tensor_split([self.history["labels"]])
+            labels, structure = labels + float(parts[0].sum()), structure + float(parts[1].sum())
         if self.with_means is not None:  # those by each kind of edge are the neighbours' features
             (slopes,) = torch.autograd.grad(self.with_means, self.x, slopes, retain_graph=True)
         cells = slopes * self.distances

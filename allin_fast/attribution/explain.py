@@ -13,22 +13,16 @@ from ..core.memory import require_memory
 from ..core.progress import progress
 from ..data.graph_data import GraphData
 from ..errors import InputError, as_input_error
-from ..tasks.predictions import Predictions, class_names
+from ..tasks.predictions import class_names
 from ..tasks.task import Task
 from ..training.model import TrainedModel
 from .effects import Effects
-from .explanation import SHARES, Explanation
+from .explanation import SHARES, Explanation, directions
 from .of_heads import LinearisedHeads
 from .of_network import LinearisedNetwork
 from .sensitivity import Linearised
 
 NodeModel = TransferModel | TrainedModel
-
-
-def sampled(rows: Tensor, count: int) -> Tensor:
-    """At most so many of these rows, the same each time."""
-    order = torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))
-    return rows[order[:count]].sort().values
 
 
 def bytes_needed(graph: GraphData, outputs: int) -> float:
@@ -44,6 +38,16 @@ def require_room(graph: GraphData, outputs: int) -> None:
     require_memory(bytes_needed(graph, outputs), f"explaining {graph.name}", advice)
 
 
+def check_counts(task: Task, top_k: int, output: int) -> None:
+    with as_input_error():
+        checks.whole_number("top_k", top_k, 1)
+        checks.whole_number("output", output, 0)
+    if output >= (outputs := 1 if task.classes else task.width):
+        raise InputError(
+            f"output must be below {outputs}, the number of each node's labels, not {output}"
+        )
+
+
 @torch.enable_grad()
 def explain(
     model: NodeModel,
@@ -55,15 +59,8 @@ def explain(
     output: int = 0,
 ) -> Explanation:
     """`known` are the rows whose labels the model sees, and those labels. `as_read` is needed only
-    if edges have kinds."""
-    task, outputs = model.task, 1 if model.task.classes else model.task.width
-    with as_input_error():
-        checks.whole_number("top_k", top_k, 1)
-        checks.whole_number("output", output, 0)
-    if output >= outputs:
-        raise InputError(
-            f"output must be below {outputs}, the number of each node's labels, not {output}"
-        )
+    if edges have kinds, or nodes have times."""
+    task = model.task
     linear: Linearised = (
         LinearisedHeads(model, scaled, *known)
         if isinstance(model, TransferModel)
@@ -73,7 +70,7 @@ def explain(
     effects = Effects(model.preprocessor, as_read, scaled)
     names, shares, by_column = effects.columns.names, [], []
     causes: dict[str, list[tuple[Any, ...]]] = {"columns": [], "words": [], "neighbours": []}
-    found = linear.sensitivities(rows, _directions(task, predictions, output))
+    found = linear.sensitivities(rows, directions(task, predictions, output))
     for row, sensitivity in zip(progress(rows.tolist(), "explaining", "node"), found, strict=True):
         each = effects.on(row, sensitivity)
         words, by_word = list(each.by_word), np.array(list(each.by_word.values()))
@@ -101,20 +98,6 @@ def explain(
         table("neighbours", "neighbour", "effect"),
         ranked.sort_values("importance", ascending=False, kind="stable", ignore_index=True),
     )
-
-
-def _directions(task: Task, predictions: Predictions, output: int) -> Tensor:
-    """[rows, outputs]: the gradient of the score that is explained, for the model's outputs."""
-    values, probabilities, _ = predictions
-    if probabilities is not None:
-        chosen = task.as_values(values[:, 0])
-        rivals = (probabilities + 1e-300) * (1 - chosen)
-        return chosen - (rivals / rivals.sum(1, keepdim=True)).float()
-    directions = torch.zeros(len(values), task.width)
-    directions[:, output] = task.deviation[output]
-    if task.name == "binary":
-        directions[values[:, output] <= task.threshold] *= -1
-    return directions
 
 
 def _top(effects: np.ndarray, count: int) -> list[tuple[int, float]]:

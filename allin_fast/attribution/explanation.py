@@ -4,8 +4,12 @@ import json
 from dataclasses import dataclass
 
 import pandas as pd
+import torch
+from torch import Tensor
 
 from ..migrations.files import FORMATS
+from ..tasks.predictions import Predictions
+from ..tasks.task import Task
 
 SHARES = "own", "neighbours", "labels", "structure"
 _SHOWN_NODES, _SHOWN_COLUMNS = 20, 10
@@ -17,6 +21,9 @@ class Explanation:
 
     An effect is how far a cause moves the score from that of a typical node: in the log-odds of the
     predicted class, or for a regression in the label's unit. Causes are listed by its size.
+
+    For a database, an id is a question's row from 0, a column is TABLE.COLUMN, a neighbour is a
+    table's row, and the structure is the number of rows and their timing.
 
     Attributes:
         shares: A row for each node: `id`, `prediction`, and four shares that sum to 1. They are
@@ -66,7 +73,22 @@ class Explanation:
             if listed:
                 summary[f"top {name}s"] = [", ".join(listed.get(each, [])) for each in nodes["id"]]
         count = len(self.shares)
-        shown = [(f"Why these predictions ({len(nodes)} of {count:,} explained)", summary)]
+        part = f" (the first {len(nodes)} of {count:,})" * (len(nodes) < count)
+        shown = [(f"Why these predictions{part}", summary)]
         top = self.importance[:_SHOWN_COLUMNS]
         top = top.assign(importance=top["importance"].map("{:.3g}".format))
         return shown + [("The columns that mattered most to them all", top)] * bool(len(top))
+
+
+def directions(task: Task, predictions: Predictions, output: int) -> Tensor:
+    """[rows, outputs]: the gradient of the score that is explained, for the model's outputs."""
+    values, probabilities, _ = predictions
+    if probabilities is not None:
+        chosen = task.as_values(values[:, 0])
+        rivals = (probabilities + 1e-300) * (1 - chosen)
+        return chosen - (rivals / rivals.sum(1, keepdim=True)).float()
+    found = torch.zeros(len(values), task.width)
+    found[:, output] = task.deviation[output]
+    if task.name == "binary":
+        found[values[:, output] <= task.threshold] *= -1
+    return found

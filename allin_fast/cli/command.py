@@ -79,10 +79,15 @@ def show(metrics: dict[str, Any] | None) -> None:
     if ranking := metrics.get("ranking"):
         rows = {metrics["metric"] + " on pairs": metrics["baselines"] | {"model": metrics["test"]}}
         rows |= {f"{name} on all candidates": scores for name, scores in ranking.items()}
-        print(f"{'test':28}{'model':>8}{'popularity':>12}{'resource allocation':>21}")
+        widths = {who: len(who) + 3 for who in ranking["mrr"]}
+        print(
+            f"{'test':28}" + "".join(f"{who.replace('_', ' '):>{n}}" for who, n in widths.items())
+        )
         for name, scores in rows.items():
-            line = "{:28}{model:8.4f}{popularity:12.4f}{resource_allocation:21.4f}"
-            print(line.format(name, **scores))
+            cells = (
+                f"{scores[who]:{n}.4f}" if who in scores else " " * n for who, n in widths.items()
+            )
+            print(f"{name:28}{''.join(cells)}".rstrip())
     if metrics["verdict"]:
         print(metrics["verdict"])
 

@@ -18,9 +18,11 @@ class _Flags:
     allow_new_graph: bool = False
     """Let a model of nodes predict on a graph that lacks most of the nodes it was fitted on."""
     top_k: int | None = None
-    """With a model of links: write each node's so many most likely new links."""
+    """With a model of links: write each node's so many most likely links."""
     sources: Path | None = None
     """A file with a column of ids: the only nodes that --top-k is for."""
+    new_only: bool = False
+    """With --top-k: only pairs that have no edge yet, even where links repeat."""
     source: Source = field(default_factory=Source)
     run: Options = field(default_factory=Options)
 
@@ -31,11 +33,11 @@ def main(arguments: list[str] | None = None) -> None:
         flags.source.notice_unused_root()
         if flags.model is None:
             raise InputError("pass --model DIR, the --out folder of `transfer` or `train`")
-        if flags.top_k is None and flags.sources is not None:
-            raise InputError("--sources needs --top-k")
+        if flags.top_k is None and (flags.sources is not None or flags.new_only):
+            raise InputError(f"--{'new-only' if flags.new_only else 'sources'} needs --top-k")
         if flags.top_k is not None and flags.source.pairs is not None:
             raise InputError("pass --top-k to find pairs, or --pairs to score your own, not both")
         from ..api.inference import run_predict
 
-        how = flags.allow_new_graph, flags.run, flags.top_k, flags.sources
+        how = flags.allow_new_graph, flags.run, flags.top_k, flags.sources, flags.new_only
         run_predict(flags.model, flags.source, *how)

@@ -60,7 +60,17 @@ class Dataset:
     def level(self) -> str:
         if self.pairs is not None:
             return "edge" if isinstance(self.labels, EdgeLabels) else "link"
+        if self.graph.questions is not None:
+            return "question"
         return "node" if self.graph.ptr is None else "graph"
+
+    @property
+    def is_linked(self) -> bool:
+        """Whether there is anything for --no-graph to leave out."""
+        questions = self.graph.questions
+        if questions is None:
+            return self.graph.num_edges > 0
+        return not all(each.is_own for each in questions.signals)
 
     @property
     def pairs(self) -> Tensor | None:

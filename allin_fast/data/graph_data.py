@@ -17,7 +17,9 @@ from ..graph.edges import edge_list
 from ..graph.shard import Shard
 
 if TYPE_CHECKING:
+    from .database.questions import Questions
     from .tables.schema import Schema
+    from .tables.table import Table
 
 
 class Feature(NamedTuple):
@@ -54,6 +56,9 @@ class Nodes:
     left_out: tuple[int, ...] = ()  # the columns of x that copy the label, and must not be used
     keys: Tensor | None = None  # [n]: if given, random draws go by these and not by the rows
     is_featureless: bool = False  # there were no features, and x was made from the degrees
+    time: Tensor | None = None  # [n] float64, if each node sees only what was there by then
+    is_early: Tensor | None = None  # [n]: with --time, the nodes that statistics may come from
+    labels: Tensor | None = None  # [n, tasks] as `Labels.as_floats`: those that others may see
 
     @property
     def names(self) -> np.ndarray:
@@ -94,6 +99,10 @@ class GraphData:
     schema: "Schema | None" = None  # how the tables were read
     # A shard replaces the edges. Then x and the edges' attr have a row for each of its nodes.
     shard: Shard | None = None
+    questions: "Questions | None" = None  # if the nodes are questions to a database
+    cells: "Table | None" = (
+        None  # the labelled nodes' or edges' own table, if small, for the report
+    )
 
     def __post_init__(self) -> None:
         if self.shard is not None:  # it was made from a graph that was checked
@@ -139,6 +148,19 @@ class GraphData:
             return RowPartition(0, self.rows)
         return RowPartition(self.shard.rows.start, self.shard.rows.stop, self.shard.ranks)
 
+    def early(self, of_nodes: Tensor) -> Tensor:
+        """The rows of the training period's nodes; or all, without --time."""
+        return of_nodes if self.nodes.is_early is None else _where(of_nodes, self.nodes.is_early)
+
+    def early_edges(self, of_edges: Tensor) -> Tensor:
+        """As `early`. If that period has no edges, there is nothing else to go by but all."""
+        if (is_early := self.nodes.is_early) is None:
+            return of_edges
+        is_kept = is_early[self.edges.index.long()].all(0)
+        if self.nodes.time is not None and self.edges.time is not None:
+            is_kept &= self.edges.time <= self.nodes.time[is_early].max()
+        return of_edges[is_kept] if is_kept.any() else of_edges
+
     def sharding(self, ranks: Ranks) -> Ranks | None:
         """The ranks to hold it as shards, or None to keep its list of edges."""
         is_worth_it = ranks.world_size > 1 or is_large(self.num_edges)
@@ -152,3 +174,8 @@ class GraphData:
 
     def only_edges(self, is_kept: Tensor) -> "GraphData":
         return replace(self, edges=self.edges.at(is_kept))
+
+
+def _where(matrix: Tensor, is_kept: Tensor) -> Tensor:
+    found = matrix.index_select(0, is_kept.nonzero()[:, 0].to(matrix.device))
+    return found.coalesce() if found.is_sparse else found

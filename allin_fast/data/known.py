@@ -65,6 +65,19 @@ class KnownNodes(NamedTuple):
         is_found = (rows[self.train] >= 0) & (problem is None)
         return rows[self.train][is_found], self.labels[is_found]
 
+    def told(self, graph: GraphData, allow_new_graph: bool) -> GraphData:
+        """For nodes in time: with the stored labels, where the graph brings none of its own."""
+        if graph.nodes.time is None:
+            return graph
+        rows, stored = self.labels_in(graph, allow_new_graph)
+        width = self.labels[:1].numel()
+        labels = torch.full((graph.num_nodes, width), torch.nan, dtype=torch.float64)
+        labels[rows] = stored.double().reshape(len(rows), width)
+        given = graph.nodes.labels
+        return graph.with_nodes(
+            labels=labels if given is None else labels.where(given.isnan(), given)
+        )
+
     def _matching(self, fingerprints: Tensor) -> Tensor:
         """Each known node's row among these, or −1."""
         now, order = fingerprints.sort()

@@ -18,6 +18,11 @@ class Split(NamedTuple):
     valid: Tensor
     test: Tensor
 
+    @staticmethod
+    def of(parts: Any) -> "Split":
+        """From 0, 1 or 2 for each row. Any other value is in no part."""
+        return Split._make((torch.as_tensor(parts) == i).nonzero()[:, 0] for i in range(3))
+
 
 @dataclass(frozen=True)
 class Labels:

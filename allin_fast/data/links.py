@@ -3,6 +3,7 @@
 import logging
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -13,6 +14,7 @@ from .labels import LinkLabels, Split
 from .sides import Sides, find_sides
 
 HELD_SHARES = 0.05, 0.10  # for validation and for testing
+_FEW_REPEATS = 0.01  # of the edges. Fewer are taken for slips in the data
 Pairs = tuple[Tensor, Tensor]  # [2, P] links, and [2, N] pairs that are not links
 log = logging.getLogger(__name__)
 
@@ -33,7 +35,17 @@ def with_sides(graph: GraphData) -> GraphData:
     return graph.with_nodes(sides=find_sides(graph))
 
 
-def split_links(graph: GraphData, seed: int, directed: bool) -> Dataset:
+def has_repeats(graph: GraphData, directed: bool) -> bool:
+    """Whether pairs get further edges at later times, in the training period."""
+    edges = graph.edges if graph.edges.part is None else graph.edges.at(graph.edges.part == 0)
+    if edges.time is None:
+        return False
+    keys = keys_of(edges.index, graph.num_nodes, directed).numpy()
+    firsts = pd.Series(edges.time.numpy()).groupby(keys).transform("min").to_numpy()
+    return bool((edges.time.numpy() > firsts).sum() > _FEW_REPEATS * len(keys))
+
+
+def split_links(graph: GraphData, seed: int, directed: bool, repeats: bool = False) -> Dataset:
     """Holds out links: by the edges' own parts, or else `HELD_SHARES` of the linked pairs.
 
     The validation edges stay in the graph, where `Edges.part` marks them.
@@ -48,7 +60,7 @@ def split_links(graph: GraphData, seed: int, directed: bool) -> Dataset:
         part = torch.isin(keys, held[0]) + 2 * torch.isin(keys, held[1])
     else:
         part = graph.edges.part.clamp(min=0)
-        valid, test = (_new_links(graph, part, i, random, directed) for i in (1, 2))
+        valid, test = (_new_links(graph, part, i, random, directed, repeats) for i in (1, 2))
     return Dataset(graph.with_edges(part=part).only_edges(part <= 1), link_labels(valid, test))
 
 
@@ -66,26 +78,35 @@ def _drawn_links(
 
 
 def _new_links(
-    graph: GraphData, parts: Tensor, part: int, random: np.random.RandomState, directed: bool
+    graph: GraphData,
+    parts: Tensor,
+    part: int,
+    random: np.random.RandomState,
+    directed: bool,
+    repeats: bool,
 ) -> Pairs:
-    """One part's links that no earlier part has, and as many unlinked pairs."""
+    """One part's links, without `repeats` only the new ones, and as many unlinked pairs."""
     count, is_timed = graph.num_nodes, graph.edges.time is not None
     keys = keys_of(graph.edges.index, count, directed)
     sides = Sides(graph.only_edges(parts < part), directed, only_linked=is_timed)
-    own = keys[parts == part].unique()
-    links = pairs_of(own[~torch.isin(own, keys[parts < part])], count)
+    is_own, times = parts == part, graph.edges.time
+    if times is not None and graph.schema and graph.schema.horizon and is_own.any():
+        is_own &= times <= times[is_own].min() + graph.schema.horizon
+    own = keys[is_own].unique()
+    links = pairs_of(own if repeats else own[~torch.isin(own, keys[parts < part])], count)
     links = links[:, sides.allow(links.numpy())]
     if links.shape[1] < len(own):
         log.info(
-            "Of %d pairs in the %s part, %d are scored: the rest are loops, were linked before, or "
-            "have an end that was not seen.",
+            "Of %d pairs in the %s part, %d are scored: the rest are loops%s or have an end that "
+            "was not seen.",
             len(own),
             Split._fields[part],
             links.shape[1],
+            "" if repeats else ", were linked before,",
         )
     if not links.numel():
         return links, links
-    linked = keys[parts <= part] if is_timed else keys
+    linked = own if repeats else keys[parts <= part] if is_timed else keys
     return links, _unlinked(graph, linked, links.shape[1], sides, random, directed)
 
 

@@ -15,9 +15,11 @@ from ..errors import InputError
 from ..graph.csr_builder import EdgeList
 from ..graph.edges import undirected
 from ..graph.shard import Shard
+from .as_of import AsOf, label_facts
 from .graph_data import Edges, Feature, GraphData
 from .relations import with_relation_means
 from .scaling import Scaling, usual_range, widened
+from .tables.ids import order_keys
 from .tables.schema import Schema
 from .words import WordWeights, is_bag_of_words, with_unit_rows
 
@@ -44,6 +46,7 @@ class Preprocessor:
     joins_codes: bool = False  # columns of many categories become sparse features
     weighs_words: bool = False  # by TF-IDF, if the first graph's features are a bag of them
     words: WordWeights | None = None
+    history: dict[str, Any] | None = None  # for nodes in time: from `label_facts`
 
     def __call__(self, graph: GraphData, shard_for: Ranks | None = None) -> GraphData:
         """With `shard_for`, the result holds this rank's rows of one graph, as a `Shard`."""
@@ -56,39 +59,82 @@ class Preprocessor:
         edge_attr = self._checked(graph, "edge_attr", graph.edges.attr)
         is_featureless = x is None and edge_attr is None
         as_read = self._with_capped_weights(graph)
+        if graph.nodes.time is not None:
+            return self._in_time(as_read, x, edge_attr, shard_for)
         if shard_for is None:
             graph, ranks, rows = self._cleaned(as_read, edge_attr), ALONE, slice(None)
         else:
             graph = self._sharded(as_read, edge_attr, shard_for)
             ranks, rows = shard_for, graph.partition.span
         x = ranks.all_gather(_from_edges(graph)) if x is None else x
-        if "x" not in self.scalings and self.columns["x"]:
-            self.scalings["x"] = Scaling.fit(x, as_read.nodes.features, as_read.nodes.left_out)
-        scaling, nodes = self._scaling("x", x, as_read.nodes.features), graph.nodes
-        relations, features = as_read.edges.relations, nodes.features
-        x = scaling.apply(x if relations else row_range(x, rows))
-        is_joined = self.joins_codes and self.with_features and nodes.codes is not None
-        if is_joined and nodes.codes is not None:
-            one_hot = nodes.codes.one_hot()
-            x = torch.cat([x.to_sparse(), one_hot if relations else row_range(one_hot, rows)], 1)
-            each = zip(nodes.codes.names, nodes.codes.sizes, strict=True)
-            features = features + [Feature(name) for name, size in each for _ in range(size)]
+        relations = as_read.edges.relations
+        x, features = self._scaled(as_read, x, slice(None) if relations else rows)
         if relations:
             x = row_range(with_relation_means(x, as_read, self.directed), rows)
-        x = x.coalesce() if is_joined else self._as_words(x, ranks)
-        codes = nodes.codes if self.with_features else None
+        x = self._as_words(graph, x, ranks)
+        codes = graph.nodes.codes if self.with_features else None
         return graph.with_nodes(x=x, features=features, codes=codes, is_featureless=is_featureless)
 
-    def _as_words(self, x: Tensor, ranks: Ranks) -> Tensor:
+    def as_of(self, graph: GraphData) -> AsOf:
+        keys = None if graph.nodes.ids is None else order_keys(graph.nodes.ids)
+        return AsOf(graph.with_nodes(keys=keys), self.directed)
+
+    def _in_time(
+        self, graph: GraphData, x: Tensor | None, attr: Tensor | None, shard_for: Ranks | None
+    ) -> GraphData:
+        """A graph with no edges, whose x is [own | `AsOf.with_means` | labels | structure]."""
+        x, features = self._scaled(graph, torch.ones(graph.num_nodes, 1) if x is None else x)
+        x = self._as_words(graph, x, ALONE)
+        if not self.with_features:
+            graph = graph.with_nodes(codes=None)
+        if self.history is None:
+            assert graph.schema is not None
+            self.history = label_facts(graph, graph.schema.task == "classes")
+        view = self.as_of(graph)
+        if attr is not None:
+            attr = self._scaling("edge_attr", attr, graph).apply(attr)
+        labels = view.labels(self.history)
+        rest = torch.cat([labels, view.structure(attr)], 1)
+        if "as_of" not in self.scalings:
+            self.history |= {"own": x.shape[1], "labels": labels.shape[1]}
+            self.scalings["as_of"] = Scaling.fit(graph.early(rest))
+        x, rest = view.with_means(x), self.scalings["as_of"].apply(rest)
+        if x.is_sparse:  # whose rows have a length of about 1
+            rest = (rest / rest.shape[1] ** 0.5).to_sparse()
+        x = torch.cat([x, rest], 1)
+        bare = replace(graph, edges=Edges.none())
+        bare = bare if shard_for is None else self._sharded(bare, None, shard_for)
+        x = row_range(x.coalesce() if x.is_sparse else x, bare.partition.span)
+        return bare.with_nodes(x=x, features=features, codes=None)
+
+    def _scaled(
+        self, graph: GraphData, x: Tensor, rows: slice = slice(None)
+    ) -> tuple[Tensor, list[Feature]]:
+        """These rows, with any codes that are joined to them."""
+        x, nodes = self._scaling("x", x, graph).apply(row_range(x, rows)), graph.nodes
+        if nodes.codes is None or not self._joins(graph):
+            return x, nodes.features
+        each = zip(nodes.codes.names, nodes.codes.sizes, strict=True)
+        more = [Feature(name) for name, size in each for _ in range(size)]
+        x = torch.cat([x.to_sparse(), row_range(nodes.codes.one_hot(), rows)], 1)
+        return x, nodes.features + more
+
+    def _joins(self, graph: GraphData) -> bool:
+        return self.joins_codes and self.with_features and graph.nodes.codes is not None
+
+    def _as_words(self, graph: GraphData, x: Tensor, ranks: Ranks) -> Tensor:
         """A bag of words becomes sparse, with rows of length 1. Anything else becomes dense."""
+        if self._joins(graph):
+            return x.coalesce()
         if self.is_sparse is None:
-            filled = (x.values() if x.is_sparse else x).count_nonzero()
-            filled, rows = ranks.sum(torch.tensor([filled, len(x)])).tolist()
+            early = graph.early(x)
+            filled = (early.values() if x.is_sparse else early).count_nonzero()
+            filled, rows = ranks.sum(torch.tensor([filled, len(early)])).tolist()
             self.is_sparse = is_bag_of_words(filled, rows, x.shape[1])
         if not self.is_sparse:
             return dense(x)
         if self.weighs_words:
-            self.words = self.words or WordWeights.fit(x := x.to_sparse(), ranks)
+            self.words = self.words or WordWeights.fit(graph.early(x := x.to_sparse()), ranks)
             return self.words.apply(x.to_sparse())
         return with_unit_rows(x) if x.is_sparse else normalize(x, out=x).to_sparse()
 
@@ -107,7 +153,7 @@ class Preprocessor:
             return graph
         sizes = graph.edges.weight.abs().reshape(-1, 1)
         if "x" not in self.scalings:  # the first graph
-            high = usual_range(sizes)[1]
+            high = usual_range(graph.early_edges(sizes))[1]
             if not float(high) < _MOST_WEIGHT:
                 raise InputError(f"{graph.name}: the edge weight {float(high):g} is too large")
             self.most_weight = float(widened(high * 0, high)[1])
@@ -119,7 +165,7 @@ class Preprocessor:
     def _cleaned(self, graph: GraphData, attr: Tensor | None) -> GraphData:
         index, weight = graph.edges.index.long(), graph.edges.weight
         if attr is not None:
-            attr = self._scaling("edge_attr", attr, graph.edges.features).apply(attr)
+            attr = self._scaling("edge_attr", attr, graph).apply(attr)
         if not self.directed:
             index, weight, attr = undirected(index, graph.num_nodes, weight, attr)
         return replace(graph, nodes=replace(graph.nodes, x=None), edges=Edges(index, weight, attr))
@@ -127,7 +173,7 @@ class Preprocessor:
     def _sharded(self, graph: GraphData, attr: Tensor | None, ranks: Ranks) -> GraphData:
         listed = EdgeList(graph.edges.index, graph.num_nodes, graph.edges.weight)
         if (values := attr) is not None:
-            scaling = self._scaling("edge_attr", values, graph.edges.features)
+            scaling = self._scaling("edge_attr", values, graph)
             listed = listed._replace(features=lambda numbers: scaling.apply(values[numbers]))
         shard = Shard(listed, self.directed, ranks)
         weight = None if graph.edges.weight is None else torch.empty(0)  # says that it has them
@@ -148,10 +194,13 @@ class Preprocessor:
             )
         return values if width else None
 
-    def _scaling(self, name: str, values: Tensor, features: list[Feature]) -> Scaling:
+    def _scaling(self, name: str, values: Tensor, graph: GraphData) -> Scaling:
         is_given = bool(self.columns[name])  # else we made them from the edges
+        features = (graph.nodes if name == "x" else graph.edges).features * is_given
         if name not in self.scalings:
-            self.scalings[name] = Scaling.fit(values, features if is_given else [])
+            early = graph.early(values) if name == "x" else graph.early_edges(values)
+            left_out = graph.nodes.left_out if name == "x" and is_given else ()
+            self.scalings[name] = Scaling.fit(early, features, left_out)
         if is_given:
             names = [repr(each.name) for each in features]
             names = names or [f"{name}[:, {i}]" for i in range(values.shape[1])]
@@ -175,7 +224,7 @@ class Preprocessor:
 
     @staticmethod
     def restored(header: dict[str, Any], tensors: Tensors) -> "Preprocessor":
-        names = {key.split(".")[0] for key in tensors} & {"x", "edge_attr"}
+        names = {key.split(".")[0] for key in tensors} & {"x", "edge_attr", "as_of"}
         found = Preprocessor(**header, scalings={n: Scaling(**section(tensors, n)) for n in names})
         if words := section(tensors, "words"):
             found.weighs_words, found.words = True, WordWeights(**words)

@@ -31,18 +31,25 @@ class Source:
     """A table with a row for each edge, an edge list, or a .mtx, .graphml, .gml or .gexf file."""
     pairs: Path | None = None
     """A table of pairs of nodes, for `predict` with a model of links or of edge labels."""
+    database: Path | None = None
+    """A folder of linked tables, or an SQLite file, for `transfer` to forecast from."""
+    questions: Path | None = None
+    """For a --database: a table with a key, a --time and a --label for each prediction."""
     tables: TableOptions = field(default_factory=TableOptions)
 
     @property
     def level(self) -> str:
         """What the flags alone tell: "edge", "link", or else "node", also for graphs."""
+        if self.database is not None:
+            return "question"
         if self.tables.edge_label is not None:
             return "edge"
         return "link" if (self.dataset or "").lower().startswith("ogbl") else "node"
 
     @property
     def files(self) -> list[Path]:
-        return [path for path in (self.graph, *self.nodes, self.edges, self.pairs) if path]
+        given = self.graph, *self.nodes, self.edges, self.pairs, self.database, self.questions
+        return [path for path in given if path]
 
     def notice_unused_root(self) -> None:
         if self.dataset is None and self.root != Source.root:
@@ -54,6 +61,15 @@ class Source:
         """`task` says how to read the user's labels, and a model's `schema` the tables."""
         from .tables.graph_files import is_graph_file
 
+        if self.database or self.questions:
+            from .database.reading import read_questions
+            from .tables.reading import tables_of
+
+            if self.dataset or self.graph:
+                raise InputError("--dataset and --graph cannot be used with --database")
+            names = "nodes", "edges", "pairs", "database", "questions"
+            tables = tables_of(self.tables, **{name: getattr(self, name) for name in names})
+            return read_questions(tables, with_features, task, schema)
         is_array = self.graph is not None and not is_graph_file(self.graph)
         has_tables = bool(self.edges or (self.nodes and (is_array or not self.graph)))
         if [bool(self.dataset), bool(self.graph), has_tables].count(True) != 1:

@@ -17,26 +17,32 @@ _CELL_NODES, _BLOCK_ROWS = 2048, 1024
 
 
 class Candidates:
-    """Nodes that the source's walk visits most, popular nodes, and nodes with like features."""
+    """Nodes that the source's walk visits most, popular nodes, nodes with like features, and
+    where links repeat, its latest partners."""
 
-    def __init__(self, snapshot: Snapshot, least: int = 0) -> None:
+    def __init__(self, snapshot: Snapshot, least: int = 0, new_only: bool = False) -> None:
         """Each source gets `least` or more, if it has so many targets."""
-        self.snapshot, self.least = snapshot, least
+        self.snapshot, self.least, self.new_only = snapshot, least, new_only
         self.most = max(2 * least, int(np.clip(_ALL / snapshot.links.count, _FEWEST, _MOST)))
 
     def of(self, sources: np.ndarray) -> np.ndarray:
-        """[2, pairs], sorted, with no link that is present and none between the wrong sides."""
+        """[2, pairs], sorted, all of them open."""
         snapshot, sides = self.snapshot, self.snapshot.sides
         near, budget = np.full((len(sources), self.most), -1), snapshot.view.budget
         graph = snapshot.links.rows, budget, snapshot.present.rows, sides.of, sides.allowed
         run(walks.nearest, len(sources), walks.COST * budget * len(sources), sources, *graph, near)
         is_short = (near >= 0).sum(1) < self.least
-        found = [_as_pairs(sources, near), popular(snapshot, sources, self.most // 8)]
-        found.append(popular(snapshot, sources[is_short], self.least))
+        by = snapshot.recent if snapshot.repeats else None
+        found = [_as_pairs(sources, near), popular(snapshot, sources, self.most // 8, by, True)]
+        found.append(popular(snapshot, sources[is_short], self.least, by, True))
+        if snapshot.repeats is not None:
+            found.append(snapshot.repeats.partners(sources, self.most))
         if snapshot.x is not None:
             found.append(_as_pairs(sources, self._alike[sources]))
         pairs = np.concatenate(found, 1)
-        return Links(pairs[:, is_open(snapshot, pairs)], snapshot.links.count, False).pairs
+        return Links(
+            pairs[:, is_open(snapshot, pairs, self.new_only)], snapshot.links.count, False
+        ).pairs
 
     @cached_property
     def _alike(self) -> np.ndarray:
@@ -58,9 +64,14 @@ class Candidates:
         return out
 
 
-def is_open(snapshot: Snapshot, pairs: np.ndarray) -> np.ndarray:
-    """Whether each pair could be a new link."""
-    return snapshot.sides.allow(pairs) & ~snapshot.present.has(pairs)
+def is_open(snapshot: Snapshot, pairs: np.ndarray, new_only: bool = False) -> np.ndarray:
+    """Whether each pair could be a link to come."""
+    is_allowed = snapshot.sides.allow(pairs)
+    return (
+        is_allowed
+        if snapshot.repeats and not new_only
+        else is_allowed & ~snapshot.present.has(pairs)
+    )
 
 
 def popularity(snapshot: Snapshot) -> np.ndarray:
@@ -69,16 +80,23 @@ def popularity(snapshot: Snapshot) -> np.ndarray:
     return np.bincount(links.pairs[1], minlength=links.count)
 
 
-def popular(snapshot: Snapshot, sources: np.ndarray, most: int) -> np.ndarray:
-    """[2, pairs]: each source's `most` most popular open targets."""
-    sides, counts, found = snapshot.sides, popularity(snapshot), [np.zeros((2, 0), np.int64)]
+def popular(
+    snapshot: Snapshot,
+    sources: np.ndarray,
+    most: int,
+    counts: np.ndarray | None = None,
+    new_only: bool = False,
+) -> np.ndarray:
+    """[2, pairs]: each source's `most` open targets of the highest `counts`, or degree."""
+    sides, found = snapshot.sides, [np.zeros((2, 0), np.int64)]
+    counts = popularity(snapshot) if counts is None else counts
     for side in np.unique(sides.of[sources]):
         own, targets = sources[sides.of[sources] == side], sides.targets[side]
         targets = targets[np.argsort(-counts[targets], kind="stable")]
         tried = np.minimum(most + 1 + snapshot.present.degrees[own], len(targets))
         repeated = own.repeat(tried)
         pairs = np.stack([repeated, targets[ranks_within(repeated)]])
-        pairs = pairs[:, is_open(snapshot, pairs)]
+        pairs = pairs[:, is_open(snapshot, pairs, new_only)]
         found.append(pairs[:, ranks_within(pairs[0]) < most])
     return np.concatenate(found, 1)
 

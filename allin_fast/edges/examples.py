@@ -16,7 +16,7 @@ from .products import Links
 from .snapshot import Snapshot, View
 
 FOLDS = 10  # so a probability is that of being among a tenth of the links
-_MOST_LINKS = 20_000
+_MOST_LINKS, _MOST_PERIODS = 20_000, 30
 _HARD, _RANDOM = 4, 2  # other pairs for each link: of the candidates, and of all
 
 
@@ -38,7 +38,7 @@ def examples(graph: GraphData, x: Tensor | None, view: View) -> tuple[Examples, 
             continue
         sources = np.flatnonzero(snapshot.sides.counts)
         links += pairs.shape[1]
-        open_pairs += (snapshot.sides.counts - snapshot.present.degrees).sum()
+        open_pairs += (snapshot.sides.counts - snapshot.present.degrees * (not view.repeats)).sum()
         if pairs.shape[1] > _MOST_LINKS:
             sources = sources[random.rand(len(sources)) < _MOST_LINKS / pairs.shape[1]]
         found.append(
@@ -63,6 +63,11 @@ def _folds(
         fold = torch.from_numpy(random.permutation(len(keys)) % FOLDS)[pair]
         yield from ((fold != each, fold == each) for each in range(FOLDS))
         return
+    if graph.schema is not None and (horizon := graph.schema.horizon):
+        for each in range(1, _MOST_PERIODS + 1):
+            if (start := float(times.max()) - each * horizon) >= times.min():
+                yield times <= start, (times > start) & (times <= start + horizon)
+        return
     ordered, stop = times.sort().values, torch.inf
     for each in range(1, 2 * FOLDS + 1):
         if (start := float(ordered[int(len(times) * (1 - 1 / FOLDS) ** each)])) < stop:
@@ -80,12 +85,18 @@ def _of_fold(
     """Recommending must tell links from candidates, and scoring any pair from all the rest."""
     count, sides = snapshot.links.count, snapshot.sides
     candidates = Links(Candidates(snapshot).of(sources), count, False)
-    hard_rate = min(1, _HARD * links.shape[1] / max(1, len(candidates.keys)))
-    hard = candidates.pairs[:, random.rand(len(candidates.keys)) < hard_rate]
+    # Earlier partners are few among the candidates, and the hardest to tell apart.
+    is_partner = snapshot.present.has(candidates.pairs)
+    hard_rates = np.minimum(
+        1, _HARD * links.shape[1] / np.bincount(is_partner, minlength=2).clip(1)
+    )
+    hard = candidates.pairs[:, random.rand(len(is_partner)) < hard_rates[is_partner * 1]]
     total, draws = sides.counts[sources].sum(), _RANDOM * links.shape[1]
     drawn = sides.drawn(random.choice(sources, draws, p=sides.counts[sources] / total), random)
     drawn = drawn[:, is_open(snapshot, drawn) & ~candidates.has(drawn)]
     others = np.concatenate([hard, drawn], 1)
     pairs = np.concatenate([links, others[:, ~hidden.has(others)]], 1)
-    rates = np.where(candidates.has(pairs), hard_rate, draws / total)
+    rates = np.where(
+        candidates.has(pairs), hard_rates[snapshot.present.has(pairs) * 1], draws / total
+    )
     return Examples(pairs, snapshot.features(pairs), np.arange(len(rates)) < links.shape[1], rates)

@@ -75,7 +75,12 @@ class EdgeFeatures:
         times = np.asarray(graph.edges.time) if is_timed else np.zeros(graph.num_edges)
         codes = self._codes(graph, ends, slice(count))
         carried = [attr[:count, :MOST_AVERAGED], told.numpy(), columns.numpy()]
-        past = [Events(ends, times[:count], each, codes) for each in carried]
+        delay, until = (graph.schema.delay, graph.schema.until) if graph.schema else (0, None)
+        if until is not None:
+            masks[1:] = [each & (times[:count] <= until) for each in masks[1:]]
+        # An edge is known at once, but its label and what comes with that only after the delay.
+        waits = zip(carried, (0, delay, delay), strict=True)
+        past = [Events(ends, times[:count] + wait, each, codes) for each, wait in waits]
         codes = self._codes(graph, pairs, slice(first, None))
         asked = Events(pairs, times[first:] + (not is_timed), attr[first:, :0], codes)
 

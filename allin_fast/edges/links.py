@@ -1,4 +1,4 @@
-"""A model of links: the probability of any pair, and each node's best new targets."""
+"""A model of links: the probability of any pair, and each node's best targets."""
 
 from functools import partial
 from typing import Any
@@ -36,13 +36,18 @@ class LinkModel(EdgeModel):
 
     @staticmethod
     def fit(
-        graph: GraphData, metric: str, preprocessor: Preprocessor, seed: int, backend: str
+        graph: GraphData,
+        metric: str,
+        preprocessor: Preprocessor,
+        seed: int,
+        backend: str,
+        repeats: bool,
     ) -> "LinkModel":
         """From all the graph's edges."""
         _require_room(graph)
         nodes = NodeFeatures.fit(graph, preprocessor, OWN_COLUMNS, seed)
         budget = int(np.clip(_ALL_BUDGETS / graph.num_nodes, *_BUDGETS))
-        view = View(preprocessor.directed, preprocessor.with_edges, budget, seed, backend)
+        view = View(preprocessor.directed, preprocessor.with_edges, budget, seed, backend, repeats)
         found, density = examples(_edges_of(graph, preprocessor), nodes(graph), view)
         pairs, features, is_link, rates = found
         keys, pair = keys_of(torch.from_numpy(pairs), graph.num_nodes).unique(return_inverse=True)
@@ -57,7 +62,7 @@ class LinkModel(EdgeModel):
             "has_weights": graph.edges.weight is not None,
             "has_sides": graph.nodes.sides is not None,
         }
-        facts |= {"budget": budget, "kinds": _kinds(graph), "shift": None}
+        facts |= {"budget": budget, "kinds": _kinds(graph), "shift": None, "repeats": repeats}
         model = LinkModel(nodes, task, trees, seed, facts, backend=backend)
         if graph.edges.time is None:  # in time, the links to come are missing from no graph
             snapshot = model.snapshot(graph)
@@ -77,7 +82,8 @@ class LinkModel(EdgeModel):
             graph = graph.with_nodes(sides=sides)
         _require_room(graph, pairs)
         preprocessor, x, budget = self.preprocessor, self.nodes(graph), self.facts["budget"]
-        view = View(preprocessor.directed, preprocessor.with_edges, budget, self.seed, self.backend)
+        how = budget, self.seed, self.backend, self.facts["repeats"]
+        view = View(preprocessor.directed, preprocessor.with_edges, *how)
         return Snapshot(_edges_of(graph, preprocessor), x, view)
 
     def predict(

@@ -5,16 +5,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from ..data.dataset import Dataset
 from ..data.labels import LinkLabels, Split
-from ..data.links import link_labels, split_links, with_sides
+from ..data.links import has_repeats, link_labels, split_links, with_sides
 from ..pipeline.hardware import Hardware
 from ..pipeline.method import FitResult, RunContext
 from ..pipeline.options import RunOptions
+from ..pipeline.report import on_one_scale
 from ..tasks.task import with_metric_to_choose_on
 from .labels import LabelModel
 from .links import LinkModel
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 class Boosting:
     def __init__(self, settings: dict[str, Any], options: RunOptions, holds_out: bool) -> None:
-        """`settings` are only recorded. Unless it `holds_out` some, it learns from every link."""
+        """Unless it `holds_out` some, it learns from every link."""
         self.settings, self.options, self.holds_out = settings, options, holds_out
 
     def check(self, hardware: Hardware) -> list[Path]:
@@ -41,8 +41,11 @@ class Boosting:
         return dataset, self.settings
 
     def for_seed(self, dataset: Dataset, seed: int) -> Dataset:
+        directed = self.options.directed
+        self.repeats = dataset.pairs is None and not self.settings["new_only"]
+        self.repeats = self.repeats and has_repeats(dataset.graph, directed)
         if dataset.pairs is None and self.holds_out:
-            dataset = split_links(dataset.graph, seed, self.options.directed)
+            dataset = split_links(dataset.graph, seed, directed, self.repeats)
         elif dataset.pairs is None:
             graph = with_sides(dataset.graph).with_edges(part=None)
             nothing = (graph.edges.index[:, :0],) * 2
@@ -69,7 +72,7 @@ class Boosting:
             name: predictions.scores(replace(dataset.labels, metric=name), split) for name in others
         }
         return FitResult(
-            model, predictions, dataset, lambda rows: _spread(x[rows]), details=details
+            model, predictions, dataset, lambda rows: on_one_scale(x[rows]), details=details
         )
 
     def _fit_links(self, dataset: Dataset, split: Split, seed: int, backend: str) -> FitResult:
@@ -77,7 +80,8 @@ class Boosting:
         whole, labels = dataset.graph, dataset.labels
         assert isinstance(labels, LinkLabels)
         graph = whole if whole.edges.part is None else whole.only_edges(whole.edges.part == 0)
-        model = LinkModel.fit(graph, labels.metric, self.options.preprocessor(), seed, backend)
+        inputs = self.options.preprocessor()
+        model = LinkModel.fit(graph, labels.metric, inputs, seed, backend, self.repeats)
         pairs, logits = labels.pairs.long().numpy(), torch.zeros(dataset.rows, 1).double()
         if not dataset.rows:
             return FitResult(model, model.task.predictions(logits), dataset, torch.zeros_like)
@@ -88,17 +92,10 @@ class Boosting:
             snapshot = model.snapshot(whole, dataset.rows)
         logits[split.test] = model.logits(snapshot, pairs[:, split.test.numpy()])
         log.info("Ranking each node's candidates, to measure recall")
-        details = {"ranking": ranking_measures(model, snapshot, labels, split.test)}
+        measures, lists = ranking_measures(model, snapshot, labels, split.test, whole.nodes.names)
 
         def embeddings(rows: Tensor) -> Tensor:
-            return _spread(snapshot.features(pairs[:, rows.numpy()]))
+            return on_one_scale(snapshot.features(pairs[:, rows.numpy()]))
 
-        return FitResult(
-            model, model.task.predictions(logits), dataset, embeddings, details=details
-        )
-
-
-def _spread(features: np.ndarray) -> Tensor:
-    """On one scale, for the report's map."""
-    x = torch.from_numpy(features).nan_to_num(0).asinh()
-    return x / (x.std(0, correction=0) + 1e-6)
+        found = FitResult(model, model.task.predictions(logits), dataset, embeddings)
+        return found._replace(details={"ranking": measures}, lists=lists)

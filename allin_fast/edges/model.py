@@ -38,6 +38,7 @@ class NodeFeatures:
         if x.shape[1] <= most:
             return NodeFeatures(preprocessor, None)
         with seeded(seed):
+            x = graph.early(x)
             return NodeFeatures(preprocessor, torch.svd_lowrank(x, min(RANK, *x.shape))[2])
 
     def __call__(self, graph: GraphData) -> Tensor | None:

@@ -5,6 +5,7 @@ import torch
 from scipy.sparse import csr_array
 
 from ..data.labels import LinkLabels
+from ..pipeline.examples import Recommended
 from ..tasks.metrics import score
 from .candidates import Candidates, best, is_open, popular, popularity, ranks_within
 from .links import LinkModel
@@ -12,27 +13,44 @@ from .products import Links
 from .snapshot import Snapshot
 
 _TOP, _LONGEST, _MOST_SOURCES, _BLOCK_SOURCES = 10, 100, 2000, 100
+_SHOWN_SOURCES, _SHOWN_TARGETS = 6, 5
 Measures = dict[str, dict[str, float | None]]  # by the measure's name, then the ranker's
 
 
 def ranking_measures(
-    model: LinkModel, snapshot: Snapshot, labels: LinkLabels, rows: torch.Tensor
-) -> Measures:
-    """On these rows of the labels' pairs. The model ranks only what `--top-k 10` would."""
+    model: LinkModel, snapshot: Snapshot, labels: LinkLabels, rows: torch.Tensor, names: np.ndarray
+) -> tuple[Measures, list[Recommended]]:
+    """On these rows of the labels' pairs, with a few sources' lists for the report.
+
+    The model ranks only what `--top-k 10` would.
+    """
     pairs, y = labels.pairs[:, rows].long().numpy(), labels.y[rows]
     links = pairs[:, y[:, 0].numpy() == 1]
     held = Links(
         links[:, is_open(snapshot, links)], snapshot.links.count, not snapshot.view.directed
     )
     if not len(sources := np.flatnonzero(held.degrees)):
-        return {}
+        return {}, []
     sources = np.sort(np.random.RandomState(model.seed).permutation(sources)[:_MOST_SOURCES])
     blocks = np.array_split(sources, -(-len(sources) // _BLOCK_SOURCES))
+    ranked, logits = model.ranked(Candidates(snapshot, _TOP), sources, _LONGEST)
+    shown = []
+    for source in sources[:: -(-len(sources) // _SHOWN_SOURCES)]:
+        at = np.flatnonzero(ranked[0] == source)[:_SHOWN_TARGETS]
+        each = names[ranked[1, at]], logits[at, 0].sigmoid().tolist(), held.has(ranked[:, at])
+        shown.append(
+            Recommended(names[source], int(held.degrees[source]), [*zip(*each, strict=True)])
+        )
     lists = {
-        "model": model.ranked(Candidates(snapshot, _TOP), sources, _LONGEST)[0],
+        "model": ranked,
         "popularity": popular(snapshot, sources, _LONGEST),
         "resource_allocation": np.concatenate([_by_resources(snapshot, b) for b in blocks], 1),
     }
+    if snapshot.is_timed:
+        lists["recent_popularity"] = popular(snapshot, sources, _LONGEST, snapshot.recent)
+    if snapshot.repeats is not None:
+        partners = snapshot.repeats.partners(sources, _LONGEST)
+        lists["latest_partners"] = partners[:, is_open(snapshot, partners)]
     found: Measures = {f"recall@{_TOP}": {}, "mrr": {}}
     for name, listed in lists.items():
         found[f"recall@{_TOP}"][name], found["mrr"][name] = recall_and_mrr(listed, held, sources)
@@ -42,7 +60,7 @@ def ranking_measures(
         name: score(labels, rows, torch.from_numpy(scores)[:, None])
         for name, scores in rules.items()
     }
-    return found
+    return found, shown
 
 
 def recall_and_mrr(listed: np.ndarray, held: Links, sources: np.ndarray) -> tuple[float, float]:

@@ -20,6 +20,7 @@ from ..operators.projection import PROBE_STREAM, frozen_stream
 from ..ops.sparse import SparseMatrix
 from . import walks
 from .products import Links, inner_products
+from .repeats import Repeats, ages_of, recent_popularity
 
 OWN_COLUMNS = 8  # of the nodes' features are seen one by one
 _RANKS = 8, 24, 64  # of the approximations to the adjacency
@@ -37,6 +38,7 @@ class View(NamedTuple):
     budget: int  # edges that a walk may follow in one step
     seed: int
     backend: str
+    repeats: bool = False  # a pair that has an edge may get another
 
 
 class Snapshot:
@@ -49,6 +51,9 @@ class Snapshot:
             graph = graph.only_edges(torch.zeros(graph.num_edges, dtype=torch.bool))
         is_same = view.with_edges and not view.directed
         self.links = links = self.present if is_same else Links(graph.edges.index.numpy(), count)
+        self.is_timed = graph.edges.time is not None
+        self.repeats = Repeats(graph, links) if view.repeats else None
+        self.recent = recent_popularity(graph, view.directed)
         self.channels, more = _channels(graph, links, view.directed)
 
         degrees, (_, neighbours) = links.degrees.clip(1), links.pairs
@@ -84,7 +89,7 @@ class Snapshot:
             yield self._block(np.ascontiguousarray(pairs[:, block]), walked[block])
 
     def notice_present(self, pairs: np.ndarray) -> None:
-        if count := self.present.has(pairs).sum():
+        if not self.view.repeats and (count := self.present.has(pairs).sum()):
             log.warning(
                 "%d of the pairs are linked already. The model learned only new links.", count
             )
@@ -103,6 +108,8 @@ class Snapshot:
         if self.view.directed:
             columns.append(self.links.has(pairs) & self.present.has(pairs[::-1]))
         blocks = [common, walked, self.ends[u], self.ends[v]]
+        if self.repeats is not None:
+            blocks.append(self.repeats.features(pairs))
         if self.x is not None:
             own = self.x[:, :OWN_COLUMNS].numpy()
             blocks.append(np.abs(own[u] - own[v]))
@@ -164,9 +171,7 @@ def _channels(
     if graph.edges.weight is not None:
         channels.append(np.log1p(of_entries(graph.edges.weight.abs().numpy())))
     if graph.edges.time is not None:
-        # Ages are counted in edges, which suits any unit of time, and any pace.
-        times = graph.edges.time.numpy()
-        ages = 1 - np.sort(times).searchsorted(times, side="right") / max(1, len(times))
+        ages = ages_of(graph.edges.time.numpy())
         channels += [np.log1p(of_entries(np.exp(-ages / share))) for share in _RECENT_SHARES]
         of_nodes.append(links.sums(of_entries(ones)))
         for extreme in np.fmin, np.fmax:

@@ -8,7 +8,7 @@ from torch import Tensor
 Header = dict[str, Any]
 Tensors = dict[str, Tensor]
 
-FORMATS = {"train": 5, "transfer": 6, "edges": 2, "pretrain": 2, "checkpoint": 4}
+FORMATS = {"train": 5, "transfer": 6, "edges": 2, "questions": 1, "pretrain": 2, "checkpoint": 4}
 # These are written for other programs, or rebuilt when they differ, and so have no steps.
 FORMATS |= {"metrics": 4, "cache": 2, "predictions": 1, "embeddings": 1, "explanation": 1}
 FORMATS |= {"verdict": 1}
@@ -102,7 +102,7 @@ def _type_the_heads(header: Header, tensors: Tensors) -> None:
 
 def _add_facts(header: Header, tensors: Tensors) -> None:
     _type_the_schema(header, tensors)
-    lacked = {"has_unlabelled_history": False, "trend": None, "shift": None}
+    lacked = {"has_unlabelled_history": False, "trend": None, "shift": None, "repeats": False}
     header["facts"] = lacked | header["facts"]
 
 

@@ -15,7 +15,7 @@ from . import output
 from .checkpoint import State
 from .method import FitResult, Method, RunContext
 from .options import RunOptions
-from .report import mapped_rows, report
+from .report import report
 
 log = logging.getLogger(__name__)
 Keep = Callable[[State, bool], None]  # takes a state, and whether to write it at once
@@ -33,7 +33,7 @@ def needs_refit(dataset: Dataset, options: RunOptions) -> bool:
     graph, is_of_edges = dataset.graph, dataset.level == "edge"
     has_features = graph.nodes.x is not None or (is_of_edges and graph.edges.attr is not None)
     differ = (has_features and not options.no_features) or dataset.level == "graph"
-    return differ and graph.num_edges > 0 and not (options.no_baselines or options.no_graph)
+    return differ and dataset.is_linked and not (options.no_baselines or options.no_graph)
 
 
 def fit_with_baseline(
@@ -104,7 +104,4 @@ def _fit(
 
 @torch.no_grad()
 def _files(result: FitResult, split: Split) -> output.Files:
-    model, predictions, dataset, embeddings_of, curve, *_ = result
-    embeddings = embeddings_of(mapped_rows(dataset.rows)).cpu()
-    page = report(dataset, split, model.task, predictions, embeddings, curve, result.explanation())
-    return {output.MODEL: pack(*model.stored()), output.REPORT: page}
+    return {output.MODEL: pack(*result.model.stored()), output.REPORT: report(result, split)}

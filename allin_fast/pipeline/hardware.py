@@ -13,7 +13,7 @@ class Hardware(NamedTuple):
     backend: str
     reason: str  # why that backend
     host_backend: str  # for the work that stays on the CPU
-    requested: str  # what modules are given, since "auto" may replace a kernel and a name may not
+    requested: str = "auto"  # for modules, since "auto" may replace a kernel and a name may not
 
     @staticmethod
     def of(device: str | torch.device | None, backend: str = "auto") -> "Hardware":

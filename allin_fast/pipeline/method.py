@@ -1,6 +1,6 @@
 """What the run loop asks of a way to fit models, and of the models that it gives."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, Self
 
@@ -14,8 +14,10 @@ from ..distributed.ranks import ALONE, Ranks
 from ..tasks.predictions import Predictions
 from ..tasks.task import Task
 from .checkpoint import State
+from .examples import Reasons, Recommended
 from .hardware import Hardware
-from .report import Curve
+
+Curve = Sequence[Sequence[Any]]  # epoch, training loss and validation score
 
 
 class RunContext(NamedTuple):
@@ -52,7 +54,8 @@ class FitResult(NamedTuple):
     embeddings: Callable[[Tensor], Tensor]  # of these rows, for the report
     curve: Curve = ()
     details: State = {}  # noqa: RUF012  # for metrics.json; never changed
-    explanation: Callable[[], str] = str  # HTML, for the report
+    reasons: Callable[[Tensor], Reasons] = lambda rows: Reasons()  # for the report's examples
+    lists: Sequence[Recommended] = ()  # its examples, for links
 
 
 class Method(Protocol):

@@ -34,9 +34,9 @@ def run(
         as_read = read_together(read, options, launch)
         if (ranks := launch.for_work(method.can_share(as_read))) is None:
             return None
-        log.info(
-            "%s: %d nodes, %d edges", as_read.name, as_read.graph.num_nodes, as_read.graph.num_edges
-        )
+        if (graph := as_read.graph).questions is None:
+            log.info("%s: %d nodes, %d edges", graph.name, graph.num_nodes, graph.num_edges)
+        del graph
         log.info("backend: %s on %s (%s)", hardware.backend, hardware.device, hardware.reason)
         fixed = ranks.broadcast_result(lambda: fixed_settings(options))
         context = RunContext(hardware, ranks, fixed_settings=fixed)
@@ -46,7 +46,7 @@ def run(
         settings |= {"device": hardware.device, "backend": hardware.backend, "out": folder}
         checkpoint = Checkpoint(folder, options, settings, digests(as_read), ranks)
         refitted = as_read if needs_refit(as_read, options) else None
-        kinds, has_edges = as_read.labelled_kinds, as_read.graph.num_edges > 0
+        kinds, has_edges = as_read.labelled_kinds, as_read.is_linked
         del as_read  # its unscaled features need not live beside the scaled ones
         with checkpoint.guarding():
             done = fit_with_baseline(

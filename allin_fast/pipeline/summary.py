@@ -37,6 +37,8 @@ def summary(runs: list[Run], done: State, options: RunOptions, has_edges: bool) 
     if rankings := [each["ranking"] for each in done["scores"] if each.get("ranking")]:
         metrics["ranking"] = {name: _means([r[name] for r in rankings]) for name in rankings[0]}
         baselines |= metrics["ranking"].pop("pairs")
+    if "rules" in done["scores"][0]:
+        baselines |= _means([each["rules"] for each in done["scores"]])
     is_compared = has_edges and not (options.no_graph or options.no_baselines)
     if is_compared:
         baselines["no_graph"] = _statistics(twin["scores"] if twin else guesses, "test")[0]
@@ -72,6 +74,13 @@ def summary(runs: list[Run], done: State, options: RunOptions, has_edges: bool) 
             f"The graph {finding}: {metric} {metrics['test']:.4g} with it and "
             f"{baselines['no_graph']:.4g} without, which is {doubt} clear gain in a paired test on "
             f"{rows:,} rows."
+        )
+    if "ranking" in metrics and not twin:  # else the graph's help would mean beating a coin
+        name, scores = next(iter(metrics["ranking"].items()))
+        rule = max((each for each in scores if each != "model"), key=scores.get)
+        metrics["verdict"] = (
+            f"{name} is {scores['model']:.4g}, beside {scores[rule]:.4g} for the best simple rule, "
+            f"{rule.replace('_', ' ')}."
         )
     return metrics | {"runs": by_run}
 

@@ -83,6 +83,8 @@ def with_names(
         ids["id"] = dataset.labels.row_numbers.numpy()
     if dataset.pairs is not None:
         ids["source"], ids["target"] = dataset.graph.nodes.names[dataset.pairs.numpy()]
+    if (questions := dataset.graph.questions) is not None:
+        ids |= {name: cells for name, cells in questions.asked().items() if name not in table}
     headers = {f"probability_{i}": f"probability_{name}" for i, name in enumerate(names)}
     table = table.assign(prediction=class_names(names, table.prediction))
     if not (is_predicted := dataset.is_of(kinds)).all():

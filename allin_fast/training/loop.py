@@ -15,8 +15,7 @@ from allin_kernels import choices
 from ..core.progress import inner_bar
 from ..errors import InputError
 from ..pipeline.checkpoint import State, copied, restore, snapshot
-from ..pipeline.method import RunContext
-from ..pipeline.report import Curve
+from ..pipeline.method import Curve, RunContext
 from ..tasks.metrics import signed_score
 from .cuda_graph import CapturedSteps, backpropagate, rehearse
 from .graphs import GraphTrainer

@@ -59,12 +59,16 @@ class Training:
         return []
 
     def can_share(self, dataset: Dataset) -> bool:
-        return True
+        return dataset.graph.nodes.time is None
 
     def start(self, dataset: Dataset, context: RunContext) -> tuple[Dataset, dict[str, Any]]:
         options, ranks = self.options, context.ranks
         if dataset.pairs is not None:
             raise InputError(f"{dataset.name} is for link prediction: use `allin-fast transfer`")
+        if dataset.level == "question":
+            raise InputError("--database is for `allin-fast transfer`")
+        if dataset.graph.nodes.time is not None:
+            self._refuse_mixing()
         dataset = with_metric(dataset, options.metric)
         seeds = range(options.seed, options.seed + options.runs)
         # All are drawn now, so that a later run's empty split costs no time.
@@ -75,6 +79,7 @@ class Training:
             self.known = KnownNodes.of(dataset.graph, first.train, dataset.labels.y[first.train])
         log.info("Preparing the features and the graph")
         as_read = dataset.graph.nodes.x
+        as_read = None if as_read is None else dataset.graph.early(as_read)
         batch_size = self._sampled_batch(dataset.graph, context)
         holders = ALONE if batch_size else ranks  # a rank that samples needs the whole graph
         graph = self.preprocessor(dataset.graph, dataset.graph.sharding(holders))
@@ -102,6 +107,15 @@ class Training:
         self.is_followed = uncapped_columns(as_read, self.preprocessor) if has_trend else None
         return dataset, asdict(every[-1]) | dict.fromkeys(self.search.searched, "auto")
 
+    def _refuse_mixing(self) -> None:
+        asked = [name for name in (*_OF_OTHER_NODES, "batch_size") if self.given.get(name)]
+        asked += ["recipe paper"] * (self.options.recipe == "paper")
+        if asked:
+            raise InputError(
+                f"--{asked[0].replace('_', '-')} cannot be used with --time on nodes, since it "
+                "would mix each node with later ones. For a split alone, use --split-column."
+            )
+
     def _sampled_batch(self, graph: GraphData, context: RunContext) -> int:
         """The labelled nodes of a sampled step, or 0. It never depends on the machine."""
         options, given = self.options, self.given.get("batch_size")
@@ -112,7 +126,7 @@ class Training:
         needs_whole = options.cuda_graph or options.precision == "bf16"
         if given and needs_whole:
             raise InputError("--batch-size on nodes excludes --cuda-graph and --precision bf16")
-        has_edges = graph.num_edges > 0 and not options.no_graph
+        has_edges = graph.num_edges > 0 and not options.no_graph and graph.nodes.time is None
         is_large = has_edges and graph.num_nodes > recipes.SAMPLED_GRAPH
         is_chosen = is_large and options.recipe == "default" and not needs_whole
         return recipes.SAMPLED_BATCH * is_chosen if given is None else given

@@ -47,7 +47,7 @@ class TrainedModel:
 
     @torch.no_grad()
     def predict(self, dataset: Dataset, allow_new_graph: bool, ranks: Ranks = ALONE) -> Predictions:
-        graph = dataset.graph
+        graph = self.known.told(dataset.graph, allow_new_graph) if self.known else dataset.graph
         scaled = self.preprocessor(graph, graph.sharding(ranks))
         if self.known is None:
             chunks = GraphCollection(scaled).chunks()

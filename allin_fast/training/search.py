@@ -16,8 +16,7 @@ from ..data.splits import held_out
 from ..errors import as_input_error, is_out_of_memory
 from ..operators.operators import Operators
 from ..pipeline.checkpoint import State
-from ..pipeline.method import RunContext
-from ..pipeline.report import Curve
+from ..pipeline.method import Curve, RunContext
 from ..pipeline.trend import Trend
 from ..tasks.metrics import signed_score
 from ..tasks.predictions import Predictions

@@ -76,7 +76,7 @@ def test_no_label_reaches_its_own_edge_its_reverse_or_a_parallel_one(directed):
 @pytest.mark.parametrize("flags", ["--time time", "--ignore time"])
 def test_shuffled_labels_cannot_be_predicted(command, tmp_path, flags):
     table = ratings(nodes=300)
-    table["verdict"] = np.random.RandomState(0).permutation(table.verdict)
+    table["verdict"] = np.random.RandomState(0).permutation(table.verdict.tolist())
     reverse = table.rename(columns={"source": "target", "target": "source"})
     save(pd.concat([table, reverse]), tmp_path)
     metrics, found = command("transfer", f"{FIT} {flags} --directed")
@@ -174,7 +174,7 @@ def test_a_column_that_gives_the_label_away_is_left_out_or_kept_as_history(
     command, tmp_path, caplog
 ):
     table = ratings()
-    table["verdict"] = np.random.RandomState(0).permutation(table.verdict)
+    table["verdict"] = np.random.RandomState(0).permutation(table.verdict.tolist())
     save(table.assign(stars=table.amount * np.where(table.verdict == "bad", -1, 1)), tmp_path)
     assert command("transfer", f"{FIT} --time time")[0]["test"] < 0.6
     assert "Left out as a copy of the label: 'stars'" in caplog.text

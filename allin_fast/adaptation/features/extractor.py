@@ -65,6 +65,7 @@ class FeatureExtractor:
     statistics: Tensors = field(default_factory=dict)  # on the host
     backend: str = "cpu"  # on the host
     hardware: Hardware | None = None  # for a whole graph's nodes. All else stays on the host
+    early: Tensor | None = None  # with --time: which rows of the first graph set the statistics
 
     def keyed(self, graph: GraphData) -> GraphData:
         if graph.nodes.ids is None or graph.ptr is not None or not self.settings.goes_by_ids:
@@ -90,14 +91,15 @@ class FeatureExtractor:
         assert x is not None
         if x.shape[1] <= rank:
             return dense(x)
-        matrix, backend = SparseMatrix.from_tensor(x) if x.is_sparse else x, self.backend_for(x)
+        matrix, backend = _as_matrix(x), self.backend_for(x)
         if "components" not in self.statistics:
             ranks = self.settings.wide_rank, self.settings.rank, ENCODER_RANK
             count = max(each for each in ranks if each < x.shape[1])
             start = torch.randn(
                 x.shape[1], count, generator=torch.Generator().manual_seed(self.seed)
             )
-            found = _components(matrix, start.to(x.device), graph.partition.ranks, backend)
+            early = matrix if graph.nodes.is_early is None else _as_matrix(graph.early(x))
+            found = _components(early, start.to(x.device), graph.partition.ranks, backend)
             self.statistics["components"] = found.cpu()
         return product(matrix, self.statistics["components"][:, :rank].to(x.device), backend)
 
@@ -137,7 +139,8 @@ class FeatureExtractor:
         For a shard's rows, the result is in a file.
         """
         if f"{name}.mean" not in self.statistics:
-            variance, mean = _variance_and_mean(group, shard)
+            given = (group, shard) if self.early is None else (group[self.early], None)
+            variance, mean = _variance_and_mean(*given)
             variance = variance * len(mean) if unit == "columns" else variance.sum()
             self.statistics[f"{name}.mean"] = mean.cpu()
             self.statistics[f"{name}.gain"] = (variance + 1e-6).rsqrt().cpu()
@@ -150,6 +153,10 @@ class FeatureExtractor:
             return rows.div_(rows.norm(dim=1, keepdim=True) + 1e-2) if unit == "rows" else rows
 
         return scaled(group) if shard is None else memmap.spilled(map(scaled, memmap.blocks(group)))
+
+
+def _as_matrix(x: Tensor) -> Tensor | SparseMatrix:
+    return SparseMatrix.from_tensor(x) if x.is_sparse else x
 
 
 def _variance_and_mean(group: Tensor, shard: Shard | None) -> tuple[Tensor, Tensor]:

@@ -29,6 +29,13 @@ class Labelled(NamedTuple):
     of_ends: np.ndarray  # [2, rows of the edges' table], with −1 for an edge that is dropped
 
 
+class Early(NamedTuple):
+    """With --time, what belongs to the training period, from which alone anything is learned."""
+
+    nodes: np.ndarray
+    edges: np.ndarray  # for each row of their table
+
+
 def check_columns(
     nodes: Table | None, edges: Table, ends: list[str], tables: Tables, with_features: bool
 ) -> None:
@@ -68,6 +75,7 @@ def with_columns(
     tables: Tables,
     rows: EdgeRows,
     labelled: Labelled | None,
+    early: Early | None,
 ) -> Schema:
     node_columns, of_edges = [], _answers(tables) | {*ends, key(tables.weight or "")}
     if nodes is not None:
@@ -76,11 +84,13 @@ def with_columns(
             taken |= copies_in(
                 nodes, taken, tables, labelled.labels, [labelled.of_nodes[: len(nodes)]]
             )
-        width = _WIDE_TEXT_WIDTH if len(nodes) <= _FEW_ROWS else _NODE_TEXT_WIDTH
+        is_fitted = None if early is None else early.nodes[: len(nodes)]
+        count = len(nodes) if is_fitted is None else int(is_fitted.sum())
+        width = _WIDE_TEXT_WIDTH if count <= _FEW_ROWS else _NODE_TEXT_WIDTH
         if tables.edge_type is not None:
-            cells = len(nodes) * (1 + edges.codes(key(tables.edge_type)).nunique())
+            cells = count * (1 + edges.codes(key(tables.edge_type)).nunique())
             width = min(width, max(_EDGE_TEXT_WIDTH, _MOST_TEXT_CELLS // max(1, cells)))
-        node_columns = choose_columns(nodes, taken, tables, width)
+        node_columns = choose_columns(nodes, taken, tables, width, is_fitted)
     if labelled is not None:
         of_edges |= copies_in(edges, of_edges, tables, labelled.labels, list(labelled.of_ends))
     elif rows.labels is not None:
@@ -89,7 +99,7 @@ def with_columns(
             Labels(y.nan_to_num(-1).long()) if rows.classes else Labels(y[:, None], "regression")
         )
         of_edges |= copies_in(edges, of_edges, tables, labels, [np.arange(len(edges))], True)
-    edge_columns = choose_columns(edges, of_edges, tables, _EDGE_TEXT_WIDTH, rows.is_early)
+    edge_columns = choose_columns(edges, of_edges, tables, _EDGE_TEXT_WIDTH, early and early.edges)
     if tables.text_model and not any(each.kind == "text" for each in node_columns + edge_columns):
         raise InputError("--text-model found no column of text. Name one with --text.")
     return replace(

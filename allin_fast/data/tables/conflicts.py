@@ -17,7 +17,9 @@ def check_flags(
         if flags := [flag for flag in tables.given(*names) if flag != "--no-bipartite"]:
             raise InputError(f"{', '.join(flags)} cannot be used {reason}")
 
+    refuse("without --database", "link", "table_time", "timeless")
     if saved is not None:
+        tables.notice("on a saved model", "horizon", "label_delay")
         own = "edge_label", "time", "bipartite"
         changed = [name for name in own if getattr(tables, name) != getattr(saved, name)]
         if tables.bipartite is False and saved.bipartite:
@@ -37,6 +39,7 @@ def check_flags(
     elif task == "link":
         refuse("with --task link, which predicts whether there is an edge", "label", "edge_label")
         refuse("with --task link, which needs one graph", "graph_id")
+        refuse("with --task link, since an edge is known at its own time", "label_delay")
     elif tables.edge_label is not None:
         refuse("with --edge-label", "label", "graph_id")
         refuse("with --edge-label, for which its column is a feature like any other", "weight")
@@ -44,8 +47,8 @@ def check_flags(
             raise InputError("--task multilabel cannot be used with --edge-label: it is one column")
     else:
         refuse("without --edge-label or --task link", "bipartite")
-        if tables.split_column is not None:
-            refuse("with --split-column on nodes or graphs, as each makes the split", "time")
+    if tables.time is None or task == "none":
+        refuse("without --time and a task", "horizon", "label_delay")
     if tables.edge_label is None:
         refuse("without --edge-label", "history")
     if tables.edges is None:

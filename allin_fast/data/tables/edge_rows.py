@@ -1,7 +1,7 @@
 """Edges as the rows of a task: their times, their split, and their labels."""
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from .node_ids import Network, filled_text
 from .options import TableOptions
 from .schema import Schema
 from .table import Table, key, without_point
+from .timeline import Timeline, duration, periods_of, require_order
 from .times import read_times
 
 log = logging.getLogger(__name__)
@@ -36,6 +37,7 @@ class EdgeRows:
     parts: np.ndarray | None = None
     labels: np.ndarray | None = None
     classes: tuple[Any, ...] = ()
+    timing: dict[str, Any] = field(default_factory=dict)  # for the schema
 
     @staticmethod
     def of(
@@ -43,7 +45,7 @@ class EdgeRows:
     ) -> "EdgeRows":
         rows = EdgeRows()
         if saved is not None:
-            if saved.clock is not None:
+            if saved.clock is not None and not (saved.is_as_of or saved.options.graph_id):
                 rows.times, rows.clock = read_times(edges, options, saved.clock)
             if options.edge_label is not None:
                 rows._read_labels(edges, options, "classes" if saved.edge_classes else "regression")
@@ -57,7 +59,9 @@ class EdgeRows:
             rows.parts = np.nan_to_num(read_parts(edges, options.split_column), nan=-1).astype(int)
         if options.time is not None:
             rows.times, rows.clock = read_times(edges, options)
-            rows._split_by_time(edges, options)
+            rows._split_by_time(options)
+            assert rows.parts is not None
+            rows.timing["periods"] = periods_of(rows.times, rows.parts)
         return rows
 
     @property
@@ -118,7 +122,7 @@ class EdgeRows:
             return Dataset(graph.with_edges(time=times), EdgeLabels.none(len(pairs), **about))
         about |= {"pairs": graph.edges.index, "row_numbers": torch.tensor(np.flatnonzero(is_kept))}
         if parts is not None:
-            about["splits"] = [Split._make((parts == i).nonzero()[:, 0] for i in range(3))]
+            about["splits"] = [Split.of(parts)]
         if names:
             labels = EdgeLabels(y.nan_to_num(-1).long(), **about)
         else:
@@ -142,18 +146,23 @@ class EdgeRows:
         edges.refuse(key(options.edge_label), self.labels < 0, problem)
         self.classes = tuple(saved)
 
-    def _split_by_time(self, edges: Table, options: TableOptions) -> None:
-        assert self.times is not None
+    def _split_by_time(self, options: TableOptions) -> None:
+        times, clock = self.times, self.clock
+        assert times is not None and clock is not None
+        if self.labels is not None:
+            found = Timeline.of(times, ~np.isnan(self.labels), self.parts, options, clock)
+            self.parts, self.timing = found.parts, {"delay": found.delay, "until": found.until}
+            return
+        if options.horizon is not None:
+            self.timing = {"horizon": duration(options.horizon, "--horizon", clock)}
         if self.parts is not None:  # the user's own
-            ends = [self.times[self.parts == i].max(initial=-np.inf) for i in range(2)]
-            is_early = (self.parts > 0) & (self.times < ends[0])
-            is_early |= (self.parts > 1) & (self.times < ends[1])
-            problem = "comes before an edge of an earlier part, so --time and --split-column clash"
-            edges.refuse(key(options.split_column), is_early, problem)
-        elif self.labels is None:
-            self.parts = parts_by_time(self.times, np.ones(len(edges), bool), HELD_SHARES)
+            require_order(times, self.parts)
+        elif horizon := self.timing.get("horizon"):
+            self.parts = np.searchsorted(times.max() - np.array([2, 1]) * horizon, times)
+            if times.max() - times.min() <= 3 * horizon:
+                raise InputError("the edges must span more than three times the --horizon")
         else:
-            self.parts = parts_by_time(self.times, ~np.isnan(self.labels))
+            self.parts = parts_by_time(times, np.ones(len(times), bool), HELD_SHARES)
 
     def _times_of(self, pairs: Table, options: TableOptions) -> np.ndarray:
         assert self.times is not None

@@ -6,16 +6,16 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
 from ...errors import InputError
 from ..labels import Labels, Split
-from ..splits import parts_by_time
-from . import labels
+from . import labels, values
 from .given import GivenLabels
 from .node_ids import Network, filled_text, graph_of_key
 from .options import TableOptions
+from .schema import Schema
 from .table import Table, key, rows_of, without_point
-from .times import read_times
 
 
 class Graphs(NamedTuple):
@@ -74,31 +74,29 @@ def read_node_labels(
         found = given.read(ids, "node" if graphs is None else "graph", options, task, evidence)
         if len(found.y) != len(ids):
             raise InputError(f"there are {len(found.y)} labels for {len(ids)} rows of {owner.name}")
-    if (header := options.split_column) is not None:
-        parts = by_row(header, labels.read_parts(owner, header))
-    elif options.time is not None:
-        times = _first_times(nodes, edges, network, options)
-        if graphs is not None:
-            times = pd.Series(times).groupby(graphs.of_nodes).min().to_numpy()
-        is_labelled = found.is_labelled.numpy()
-        if (is_lost := is_labelled & np.isnan(times)).any():
-            raise InputError(f"--time: {ids[is_lost].tolist()[0]!r} has a label, but no time")
-        parts = np.where(is_labelled, parts_by_time(times, is_labelled), -1)
-    else:
+    if (header := options.split_column) is None:
         return found
-    splits = [Split._make(torch.from_numpy(np.flatnonzero(parts == i)) for i in range(3))]
+    splits = [Split.of(by_row(header, labels.read_parts(owner, header)))]
     return replace(found, splits=splits if given is None else given.splits(splits, found))
 
 
-def _first_times(
-    nodes: Table | None, edges: Table, network: Network, options: TableOptions
-) -> np.ndarray:
-    """Each node's own time, or else that of its first edge. NaN for none."""
-    times, name = np.full(len(network.ids), np.nan), key(options.time)
-    if nodes is not None and (name in nodes.columns or name not in edges.columns):
-        times[: len(nodes)] = read_times(nodes, options, may_be_empty=True)[0]
-        return times
-    of_edges = read_times(edges, options)[0]
-    for end in network.edges:
-        np.fmin.at(times, end[end >= 0], of_edges[end >= 0])
-    return times
+def later_labels(
+    nodes: Table | None, options: TableOptions, saved: Schema, count: int
+) -> Tensor | None:
+    """`Nodes.labels` for a saved model, if the table has its label's columns.
+
+    A class that the model does not know tells it nothing.
+    """
+    if nodes is None or not saved.label or not set(saved.label) <= nodes.columns.keys():
+        return None
+    found = np.full((count, len(saved.label)), np.nan)
+    for name, column in zip(saved.label, found[: len(nodes)].T, strict=True):
+        if saved.task == "classes":
+            text = nodes.text(name)[nodes.text(name) != ""]
+            at = labels.classes_among(saved.node_classes, text) if len(text) else np.zeros(0)
+            column[text.index] = np.where(at >= 0, at, np.nan)
+        elif saved.task == "binary":
+            column[:] = values.booleans(nodes, name, options)
+        else:
+            column[:] = values.numbers(nodes, name, options)[0]
+    return torch.from_numpy(found)

@@ -29,7 +29,17 @@ class TableOptions:
     edge_label: str | None = None
     """A column of the edges to predict, for `transfer`. Empty cells are unlabelled."""
     time: str | None = None
-    """A column of dates or numbers. The split is by it, and an edge sees only earlier ones."""
+    """A column of dates or numbers. The split is by it, and nothing sees a later row."""
+    horizon: str | None = None
+    """How far a label or a link looks ahead, such as 30d; or a number, where times are numbers."""
+    label_delay: str | None = None
+    """How long after that a label is known. 0 says at once. With neither, labels count as late."""
+    link: tuple[str, ...] = ()
+    """Foreign keys of a --database that their names do not tell, as TABLE.COLUMN=TABLE.COLUMN."""
+    table_time: tuple[str, ...] = ()
+    """The column that has a table's times, as TABLE.COLUMN, where it is not found."""
+    timeless: tuple[str, ...] = ()
+    """Tables of a --database whose rows were always there, whatever dates they have."""
     history: tuple[str, ...] = ()
     """Columns that come with an --edge-label, and so may tell only of other edges."""
     bipartite: Annotated[bool | None, tyro.conf.DisallowNone] = None
@@ -81,6 +91,9 @@ class TableOptions:
             "text",
             "missing",
             "history",
+            "link",
+            "table_time",
+            "timeless",
         ):
             value = getattr(self, name)
             object.__setattr__(self, name, (value,) if isinstance(value, str) else tuple(value))
@@ -108,6 +121,8 @@ class Tables(TableOptions):
         nodes: A row for each node, or a list with a table for each kind of node. Without it, the
             nodes are those that the edges name.
         pairs: For a model of links or of edge labels to score, with the edges' columns.
+        database: A folder of tables, an SQLite file, or a dict of frames by their names.
+        questions: For a database, a row for each prediction: a key, a time, and its label.
         no_bipartite: The same as `bipartite=False`.
 
     Examples:
@@ -120,6 +135,8 @@ class Tables(TableOptions):
     edges: "TableSource | None" = None
     nodes: "TableSource | list[TableSource] | None" = None
     pairs: "TableSource | None" = None
+    database: "str | PathLike[str] | dict[str, TableSource] | None" = None
+    questions: "TableSource | None" = None
     no_bipartite: InitVar[bool] = False
 
     def __post_init__(self, no_bipartite: bool) -> None:  # type: ignore[override]

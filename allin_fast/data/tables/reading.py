@@ -10,9 +10,10 @@ import torch
 from ...errors import InputError
 from ..dataset import Dataset
 from ..graph_data import Feature, GraphData
+from ..labels import Split
 from ..readers.arrays import from_arrays
 from . import values
-from .choosing import Labelled, check_columns, with_columns
+from .choosing import Early, Labelled, check_columns, with_columns
 from .columns.category import Category
 from .columns.column import Column
 from .columns.kinds import encode, wide_codes
@@ -22,14 +23,17 @@ from .edge_rows import EdgeRows, numbered, with_new_ends
 from .ends import are_two_sets, name_two_sets
 from .given import GivenLabels
 from .node_ids import Network, ids_as_given
-from .node_rows import Graphs, read_node_labels
+from .node_rows import Graphs, later_labels, read_node_labels
 from .node_tables import KIND
+from .node_times import NodeTimes
 from .opening import open_edges, open_tables
 from .options import TableOptions, Tables
 from .schema import REMEMBERED, Schema
 from .table import Table, key
+from .timeline import periods_of
 
 Holders = list[tuple[Table, np.ndarray]]  # tables of edges, each with a mask of the rows to keep
+_MOST_SHOWN = 4_000_000  # cells
 
 
 def tables_of(options: TableOptions, **files: Any) -> Tables:
@@ -47,6 +51,8 @@ def read_tables(
 
     Labels that are `given` take the place of those in the tables.
     """
+    if saved is not None and type(saved) is not Schema:
+        raise InputError("the model was fitted on a database, so pass --database and --questions")
     check_flags(tables, with_features, task, None if saved is None else saved.options)
     encodings = [tables.encoding]
     if saved is not None:
@@ -64,7 +70,7 @@ def read_tables(
         tables = replace(tables, bipartite=bipartite)
         options = replace(schema.options, bipartite=bipartite)
         headers = {} if nodes is None else nodes.headers
-        schema = replace(schema, options=options, headers=headers, clock=rows.clock)
+        schema = replace(schema, options=options, headers=headers, clock=rows.clock, **rows.timing)
     named = [] if nodes is None else [(nodes, key(tables.id or "id"))]  # the columns of ids
     named += [(edges, end) for end in ends]
     is_known = np.asarray((network.edges >= 0).all(axis=0))
@@ -95,18 +101,29 @@ def read_tables(
         written = graphs.ids
         named = [(owner, key(tables.graph_id))]
     ids = ids_as_given(written, named)
+    times, early = None, None
     if has_node_labels:
         labels = read_node_labels(nodes, edges, network, graphs, ids, tables, task, given)
         of_nodes = arrays.get("batch", np.arange(count))
         labelled = Labelled(labels, of_nodes, np.where(is_known, of_nodes[network.edges], -1))
+    if saved is None and labelled is not None and tables.time is not None:
+        times = NodeTimes.read(nodes, edges, network, tables, schema)
+        labelled, early, schema = _split_by_time(times, labelled, network, graphs, ids, tables)
+    elif saved is not None and saved.is_as_of:
+        times = NodeTimes.read(nodes, edges, network, tables, saved)
+    elif (is_early := rows.is_early) is not None:
+        early = Early(np.isin(np.arange(count), edge_index[:, is_early[is_known]]), is_early)
     if saved is None:
         schema = replace(schema, edge_classes=list(rows.classes))
+        if labelled is not None:
+            about: dict[str, Any] = {"task": labels.task, "node_classes": labels.names}
+            schema = replace(schema, label=[key(each) for each in tables.label], **about)
         if with_features:
-            schema = with_columns(schema, nodes, edges, ends, tables, rows, labelled)
+            schema = with_columns(schema, nodes, edges, ends, tables, rows, labelled, early)
     holders = [each for each in holders if len(each[0]) or saved is None]
     arrays |= _features(nodes, count, holders, tables, schema)
     if (weights := arrays.get("edge_weight")) is not None:
-        if saved is None and weights.any() and rows.clock is None:  # in time, it would look ahead
+        if saved is None and weights.any() and early is None:  # in time, it would look ahead
             schema = replace(schema, weight_unit=float(np.median(weights[weights > 0])))
         arrays["edge_weight"] = weights / schema.weight_unit
 
@@ -115,7 +132,48 @@ def read_tables(
     )
     graph = _described(replace(bare.graph, schema=schema), nodes, holders, tables, ids, graphs)
     dataset = Dataset(graph, bare.labels if labelled is None else labelled.labels)
-    return rows.added_to(dataset, edges, is_known, pairs, tables)
+    dataset = rows.added_to(dataset, edges, is_known, pairs, tables)
+    graph = dataset.graph
+    if times is not None and graphs is None:
+        graph = times.added_to(graph, is_known)
+    if saved is not None and graphs is None:
+        graph = graph.with_nodes(labels=later_labels(nodes, tables, saved, count))
+    elif saved is None and schema.is_as_of:
+        graph = graph.with_nodes(labels=dataset.labels.as_floats())
+    if early is not None:
+        order = slice(None) if graphs is None else graphs.of_nodes.argsort(kind="stable")
+        graph = graph.with_nodes(is_early=torch.from_numpy(early.nodes[order]))
+    shown = nodes if dataset.level == "node" else edges if dataset.level == "edge" else None
+    if saved is None and shown is not None and len(shown) * len(shown.columns) <= _MOST_SHOWN:
+        graph = replace(
+            graph, cells=shown.at(np.flatnonzero(is_known)) if shown is edges else shown
+        )
+    return replace(dataset, graph=graph)
+
+
+def _split_by_time(
+    times: NodeTimes,
+    labelled: Labelled,
+    network: Network,
+    graphs: Graphs | None,
+    ids: np.ndarray,
+    tables: Tables,
+) -> tuple[Labelled, Early, Schema]:
+    of_rows = times.of_nodes if graphs is None else times.of_graphs(graphs.of_nodes, network)
+    parts, end, delay, until = times.timeline(of_rows, labelled.labels, ids, tables)
+    is_early = ~(of_rows > end)
+    of_edges = (is_early[labelled.of_ends] & (labelled.of_ends >= 0)).all(0)
+    if times.of_edges is not None:
+        of_edges &= times.of_edges <= end
+    schema = replace(
+        times.schema,
+        delay=delay,
+        until=until,
+        is_as_of=graphs is None,
+        periods=periods_of(of_rows, parts),
+    )
+    labelled = labelled._replace(labels=replace(labelled.labels, splits=[Split.of(parts)]))
+    return labelled, Early(is_early[labelled.of_nodes], of_edges), schema
 
 
 def _is_bipartite(

@@ -1,7 +1,7 @@
 """A table's cells, which can say where in their file they are."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from difflib import get_close_matches
 from typing import Any, NoReturn
@@ -68,6 +68,20 @@ class Table:
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values()), ()))
+
+    def at(self, rows: np.ndarray) -> "Table":
+        """These rows, which still know their places."""
+
+        def taken(columns: dict[str, pd.Series]) -> dict[str, pd.Series]:
+            return {n: cells.iloc[rows].reset_index(drop=True) for n, cells in columns.items()}
+
+        return replace(
+            self,
+            columns=taken(self.columns),
+            place=lambda row: self.place(int(rows[row])),
+            vectors={name: matrix[rows] for name, matrix in self.vectors.items()},
+            typed=taken(self.typed),
+        )
 
     def find(self, header: str, flag: str) -> str:
         if key(header) not in self.columns:

@@ -22,7 +22,7 @@ def read_times(
         column = Number(name) if is_number else Date(name)
     times, form = column.read(table, options)
     if not may_be_empty:
-        table.refuse(name, np.isnan(times), "is no time, and with --time every edge needs one")
+        table.refuse(name, np.isnan(times), "is no time, and with --time every row needs one")
     known = times[~np.isnan(times)]
     return times, saved or replace(
         column, form=form, median=float(np.median(known)) if len(known) else 0.0
