@@ -8,6 +8,7 @@ from machine import DEVICE, allow_tf32, ceilings, finish, peak_megabytes
 from workloads import Workload, made_up_graph, real_graph
 
 _PACKAGES = "torch", "triton", "numba", "torch-geometric", "torch-sparse", "torch-scatter"
+_PACKAGES += "sparse-dot-mkl", "python-graphblas"
 
 
 def pytest_addoption(parser):

@@ -20,13 +20,15 @@ def boosted(
     is_valid: np.ndarray | None,
     offsets: np.ndarray | None,
     patience: int,
+    weights: Any = None,
     **settings: Any,
 ) -> "Booster":
     """Stops early on the rows `is_valid`. The trees learn what to add to `offsets`."""
     import lightgbm
 
     def rows(at: Any) -> "lightgbm.Dataset":
-        return lightgbm.Dataset(x[at], y[at], init_score=None if offsets is None else offsets[at])
+        weight, start = (None if each is None else each[at] for each in (weights, offsets))
+        return lightgbm.Dataset(x[at], y[at], weight=weight, init_score=start)
 
     settings |= {"seed": seed % 2**31, "num_threads": torch.get_num_threads()}
     settings |= {"deterministic": True, "force_col_wise": True, "verbosity": -1}

@@ -16,6 +16,7 @@ from .products import Links
 from .snapshot import Snapshot, View
 
 FOLDS = 10  # so a probability is that of being among a tenth of the links
+_REPEATING_FOLDS = 30  # who is in touch changes quickly, so the model looks less far ahead
 _MOST_LINKS, _MOST_PERIODS = 20_000, 30
 _HARD, _RANDOM = 4, 2  # other pairs for each link: of the candidates, and of all
 
@@ -25,6 +26,8 @@ class Examples(NamedTuple):
     features: np.ndarray
     is_link: np.ndarray
     rates: np.ndarray  # the chance that the pair was drawn, were it no link
+    priors: np.ndarray
+    weights: np.ndarray
 
 
 def examples(graph: GraphData, x: Tensor | None, view: View) -> tuple[Examples, float]:
@@ -44,7 +47,7 @@ def examples(graph: GraphData, x: Tensor | None, view: View) -> tuple[Examples, 
         found.append(
             _of_fold(snapshot, sources, hidden, pairs[:, np.isin(pairs[0], sources)], random)
         )
-        if links >= _MOST_LINKS:
+        if links >= _MOST_LINKS / (1 + view.repeats):
             break
     if links < 10 or all(each.is_link.all() for each in found):
         raise InputError(f"{graph.name} has too few links, or unlinked pairs, to learn from")
@@ -69,8 +72,9 @@ def _folds(
                 yield times <= start, (times > start) & (times <= start + horizon)
         return
     ordered, stop = times.sort().values, torch.inf
-    for each in range(1, 2 * FOLDS + 1):
-        if (start := float(ordered[int(len(times) * (1 - 1 / FOLDS) ** each)])) < stop:
+    folds = _REPEATING_FOLDS if view.repeats else FOLDS
+    for each in range(1, 2 * folds + 1):
+        if (start := float(ordered[int(len(times) * (1 - 1 / folds) ** each)])) < stop:
             yield times < start, (times >= start) & (times < stop)
             stop = start
 
@@ -99,4 +103,6 @@ def _of_fold(
     rates = np.where(
         candidates.has(pairs), hard_rates[snapshot.present.has(pairs) * 1], draws / total
     )
-    return Examples(pairs, snapshot.features(pairs), np.arange(len(rates)) < links.shape[1], rates)
+    is_link, priors = np.arange(len(rates)) < links.shape[1], snapshot.priors(pairs)
+    weights = np.ones(len(rates)) if snapshot.repeats is None else snapshot.repeats.weights(pairs)
+    return Examples(pairs, snapshot.features(pairs), is_link, rates, priors, weights)

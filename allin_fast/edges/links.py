@@ -49,13 +49,15 @@ class LinkModel(EdgeModel):
         budget = int(np.clip(_ALL_BUDGETS / graph.num_nodes, *_BUDGETS))
         view = View(preprocessor.directed, preprocessor.with_edges, budget, seed, backend, repeats)
         found, density = examples(_edges_of(graph, preprocessor), nodes(graph), view)
-        pairs, features, is_link, rates = found
+        pairs, features, is_link, rates, priors, weights = found
         keys, pair = keys_of(torch.from_numpy(pairs), graph.num_nodes).unique(return_inverse=True)
         is_valid = (np.random.RandomState(seed).rand(len(keys)) < _VALID_SHARE)[pair]
         # Drawing only some of the other pairs raises a link's odds by a known factor. With that
         # as an offset, the trees learn the odds among all pairs, as multiples of the density.
-        offsets = np.log(density / rates)
-        how = {"objective": "binary", "learning_rate": _RATE}
+        offsets = np.log(density / rates) + priors
+        how: dict[str, Any] = {"objective": "binary", "learning_rate": _RATE}
+        if repeats:  # larger trees would undo the priors' order among a source's partners
+            how |= {"num_leaves": 8, "weights": weights / weights.mean()}
         trees = boosted(features, is_link, _ROUNDS, seed, is_valid, offsets, **how)
         task = Binary(metric, [], [0.0], [1.0], density)
         facts: dict[str, Any] = {
@@ -100,7 +102,8 @@ class LinkModel(EdgeModel):
         for start in range(0, pairs.shape[1], _BLOCK_PAIRS):
             blocks = snapshot.feature_blocks(pairs[:, start : start + _BLOCK_PAIRS])
             found += [outputs(self.trees, features) for features in blocks]
-        logits = torch.from_numpy(np.concatenate(found) + np.log(self.task.threshold))
+        priors = snapshot.priors(pairs)[:, None] + np.log(self.task.threshold)
+        logits = torch.from_numpy(np.concatenate(found) + priors)
         return logits if (shift := self.facts["shift"]) is None else shifted(logits, shift)
 
     def ranked(

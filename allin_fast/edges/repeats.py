@@ -7,6 +7,8 @@ from .products import Links
 
 _SHARES = 0.003, 0.02, 0.1, 0.5, np.inf  # of the edges, over which a weight falls to 1/e
 _RECENT = 0.1  # the share that makes a target's recent popularity
+# The trees start from the rule that the latest partners come back, in log-odds, and correct it.
+_FIRST, _FALL, _STRANGER = 5.2, 1.3, -3.9
 
 
 def ages_of(times: np.ndarray) -> np.ndarray:
@@ -49,12 +51,22 @@ class Repeats:
 
     def features(self, pairs: np.ndarray) -> np.ndarray:
         """Of the pair from each of its ends, or NaN if it has no edge; and of those ends."""
-        keys = self.links.keys
-        at = np.where(
-            self.links.has(pairs), keys.searchsorted(pairs[0] * self.links.count + pairs[1]), -1
-        )
-        back = np.append(self.reverse, -1)[at]
+        at, back = self._entries(pairs)
         return np.hstack([self.table[at], self.table[back], *self.of_nodes[pairs]])
+
+    def priors(self, pairs: np.ndarray, directed: bool) -> np.ndarray:
+        odds = np.append(_FIRST - _FALL * np.log1p(self.rank), _STRANGER)
+        return np.mean([odds[each] for each in self._entries(pairs)[: 2 - directed]], 0)
+
+    def weights(self, pairs: np.ndarray) -> np.ndarray:
+        """For learning. Each source gets one list, so the busiest must not outweigh the rest."""
+        return 1 / (1 + self.of_nodes[pairs[0], 2] / 2)
+
+    def _entries(self, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Of each pair and of its reverse; −1 for none."""
+        at = self.links.keys.searchsorted(pairs[0] * self.links.count + pairs[1])
+        at = np.where(self.links.has(pairs), at, -1)
+        return at, np.append(self.reverse, -1)[at]
 
     def partners(self, sources: np.ndarray, most: int) -> np.ndarray:
         """[2, pairs]: each source's `most` latest, in either direction, the latest first."""

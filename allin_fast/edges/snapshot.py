@@ -88,6 +88,12 @@ class Snapshot:
             block = slice(start, start + _BLOCK_PAIRS)
             yield self._block(np.ascontiguousarray(pairs[:, block]), walked[block])
 
+    def priors(self, pairs: np.ndarray) -> np.ndarray:
+        """Log-odds to which the trees add theirs."""
+        if self.repeats is None:
+            return np.zeros(pairs.shape[1])
+        return self.repeats.priors(pairs, self.view.directed)
+
     def notice_present(self, pairs: np.ndarray) -> None:
         if not self.view.repeats and (count := self.present.has(pairs).sum()):
             log.warning(

@@ -22,5 +22,5 @@ def boosted(
     offsets: np.ndarray | None = None,
     **settings: Any,
 ) -> "Booster":
-    settings |= _SETTINGS | {"min_data_in_leaf": int(np.clip(len(y) // 50, 2, 40))}
+    settings = _SETTINGS | {"min_data_in_leaf": int(np.clip(len(y) // 50, 2, 40))} | settings
     return boosters.boosted(x, y, rounds, seed, is_valid, offsets, _PATIENCE, **settings)
