@@ -16,6 +16,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = "tutorials/transfer", "tutorials/train", "tutorials/layer", "python", "explain"
+PAGES += ("tutorials/forecast",)
 pytestmark = pytest.mark.slow
 
 

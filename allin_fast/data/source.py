@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from .dataset import Dataset
     from .tables.schema import Schema
 
+_OF_FIT = ["label", "split_column", "history", "features", "ignore", "categorical", "keep", "text"]
+_OF_FIT += ["text_model", "horizon", "label_delay", "link", "table_time", "timeless"]
+
 
 @dataclass(frozen=True)
 class Source:
@@ -61,6 +64,8 @@ class Source:
         """`task` says how to read the user's labels, and a model's `schema` the tables."""
         from .tables.graph_files import is_graph_file
 
+        if schema is not None:
+            self.tables.notice("on a saved model", *_OF_FIT)
         if self.database or self.questions:
             from .database.reading import read_questions
             from .tables.reading import tables_of
@@ -79,9 +84,6 @@ class Source:
         if self.dataset is None and not is_array:
             from .tables.reading import read_tables, tables_of
 
-            if schema is not None:
-                of_fit = "label", "split_column", "history", "features", "ignore", "categorical"
-                self.tables.notice("on a saved model", *of_fit, "keep", "text", "text_model")
             files = {
                 "nodes": list(self.nodes),
                 "edges": self.edges or self.graph,

@@ -23,9 +23,12 @@ if TYPE_CHECKING:
     from lightgbm import Booster
 
 _ROUNDS, _BLIND_ROUNDS, _PATIENCE = 1000, 150, 30
-_MOST_CHOSEN, _LEAST_SPLIT_COLUMNS = 50_000, 30
-# Random thresholds keep the trees from fitting noise among so many features.
-_SETTINGS = {"learning_rate": 0.06, "lambda_l2": 10, "max_bin": 31, "extra_trees": True}
+# Random thresholds keep the trees from fitting noise.
+_SETTINGS = {"learning_rate": 0.03, "feature_fraction": 0.5, "lambda_l2": 10, "extra_trees": True}
+_SETTINGS |= {"max_bin": 63}
+# Of thousands of features, quick trees first choose so many, at least and at most.
+_KEPT, _MOST_SCREENED = (40, 200), 50_000
+_SCREENING = {"learning_rate": 0.1, "feature_fraction": 0.15, "max_bin": 15, "extra_trees": False}
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ class Forecast:
     def fit(
         dataset: Dataset, split: Split, preprocessor: Preprocessor, seed: int
     ) -> tuple["Forecast", Predictions]:
-        """The validation rows first choose the features and the number of trees, and are predicted
+        """The validation rows first choose the number of trees, and are predicted
         then. After that they are learned from too."""
         graph, labels, task = dataset.graph, dataset.labels, Task.fit(dataset, split.train)
         assert graph.questions is not None and graph.nodes.x is not None
@@ -57,35 +60,28 @@ class Forecast:
         if not is_valid.any():
             is_valid = times[rows] > np.quantile(times[rows], 0.8)
 
-        def boosted(at: Any, columns: list[int], rounds: int, stops: bool) -> "Booster":
-            settings = _SETTINGS | boosters.objective(task.name, task.width, task.metric)
-            settings["feature_fraction"] = min(
-                1, max(0.15, _LEAST_SPLIT_COLUMNS / (len(columns) + 1))
-            )
-            settings["num_leaves"] = int(np.clip(len(y) ** 0.5 / 8, 8, 63))
-            settings["min_data_in_leaf"] = int(np.clip(len(y) // 50, 2, 30))
-            x, valid = _columns(graph.nodes.x, rows[at], columns), is_valid[at] if stops else None
-            return boosters.boosted(x, y[at], rounds, seed, valid, None, _PATIENCE, **settings)
+        def boosted(step: int, columns: list[int], rounds: int | None, **how: Any) -> "Booster":
+            """On every `step`th row. Without `rounds`, it stops on the validation rows."""
+            how = _SETTINGS | boosters.objective(task.name, task.width, task.metric) | how
+            how.setdefault("num_leaves", int(np.clip(len(y) ** 0.5 / 12, 8, 63)))
+            how["min_data_in_leaf"] = int(np.clip(len(y) // 50, 2, 30))
+            x, valid = _columns(graph.nodes.x, rows[::step], columns), is_valid[::step]
+            most = rounds or (_ROUNDS if valid.any() else _BLIND_ROUNDS)
+            stops = None if rounds else valid
+            return boosters.boosted(x, y[::step], most, seed, stops, None, _PATIENCE, **how)
 
-        step = -(-len(rows) // _MOST_CHOSEN)
-        first = boosted(
-            slice(None, None, step), used, _ROUNDS if is_valid.any() else _BLIND_ROUNDS, True
-        )
-        model = Forecast(
-            replace(preprocessor, schema=graph.schema), task, first, used, [0.0] * task.width
-        )
+        if len(used) > (count := int(np.clip(len(y) ** 0.5 / 2, *_KEPT))):
+            screen = boosted(-(-len(rows) // _MOST_SCREENED), used, None, **_SCREENING)
+            best = np.argsort(-screen.feature_importance("gain"), kind="stable")[:count]
+            used = [used[i] for i in sorted(best)]
+        first, inputs = boosted(1, used, None), replace(preprocessor, schema=graph.schema)
+        model = Forecast(inputs, task, first, used, [0.0] * task.width)
         held_out = model.outputs(dataset, split.valid.numpy())
         if task.classes and is_valid.any():
-            logits, truth = (
-                model.outputs(dataset, rows[is_valid]).float(),
-                torch.from_numpy(y[is_valid]),
-            )
-            model = replace(model, offsets=decision_offsets(logits, truth, task.metric).tolist())
-        used = [
-            each for each, count in zip(used, first.feature_importance(), strict=False) if count
-        ]
-        rounds = max(1, round(first.current_iteration() * step**0.5))
-        model = replace(model, trees=boosted(slice(None), used, rounds, False), used=used)
+            logits = model.outputs(dataset, rows[is_valid]).float()
+            offsets = decision_offsets(logits, torch.from_numpy(y[is_valid]), task.metric)
+            model = replace(model, offsets=offsets.tolist())
+        model = replace(model, trees=boosted(1, used, max(1, first.current_iteration())))
         outputs = model.outputs(dataset).index_put_((split.valid,), held_out)
         return model, task.predictions(outputs, torch.tensor(model.offsets))
 

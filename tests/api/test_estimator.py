@@ -54,7 +54,7 @@ def test_a_held_out_score_refits_only_where_it_must(monkeypatch):
     monkeypatch.setattr(Fitter, "fit", lambda *a: trained_on.append(len(a[1].train)) or fit(*a))
     model = Transfer("none").fit(DATA)
     assert model.set_params(seed=5).metrics_["runs"][0]["seed"] == 0
-    assert "<iframe" in model.report()._repr_html_() and "Why these" in model.report().html
+    assert "<iframe" in model.report()._repr_html_() and "It rests on" in model.report().html
     assert trained_on == [180, 180]  # the second is without the graph
     shuffled = np.random.RandomState(0).permutation(Y)
     model = Transfer("none", no_baselines=True).fit(BARE, shuffled)
@@ -162,7 +162,7 @@ def test_links_and_labels_on_edges(tmp_path):
     model = Transfer(task="link").fit(Tables(edges=edges))
     found = model.recommend(Tables(edges=edges), 2, sources=[1003])
     assert found.source.tolist() == [1003] * 2 and found.merge(edges).empty
-    assert model.metrics_["test"] > 0.55 and "recall@10" in model.report().html
+    assert model.metrics_["test"] > 0.55 and "Recall at 10" in model.report().html
     pairs = Tables(edges=edges, pairs=found[["source", "target"]])
     assert model.score(pairs, [1, 0]) == 1
 

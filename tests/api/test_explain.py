@@ -114,7 +114,7 @@ def test_each_of_many_labels_has_its_own_cause_in_any_mode():
     data = X[:100, :4], ADJACENCY[:100, :100]
     model = Transfer("none").fit(data, (X[:100, :2] > 0).astype(int))
     assert [model.explain(data, output=i).importance.column[0] for i in (0, 1)] == [0, 1]
-    assert "Why these" in model.report().html
+    assert "It rests on" in model.report().html
 
 
 @pytest.mark.slow
@@ -170,8 +170,9 @@ def test_words_are_named_and_stay_text(reviews):
     assert firsts(found.words, "word").tolist() in (["superb", "dreadful"], ["b", "dreadful"])
     assert firsts(found.columns, "column").tolist() == ["Review <i>"] * 2
     assert found.shares.merge(reviews.nodes, on="id").eval("prediction == good").all()
-    for page in found._repr_html_(), model.report().html:
-        assert "Review &lt;i&gt; +" in page and "dreadful +" in page and "<i>" not in page
+    table, page = found._repr_html_(), model.report().html
+    assert "Review &lt;i&gt; +" in table and "dreadful +" in table and "<i>" not in table + page
+    assert "Review &lt;i&gt; = " in page and "“dreadful” (+" in page
 
 
 def test_the_command_gives_what_python_does(command, reviews, tmp_path, capsys):
@@ -209,7 +210,7 @@ def test_what_cannot_be_explained_is_refused(reviews):
         with pytest.raises(ValueError, match=message):
             model.explain(reviews, **arguments)
     graphs = [Data(torch.randn(2, 2) + i % 2, torch.tensor([[0], [1]])) for i in range(20)]
-    with pytest.raises(ValueError, match="this model is for graphs"):
+    with pytest.raises(ValueError, match="not for graphs"):
         Transfer("none").fit(graphs, np.arange(20) % 2).explain(graphs)
 
 

@@ -42,8 +42,9 @@ def test_fit_and_predict(command, tables, tmp_path, name, flags):
 
     page = (tmp_path / name / "report.html").read_text(encoding="utf-8")
     assert "&lt;script&gt;" in page and not re.search("<script|https?:|src=", page)
-    ours, majority, alone = map(float, re.findall(r"</th><td>([\d.]+)</td></tr>", page))
-    assert ours == pytest.approx(metrics["test"], abs=1e-3) and majority < 0.45 < alone < ours
+    ours, majority = map(float, re.findall(r"</th><td>([\d.]+)%</td></tr>", page))
+    alone = float(re.search(r"Without the links, the accuracy is ([\d.]+)%", page)[1])
+    assert ours == pytest.approx(100 * metrics["test"], abs=0.1) and majority < 45 < alone < ours
     assert sum(map(int, re.findall(r'\)">(\d+)</td>', page))) == 60
     assert page.count("<polyline") == 2 * (name == "train")
 

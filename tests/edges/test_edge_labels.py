@@ -8,10 +8,10 @@ import pytest
 from ratings import ratings, save
 
 from allin_fast import Tables, Transfer
+from allin_fast.data.past import Past
 from allin_fast.data.preprocessing import Preprocessor
 from allin_fast.data.tables.reading import read_tables
 from allin_fast.edges.features import EdgeFeatures
-from allin_fast.edges.history import Events, Past
 from allin_fast.edges.model import NodeFeatures
 
 FIT = "--edges @edges.csv --edge-label verdict"
@@ -34,6 +34,7 @@ def test_every_edge_gets_a_row_and_empty_cells_a_prediction(command, tmp_path, f
     truth = ratings().sample(frac=1, random_state=0, ignore_index=True)
     is_hidden = truth.index % 5 == 0
     save(truth.assign(verdict=truth.verdict.mask(is_hidden)), tmp_path)
+    flags += " --label-delay 0" * ("--time" in flags)
     metrics, table = command("transfer", f"{FIT} {flags}")
     assert table.id.tolist() == list(range(1500))
     pd.testing.assert_frame_equal(table[["source", "target"]], truth[["source", "target"]])
@@ -53,7 +54,7 @@ def test_nothing_after_a_time_changes_a_feature_before_it(directed, cut):
     other.loc[is_early] = table[is_early].to_numpy()
     other.loc[other.time == cut, "verdict"] = flipped(other.verdict)  # nor at that time
     parts = np.where(table.time <= 100, "train", "test")  # columns are learned from the first
-    options = {"time": "time", "history": "stars", "split_column": "part"}
+    options = {"time": "time", "history": "stars", "split_column": "part", "label_delay": 0}
     before, after = (features(t.assign(part=parts), directed, **options) for t in (table, other))
     np.testing.assert_array_equal(before[is_early], after[is_early])
     assert not np.array_equal(before[~is_early], after[~is_early], equal_nan=True)
@@ -88,7 +89,7 @@ def test_shuffled_labels_cannot_be_predicted(command, tmp_path, flags):
 def test_the_past_of_a_key():
     times, values = np.array([5.0, 1, 3, 3, 9]), np.array([[8.0], [2], [4], [7], [1]])
     keys = np.array([0, 0, 0, 1, 0])
-    past = Past(keys, Events(np.stack([keys, keys]), times, values, np.zeros((5, 0), int)))
+    past = Past(keys, times, values)
     found = past.before(np.array([0, 0, 2]), np.array([9.0, 1, 9]), (2,))
     nothing = [0] + [np.nan] * 4
     np.testing.assert_allclose(found, [[3, 14 / 3, 8, 6, 6], nothing, nothing], rtol=1e-6)
@@ -203,7 +204,7 @@ def test_dropped_edges_keep_the_others_row_numbers(command, tmp_path):
     [
         ({"time": 3}, "--time time", "3 different times"),
         ({"time": "noon"}, "--time time", "line 2, column 'time': 'noon' is neither a date"),
-        ({"time": [None, *range(1499)]}, "--time time", "line 2, .* every edge needs one"),
+        ({"time": [None, *range(1499)]}, "--time time", "line 2, .* every row needs one"),
         ({}, "--time when", "no column 'when' for --time"),
         ({}, "--history verdict", "cannot be --history"),
         ({}, "--history source", "is an end or the time"),

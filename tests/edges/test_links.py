@@ -181,7 +181,7 @@ def test_a_graph_with_an_odd_cycle_or_with_no_cycle_has_no_sides():
 
 def test_links_in_time_are_new_and_later(command, tmp_path):
     save(table := ratings(nodes=200), tmp_path)
-    metrics, found = command("transfer", f"{FIT} --time time --directed")
+    metrics, found = command("transfer", f"{FIT} --time time --directed --new-only")
     first = found.merge(table.groupby(["source", "target"]).time.min().reset_index(), "left")
     for part, start, stop in ("valid", 0.85, 0.9), ("test", 0.9, 1):
         times = first.time[first.split == part]

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 import shutil
 from pathlib import Path
 
@@ -65,6 +66,15 @@ def test_one_seed_trains_the_model_that_it_did(release, name):
         fit += " --metric acc"  # two classes are now chosen on ROC-AUC, unless this is asked
     if "--recipe" not in fit:  # the changelog's steps back to the default of that release
         fit = fit.replace("train", f"train {EARLIER_DEFAULT} {EARLIER_FOR.get(name, FOR_NODES)}")
+    if "--time joined" in fit:  # the changelog's step back to a split that sees the whole graph
+        nodes = Path(re.search(r"--nodes (\S+)", data)[1])
+        parts = pd.read_csv(f"{name}/predictions.csv").split
+        pd.read_csv(nodes, dtype=str).assign(part=parts).to_csv(nodes, index=False)
+        fit = fit.replace("--time joined", "--split-column part --ignore joined")
+    assert_fits_as_before(fit, data, name)
+
+
+def assert_fits_as_before(fit, data, name):
     record.run(f"{fit} {data}", "model")
     record.run(f"predict --model model {data}", "out")
     assert_same_table("out/predictions.csv", f"{name}/predictions.csv", REFITTED)

@@ -46,11 +46,12 @@ def find_links(
         if link.parent == QUESTIONS or link[:2] == link[2:]:
             raise InputError(f"--link {text}: the second column must be another table's key")
         found[link[:2]] = link
-    guesser, referred = _Guesser(tables), {each[2:] for each in found.values()}
+    guesser, given = _Guesser(tables), set(found.values())
     for name, table in tables.items():
         for column in sorted(table.columns):
-            is_open = (name, column) not in {*found, *ignored, *referred}
-            if is_open and (guessed := guesser.link(name, column)):
+            if (name, column) in found or (name, column) in ignored:
+                continue
+            if (guessed := guesser.link(name, column)) and guessed[2:] + guessed[:2] not in given:
                 found[name, column] = guessed
     links = sorted(found.values())
     return [

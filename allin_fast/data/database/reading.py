@@ -27,7 +27,6 @@ from .timing import Timing
 
 _OF_GRAPHS = "id", "edge_label", "history", "bipartite", "source", "target", "weight", "graph_id"
 _OF_GRAPHS += "type", "edge_type", "unknown_ids"  # type: ignore[assignment]
-_OF_FIT = "horizon", "label_delay", "link", "table_time", "timeless", "features", "ignore", "keep"
 log = logging.getLogger(__name__)
 
 
@@ -92,10 +91,10 @@ def _check_flags(
     if flags:
         raise InputError(f"{', '.join(flags)} cannot be used with --database")
     if saved is not None:
-        given.notice("on a saved model", *_OF_FIT, "categorical", "text", "text_model")
-    elif task == "none":
+        return
+    if task == "none":
         raise InputError("a database has no embeddings: pass --label, and use `transfer`")
-    elif len(given.label) != 1 or given.time is None:
+    if len(given.label) != 1 or given.time is None:
         raise InputError(
             "--database needs --time and one --label, which are columns of --questions"
         )

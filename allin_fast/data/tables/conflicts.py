@@ -19,7 +19,6 @@ def check_flags(
 
     refuse("without --database", "link", "table_time", "timeless")
     if saved is not None:
-        tables.notice("on a saved model", "horizon", "label_delay")
         own = "edge_label", "time", "bipartite"
         changed = [name for name in own if getattr(tables, name) != getattr(saved, name)]
         if tables.bipartite is False and saved.bipartite:
