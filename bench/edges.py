@@ -70,12 +70,13 @@ def main(links: tuple[Path, ...] = (), ratings: Path | None = None, runs: int = 
         shuffled = table.assign(neg=np.random.RandomState(0).permutation(table.neg))
         rows = {"plain trees": plain_trees(table, runs)}
         for case, data, flag in [
-            ("--ignore", table, "--ignore"),
-            ("--history", table, "--history"),
-            ("shuffled", shuffled, "--ignore"),
+            ("--ignore", table, "--label-delay 0 --ignore"),
+            ("--history", table, "--label-delay 0 --history"),
+            ("no --label-delay", table, "--ignore"),
+            ("shuffled", shuffled, "--label-delay 0 --ignore"),
         ]:
             data.to_csv(path := folder / "edges.csv", index=False)
-            flags = "--edge-label", "neg", "--time", "time", "--directed", flag, "rating"
+            flags = "--edge-label", "neg", "--time", "time", "--directed", *flag.split(), "rating"
             metrics = measured(folder, runs, "--edges", path, *flags)
             rows[case] = {"rocauc": metrics["test"], "ap": metrics["ap"]["test"]}
             rows[case] |= dict(zip(("low", "high"), metrics["test_interval"], strict=True))

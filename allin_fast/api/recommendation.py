@@ -27,6 +27,8 @@ def recommend(
 ) -> pd.DataFrame:
     """The columns id, source, target, rank and score. `sources` are ids, a table, or its file."""
     check_recommender(model, k)
+    if new_only and isinstance(model, LinkModel) and not model.facts["repeats"]:
+        log.warning("No effect on a model that recommends no repeats anyway: --new-only.")
     assert isinstance(model, LinkModel)
     if graph.ptr is not None:
         raise InputError(f"{graph.name} has many graphs, but the model is for links of one")

@@ -38,6 +38,8 @@ class Boosting:
         return False
 
     def start(self, dataset: Dataset, context: RunContext) -> tuple[Dataset, dict[str, Any]]:
+        if self.settings["new_only"] and dataset.graph.edges.time is None:
+            log.warning("No effect without --time, where links never repeat: --new-only.")
         return dataset, self.settings
 
     def for_seed(self, dataset: Dataset, seed: int) -> Dataset:

@@ -177,7 +177,7 @@ def test_links_and_labels_on_edges(tmp_path):
     Transfer().fit(tables).save(tmp_path)
     model = Transfer.load(tmp_path)
     assert model.predict(tables).dtype == bool and model.score(tables) > 0.95
-    with pytest.raises(ValueError, match="this model is for edges"):
+    with pytest.raises(ValueError, match="not for edges"):
         model.explain(tables)
 
 

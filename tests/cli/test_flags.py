@@ -58,6 +58,14 @@ VALUES = {
     "--type": "size",
     "--unknown-ids": "drop",
     "--weight": "amount",
+    "--database": "@",
+    "--questions": "@nodes.csv",
+    "--horizon": "3",
+    "--label-delay": "3",
+    "--link": "a.b=c.d",
+    "--table-time": "a.b",
+    "--timeless": "a",
+    "--new-only": "",
 }
 DATA = "--nodes @nodes.csv --edges @edges.csv --unknown-ids add --date-order day"
 TASKS = {
@@ -166,6 +174,7 @@ def test_no_flag_is_passed_over(outcome, task):
         ("transfer", "--edge-label how --task multilabel", "--task multilabel"),
         ("transfer", "--label plan --history amount", "--history"),
         ("transfer", "--label plan --time time --split-column part", "--time"),
+        ("transfer", "--task link --time time --label-delay 3", "--label-delay"),
         ("train", "--edge-label how", "--edge-label"),
         ("embed", "--pairs @edges.csv", "--pairs"),
         ("embed", "--edge-label how", "--edge-label"),

@@ -12,6 +12,7 @@ import pytest
 import torch
 
 from allin_fast import AllIn, Transfer
+from allin_fast.data.splits import parts_by_time
 from releases import record
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -67,14 +68,11 @@ def test_one_seed_trains_the_model_that_it_did(release, name):
     if "--recipe" not in fit:  # the changelog's steps back to the default of that release
         fit = fit.replace("train", f"train {EARLIER_DEFAULT} {EARLIER_FOR.get(name, FOR_NODES)}")
     if "--time joined" in fit:  # the changelog's step back to a split that sees the whole graph
-        nodes = Path(re.search(r"--nodes (\S+)", data)[1])
-        parts = pd.read_csv(f"{name}/predictions.csv").split
-        pd.read_csv(nodes, dtype=str).assign(part=parts).to_csv(nodes, index=False)
+        nodes = pd.read_csv(path := re.search(r"--nodes (\S+)", data)[1], dtype=str)
+        is_labelled = nodes.plan.notna().to_numpy()
+        parts = parts_by_time(pd.to_datetime(nodes.joined).astype(int).to_numpy(), is_labelled)
+        nodes.assign(part=np.array(["train", "valid", "test"])[parts]).to_csv(path, index=False)
         fit = fit.replace("--time joined", "--split-column part --ignore joined")
-    assert_fits_as_before(fit, data, name)
-
-
-def assert_fits_as_before(fit, data, name):
     record.run(f"{fit} {data}", "model")
     record.run(f"predict --model model {data}", "out")
     assert_same_table("out/predictions.csv", f"{name}/predictions.csv", REFITTED)
