@@ -8,6 +8,7 @@ from .migrations import names as _names
 if TYPE_CHECKING:
     from .api.inputs import PublicDataset
     from .api.on_nodes import NodeClassifier, NodeRegressor
+    from .api.served import Served
     from .api.trainer import Trainer
     from .api.transfer import Transfer
     from .data.tables.options import Tables
@@ -24,6 +25,7 @@ __all__ = [
     "NodeRegressor",
     "Operators",
     "PublicDataset",
+    "Served",
     "Tables",
     "Trainer",
     "Transfer",
@@ -38,6 +40,7 @@ _MODULES = {
     "NodeRegressor": ".api.on_nodes",
     "Operators": ".operators.operators",
     "PublicDataset": ".api.inputs",
+    "Served": ".api.served",
     "Tables": ".data.tables.options",
     "Trainer": ".api.trainer",
     "Transfer": ".api.transfer",

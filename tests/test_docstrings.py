@@ -20,11 +20,13 @@ METHODS = {
     "NodeRegressor": "",
     "Operators": "adjacency covariance edge_covariance redraw to",
     "PublicDataset": "",
+    "Served": "predict_table recommend add refresh save load",
     "Tables": "",
     "Trainer": "transform",
     "Transfer": "fit predict predict_table predict_proba transform fit_transform save load "
-    "run score explain report recommend",
+    "run score explain report recommend serve",
 }
+WITHOUT_ARGUMENTS = "Transfer.report", "Served", "Served.refresh"
 NAMES = [*PUBLIC, *(f"{name}.{method}" for name in PUBLIC for method in METHODS[name].split())]
 
 
@@ -39,4 +41,4 @@ def test_example(name, tmp_path):
     names |= {"torch": torch, "pd": pd, **PUBLIC}
     example = doctest.DocTestParser().get_doctest(text, names, name, None, None)
     failed, attempted = doctest.DocTestRunner().run(example)
-    assert ("Args:" in text or method == "report") and attempted and not failed
+    assert ("Args:" in text or name in WITHOUT_ARGUMENTS) and attempted and not failed

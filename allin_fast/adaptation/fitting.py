@@ -107,7 +107,7 @@ class Fitter:
         if level == "graph":
             plan = graph_plan(groups, len(train))
         else:
-            known, values = KnownNodes.of(graph, train, y[train]), task.as_values(y[train])
+            known, values = KnownNodes.of(self.dataset, train), task.as_values(y[train])
             if task.name == "regression":
                 kriging = fit_trend(groups, train, values, partition, backend)
                 trend = self._trend(train, values)

@@ -18,7 +18,7 @@ from ..pipeline.hardware import Hardware
 from ..pipeline.trend import Trend
 from ..tasks.predictions import Predictions
 from ..tasks.task import Task
-from .features.categories import CATEGORIES, category_group
+from .features.categories import CATEGORIES, category_group, category_totals
 from .features.extractor import FeatureExtractor, GroupSettings
 from .features.graph import graph_groups
 from .features.node import label_group, node_groups
@@ -66,9 +66,15 @@ class TransferModel:
     def label_groups(
         self, graph: GraphData, groups: Tensors, rows: Tensor, values: Tensor
     ) -> Tensors:
-        return label_groups(
-            graph, self.extractor, groups, rows, values, self.kriging, self.categories
-        )
+        totals = self.totals(graph, rows, values)
+        return label_groups(graph, self.extractor, groups, rows, values, self.kriging, totals)
+
+    def totals(self, graph: GraphData, rows: Tensor, values: Tensor) -> Tensor | None:
+        """`categories`, counted again if the graph brings labels."""
+        if self.categories is None or graph.nodes.codes is None or graph.nodes.labels is None:
+            return self.categories
+        centred = (values - values.nanmean(0)).detach().nan_to_num(0)
+        return category_totals(graph.nodes.codes, rows, centred)
 
     def from_groups(
         self, groups: Tensors, ranks: Ranks = ALONE, x: Tensor | None = None

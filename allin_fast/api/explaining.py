@@ -13,14 +13,14 @@ from ..attribution.explanation import Explanation
 from ..attribution.of_questions import explain_questions
 from ..data.dataset import Dataset
 from ..data.source import Source
-from ..data.tables.node_ids import rows_named
 from ..errors import InputError
 from ..pipeline import output
 from ..pipeline.examples import sampled
 from ..pipeline.hardware import Hardware
 from ..pipeline.options import Options
 from ..pipeline.start import started
-from .inference import for_level, open_model
+from .inference import for_level, named_rows, open_model
+from .inputs import with_own_labels
 
 _SAMPLED_NODES = 100
 log = logging.getLogger(__name__)
@@ -40,12 +40,8 @@ def explain_nodes(
     if ids is None:
         rows = sampled(torch.from_numpy(np.flatnonzero(is_predicted)), _SAMPLED_NODES)
     else:
-        ids = ids.tolist() if hasattr(ids, "tolist") else ids
-        named = pd.unique(rows_named(graph, list(ids) if pd.api.types.is_list_like(ids) else [ids]))
-        if not len(named):
+        if not len(named := pd.unique(named_rows(dataset, ids, model.task.kinds))):
             raise InputError("ids is empty. Leave it out to explain a sample of the nodes.")
-        if len(others := named[~is_predicted[named]]):
-            raise InputError(f"{graph.row_ids[others[0]]!r} is of a kind that has no predictions")
         rows = torch.from_numpy(named)
     if model.level == "question":
         return explain_questions(model, dataset, rows, top_k)[0]
@@ -67,6 +63,7 @@ def run_explain(saved: Path, source: Source, options: Options, *how: Any) -> Exp
         model = open_model(saved).to(Hardware.of(options.device, options.backend))
         log.info("Reading the data")
         dataset = source.read(model.preprocessor.with_features, "none", model.preprocessor.schema)
+        dataset = with_own_labels(dataset, source.graph, model)
         folder = output.make_folder(options.out, dataset.name)
         found = explain_nodes(model, dataset, *how)
         output.replace_files(folder, {output.EXPLANATION: found.to_json().encode()})

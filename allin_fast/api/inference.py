@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -20,6 +21,7 @@ from ..data.dataset import Dataset
 from ..data.graph_data import GraphData
 from ..data.preprocessing import Preprocessor
 from ..data.source import Source
+from ..data.tables.node_ids import rows_named
 from ..data.tables.table import as_text
 from ..distributed.ranks import ALONE, Ranks
 from ..edges.labels import LabelModel
@@ -33,47 +35,10 @@ from ..pipeline import output
 from ..pipeline.hardware import Hardware
 from ..pipeline.method import Model
 from ..pipeline.options import InputOptions, Options
-from ..pipeline.prediction_files import table_files
 from ..pipeline.start import read_together, started
-from ..tasks.predictions import with_names
 from ..training.model import TrainedModel
-from .recommendation import check_recommender, recommend
 
 log = logging.getLogger(__name__)
-
-
-def run_predict(
-    saved: Path,
-    source: Source,
-    allow_new_graph: bool,
-    options: Options,
-    top_k: int | None = None,
-    sources: Path | None = None,
-    new_only: bool = False,
-) -> None:
-    with started(options) as launch:
-        model = open_model(saved).to(Hardware.of(options.device, options.backend))
-        if top_k is not None:
-            check_recommender(model, top_k)
-        if source.pairs is not None and model.level not in ("link", "edge"):
-            raise InputError(f"--pairs needs a model of links or edges, not of {model.level}s")
-        if allow_new_graph and model.level != "node":
-            log.warning("No effect on a model of %ss: --allow-new-graph.", model.level)
-        dataset = _read(source, model.preprocessor, options, launch)
-        dataset = for_level(dataset, model.level) if top_k is None else dataset
-        if (ranks := launch.for_work(model.level == "node")) is None:
-            return
-        folder = ranks.broadcast_result(lambda: output.make_folder(options.out, dataset.name))
-        log.info("Predicting")
-        if top_k is not None:
-            files = table_files(recommend(model, dataset.graph, top_k, sources, new_only))
-        else:
-            predictions = model.predict(dataset, allow_new_graph, ranks).checked(dataset.name)
-            if not ranks.is_main:
-                return
-            task = model.task
-            files = table_files(with_names(predictions.table(), dataset, task.names, task.kinds))
-        output.write(folder, files, [*_inputs(source, saved), sources])
 
 
 def run_embed(encoder: str, saved: Path | None, source: Source, options: InputOptions) -> None:
@@ -86,7 +51,7 @@ def run_embed(encoder: str, saved: Path | None, source: Source, options: InputOp
             model = open_model(saved, "transfer", "edges").to(hardware)
             preprocessor, level = model.preprocessor, model.level
             extractor = extractor_of(model, hardware)
-        graph = for_embedding(_read(source, preprocessor, options, launch), level)
+        graph = for_embedding(read_for(source, preprocessor, options, launch), level)
         if ranks := launch.for_work(graph.ptr is None):
             folder = ranks.broadcast_result(lambda: output.make_folder(options.out, graph.name))
             log.info("Encoding")
@@ -96,17 +61,24 @@ def run_embed(encoder: str, saved: Path | None, source: Source, options: InputOp
                 ids = np.array(as_text(ids).tolist()) if ids.dtype == object else ids
                 write = partial(np.savez, format=FORMATS["embeddings"], id=ids, embedding=vectors)
                 output.write(
-                    folder, {output.EMBEDDINGS: write}, _inputs(source, saved or Path(encoder))
+                    folder, {output.EMBEDDINGS: write}, spared(source, saved or Path(encoder))
                 )
 
 
-def _inputs(source: Source, folder: Path) -> list[Path]:
+def spared(source: Source, folder: Path) -> list[Path]:
     """What --overwrite must spare: the data, the model or encoder, and what describes that."""
-    names = output.MODEL, output.ENCODER, output.METRICS, output.REPORT, output.CHECKPOINT
+    names = (
+        output.MODEL,
+        output.ENCODER,
+        output.METRICS,
+        output.REPORT,
+        output.CHECKPOINT,
+        output.SERVED,
+    )
     return [*source.files, *(folder / name for name in names)]
 
 
-def _read(source: Source, preprocessor: Preprocessor, options: Options, ranks: Ranks) -> Dataset:
+def read_for(source: Source, preprocessor: Preprocessor, options: Options, ranks: Ranks) -> Dataset:
     read = partial(source.read, preprocessor.with_features, "none", preprocessor.schema)
     return read_together(read, options, ranks)
 
@@ -161,6 +133,25 @@ def for_level(dataset: Dataset, level: str) -> Dataset:
             f"{graph.name} needs the pairs to score, in edge_label_index or --pairs; or --top-k"
         )
     return Dataset.unlabelled(graph) if level == "node" else dataset
+
+
+def named_rows(dataset: Dataset, ids: Any, kinds: list[str] | None) -> np.ndarray:
+    """Of an id or a list of them. Only the `kinds` of node that get predictions may be named."""
+    if dataset.pairs is not None:
+        raise InputError("ids name nodes or graphs. To choose links or edges, pass their pairs.")
+    ids = ids.tolist() if hasattr(ids, "tolist") else ids
+    named = rows_named(dataset.graph, list(ids) if pd.api.types.is_list_like(ids) else [ids])
+    if len(others := named[~dataset.is_of(kinds)[named]]):
+        raise InputError(
+            f"{dataset.graph.row_ids[others[0]]!r} is of a kind that has no predictions"
+        )
+    return named
+
+
+def rows_for(table: pd.DataFrame, dataset: Dataset, ids: Any) -> pd.DataFrame:
+    return (
+        table if ids is None else table.iloc[named_rows(dataset, ids, None)].reset_index(drop=True)
+    )
 
 
 def for_embedding(dataset: Dataset, level: str | None) -> GraphData:

@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import issparse
 from torch import Tensor
-from torch_geometric.data import HeteroData
+from torch_geometric.data import Data, HeteroData
 
 from ..data.database.reading import read_questions
 from ..data.dataset import Dataset
 from ..data.leaks import without_copies
-from ..data.readers.arrays import KNOWN, as_array, as_features, from_arrays
+from ..data.readers.arrays import KNOWN, SPLITS, as_array, as_features, from_arrays, usable_labels
 from ..data.readers.matrices import edge_arrays, entries_of
 from ..data.readers.npz import read_npz
 from ..data.readers.pyg_data import from_pyg, task_of_graphs
@@ -78,7 +78,8 @@ def read_data(
     if unit == "graph" and task is None and not isinstance(y, list | pd.Series | Mapping):
         task = task_of_graphs(as_array(y))
     labels = given.read(graph.row_ids, unit, None, task, lambda: x if x is None else as_features(x))
-    return Dataset(graph, replace(labels, splits=given.splits(bare.labels.splits, labels)))
+    splits = given.splits(bare.labels.splits, labels)
+    return Dataset(graph, replace(labels, splits=splits, withheld=True))
 
 
 def read_for_fit(data: Any, y: Any, task: str | None, with_features: bool, keep: Any) -> Dataset:
@@ -91,6 +92,21 @@ def read_for_fit(data: Any, y: Any, task: str | None, with_features: bool, keep:
         raise InputError("keep is for your own data: nothing is left out of a public dataset")
     is_own_arrays = dataset.graph.schema is None and not isinstance(data, PublicDataset)
     return without_copies(dataset, keep) if is_own_arrays else dataset
+
+
+def with_own_labels(dataset: Dataset, data: Any, model: Any) -> Dataset:
+    """For a model of nodes, with the y of these arrays. Tables bring theirs as they are read."""
+    if model.level != "node" or model.known.held is None or dataset.graph.schema is not None:
+        return dataset
+    if isinstance(data, str | PathLike):
+        with np.load(Path(data).expanduser()) as stored:
+            return with_own_labels(dataset, stored, model)
+    if not isinstance(data, Data | Mapping) or "y" not in data:
+        return dataset
+    arrays = {name: as_array(data[name]) for name in ("y", *SPLITS) if name in data}
+    labels = usable_labels(dataset.name, arrays, model.task.as_argument, dataset.rows)
+    is_alike = labels is not None and labels.shape[1] == model.known.labels[:1].numel()
+    return replace(dataset, graph=dataset.graph.with_nodes(labels=labels if is_alike else None))
 
 
 def id_column(data: Any) -> str:

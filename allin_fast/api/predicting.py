@@ -15,10 +15,11 @@ from ..data.readers.arrays import as_array, relabelled
 from ..errors import InputError
 from ..tasks.predictions import Predictions, class_names, with_names
 from .explaining import explain_nodes
-from .inference import for_level
-from .inputs import PublicDataset, read_data
+from .inference import for_level, named_rows, restored, rows_for
+from .inputs import PublicDataset, read_data, with_own_labels
 from .runs import logged
-from .scoring import in_classes_of, score_of, scored_rows
+from .scoring import in_classes_of, score_of, scored_rows, with_hidden
+from .served import Served
 
 
 class Predicting(BaseEstimator, ABC):
@@ -48,11 +49,13 @@ class Predicting(BaseEstimator, ABC):
             return len(self.feature_names_in_)
         return self.model_.preprocessor.columns["x"]
 
-    def predict(self, data: Any, *, allow_new_graph: bool = False) -> np.ndarray:
+    def predict(self, data: Any, *, ids: Any = None, allow_new_graph: bool = False) -> np.ndarray:
         """Predict for each node, graph, edge, or pair of nodes.
 
         Args:
-            data: As for `fit`; labels are ignored. Nodes need their whole graph, old and new.
+            data: As for `fit`. Nodes need their whole graph, old and new. Labels that have become
+                known help to predict other nodes, unless they are in a validation or test split.
+            ids: The nodes or graphs to give rows for, in this order. None takes all.
             allow_new_graph: Accept a graph that lacks most of the nodes that were fitted on.
 
         Returns:
@@ -69,13 +72,16 @@ class Predicting(BaseEstimator, ABC):
         dataset, (values, _, _) = self._predicted(data, allow_new_graph)
         task = self.model_.task
         values = (values > task.threshold).long() if task.name == "binary" else values
-        return self._of_kinds(class_names(task.names, values.squeeze(1)), dataset)
+        return self._of_kinds(class_names(task.names, values.squeeze(1)), dataset, ids)
 
-    def predict_table(self, data: Any, *, allow_new_graph: bool = False) -> pd.DataFrame:
+    def predict_table(
+        self, data: Any, *, ids: Any = None, allow_new_graph: bool = False
+    ) -> pd.DataFrame:
         """Predict, as a table like predictions.parquet.
 
         Args:
             data: As for `predict`.
+            ids: As for `predict`.
             allow_new_graph: As for `predict`.
 
         Returns:
@@ -87,13 +93,18 @@ class Predicting(BaseEstimator, ABC):
         """
         dataset, predictions = self._predicted(data, allow_new_graph)
         task = self.model_.task
-        return with_names(predictions.table(), dataset, task.names, task.kinds)
+        return rows_for(
+            with_names(predictions.table(), dataset, task.names, task.kinds), dataset, ids
+        )
 
-    def predict_proba(self, data: Any, *, allow_new_graph: bool = False) -> np.ndarray:
+    def predict_proba(
+        self, data: Any, *, ids: Any = None, allow_new_graph: bool = False
+    ) -> np.ndarray:
         """Predict probabilities.
 
         Args:
             data: As for `predict`.
+            ids: As for `predict`.
             allow_new_graph: As for `predict`.
 
         Returns:
@@ -110,9 +121,9 @@ class Predicting(BaseEstimator, ABC):
         if self.model_.task.name == "regression":
             raise InputError("a regression has no probabilities. For classes, pass y as integers.")
         if probabilities is not None:
-            return self._of_kinds(probabilities.numpy()[:, self._class_order()], dataset)
+            return self._of_kinds(probabilities.numpy()[:, self._class_order()], dataset, ids)
         both = torch.cat([1 - values, values], 1) if values.shape[1] == 1 else values
-        return self._of_kinds(both.numpy(), dataset)
+        return self._of_kinds(both.numpy(), dataset, ids)
 
     def score(self, data: Any, y: Any = None, *, allow_new_graph: bool = False) -> float:
         """Score the data's test rows; or without a split, the labels that `fit` did not see.
@@ -145,7 +156,8 @@ class Predicting(BaseEstimator, ABC):
             else:
                 dataset = relabelled(for_level(self._read(data), "link"), as_array(y), "multilabel")
             rows = scored_rows(model, dataset, self.split, allow_new_graph)
-            predictions = model.predict(dataset, allow_new_graph).checked(dataset.name)
+            shown = with_hidden(dataset, rows)
+            predictions = model.predict(shown, allow_new_graph).checked(dataset.name)
         return score_of(predictions, dataset, rows, self.metric)
 
     def explain(
@@ -181,6 +193,28 @@ class Predicting(BaseEstimator, ABC):
             dataset = self._read(data)
             return explain_nodes(self.model_, dataset, ids, top_k, output, allow_new_graph)
 
+    def serve(self, data: Any, *, allow_new_graph: bool = False) -> Served:
+        """Compute once what this graph's nodes hold, to answer for new nodes without the graph.
+
+        Args:
+            data: As for `predict`.
+            allow_new_graph: As for `predict`.
+
+        Returns:
+            The graph's state, with a copy of the model.
+
+        Raises:
+            ValueError: The model is neither of nodes nor of links; or as for `predict`.
+
+        Examples:
+            >>> served = Transfer().fit(data).serve(data)
+            >>> served.predict_table((x[:1], [[30], [2]])).id.tolist()
+            [30]
+        """
+        with logged(self.verbose):
+            graph = self._read(data).graph
+            return Served.of(restored(*self.model_.stored()), graph, allow_new_graph)
+
     @abstractmethod
     def transform(self, data: Any) -> np.ndarray: ...
 
@@ -201,13 +235,16 @@ class Predicting(BaseEstimator, ABC):
     def _read(self, data: Any) -> Dataset:
         check_is_fitted(self)
         inputs = self.model_.preprocessor
-        return read_data(data, None, "none", inputs.schema, inputs.with_features)
+        dataset = read_data(data, None, "none", inputs.schema, inputs.with_features)
+        return with_own_labels(dataset, data, self.model_)
 
     def _predicted(self, data: Any, allow_new_graph: bool) -> tuple[Dataset, Predictions]:
         with logged(self.verbose):
             dataset = for_level(self._read(data), self.model_.level)
             return dataset, self.model_.predict(dataset, allow_new_graph).checked(dataset.name)
 
-    def _of_kinds(self, values: np.ndarray, dataset: Dataset) -> np.ndarray:
+    def _of_kinds(self, values: np.ndarray, dataset: Dataset, ids: Any) -> np.ndarray:
+        if ids is not None:
+            return values[named_rows(dataset, ids, self.model_.task.kinds)]
         is_predicted = dataset.is_of(self.model_.task.kinds)
         return values if is_predicted.all() else values[is_predicted]

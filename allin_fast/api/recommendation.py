@@ -16,6 +16,7 @@ from ..data.tables.node_lists import read_sources
 from ..edges.candidates import Candidates, ranks_within
 from ..edges.links import LinkModel
 from ..edges.newcomers import first_lists
+from ..edges.snapshot import Snapshot
 from ..errors import InputError, as_input_error
 from ..pipeline.method import Model
 
@@ -23,7 +24,12 @@ log = logging.getLogger(__name__)
 
 
 def recommend(
-    model: Model, graph: GraphData, k: int, sources: Any = None, new_only: bool = False
+    model: Model,
+    graph: GraphData,
+    k: int,
+    sources: Any = None,
+    new_only: bool = False,
+    snapshot: Snapshot | None = None,
 ) -> pd.DataFrame:
     """The columns id, source, target, rank and score. `sources` are ids, a table, or its file."""
     check_recommender(model, k)
@@ -41,7 +47,9 @@ def recommend(
         nodes, names = read_sources(table, graph, nodes)
     k = min(k, graph.num_nodes)
     require_memory(200 * k * len(nodes), f"--top-k {k}", "Pass a lower one, or --sources.")
-    pairs, scores = _listed(model, graph, nodes.numpy(), k, new_only)
+    pairs, scores = _listed(
+        model, graph, snapshot or model.snapshot(graph), nodes.numpy(), k, new_only
+    )
     order = pd.Index(nodes.numpy()).get_indexer(pairs[0]).argsort(kind="stable")
     pairs, ranks = pairs[:, order], 1 + ranks_within(pairs[0, order])
     if short := len(nodes) - (ranks == k).sum():
@@ -53,9 +61,13 @@ def recommend(
 
 
 def _listed(
-    model: LinkModel, graph: GraphData, nodes: np.ndarray, k: int, new_only: bool
+    model: LinkModel,
+    graph: GraphData,
+    snapshot: Snapshot,
+    nodes: np.ndarray,
+    k: int,
+    new_only: bool,
 ) -> tuple[np.ndarray, np.ndarray]:
-    snapshot = model.snapshot(graph)
     # In time, the trees saw only nodes that had an edge. A node of no side can link to none.
     is_new = np.append(snapshot.sides.counts == 0, True)[nodes.clip(max=graph.num_nodes)]
     is_new &= np.append(snapshot.links.degrees == 0, True)[nodes.clip(max=graph.num_nodes)]

@@ -1,6 +1,7 @@
 """`score`: one number for a fitted model on labelled data, where higher is better."""
 
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,8 @@ def scored_rows(model: Any, dataset: Dataset, split: int | None, allow_new_graph
         raise InputError(f"{dataset.name} has no labels to score")
     if model.level != "node":
         return labelled
-    is_new = ~torch.isin(labelled, model.known.labels_in(dataset.graph, allow_new_graph)[0])
+    learned = model.known.labels_in(dataset.graph.with_nodes(labels=None), allow_new_graph)[0]
+    is_new = ~torch.isin(labelled, learned)
     if is_new.any():
         return labelled[is_new]
     warnings.warn(
@@ -35,6 +37,14 @@ def scored_rows(model: Any, dataset: Dataset, split: int | None, allow_new_graph
         stacklevel=3,
     )
     return labelled
+
+
+def with_hidden(dataset: Dataset, rows: Tensor) -> Dataset:
+    """No node sees these rows' labels. In time, one is hidden anyway until it is known."""
+    if (nodes := dataset.graph.nodes).labels is None or nodes.time is not None:
+        return dataset
+    hidden = dataset.graph.with_nodes(labels=nodes.labels.index_fill(0, rows, torch.nan))
+    return replace(dataset, graph=hidden)
 
 
 def score_of(predictions: Predictions, dataset: Dataset, rows: Tensor, metric: str | None) -> float:

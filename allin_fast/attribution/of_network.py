@@ -20,7 +20,7 @@ from ..ops.sparse import SparseMatrix
 from ..pipeline.hardware import Hardware
 from ..training.memory import needs_chunks
 from ..training.model import TrainedModel
-from ..training.smoothing import smoothed
+from ..training.smoothing import adjacent_in, smoothed
 from .sensitivity import Sensitivity
 
 _RIDGE = 1e-6  # of the trace, which bounds float32's error in it
@@ -80,7 +80,7 @@ class _Pass:
             layers = encoder.layers(operators, encoder.dropout_seeds(operators.graph))
         h = through(layers, torch.cat(self.leaves, 1), self._layer)
         outputs = model.on_nodes(h, operators.backend)
-        (self.outputs,) = smoothed(outputs, (float(model.smoothing),), operators)
+        (self.outputs,) = smoothed(outputs, (float(model.smoothing),), adjacent_in(operators))
         if trained.trend is not None:
             self.outputs = self.outputs + trained.trend.at(self.x)
 

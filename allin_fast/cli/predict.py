@@ -14,7 +14,9 @@ class _Flags:
     """Apply a saved model, with its saved settings, to new graphs or to a graph that has grown."""
 
     model: Path | None = None
-    """The --out folder of `transfer` or `train`."""
+    """The --out folder of `transfer` or `train`. One from `Served.save` takes only new rows."""
+    ids: tuple[str, ...] = ()
+    """The nodes or graphs to write rows for. Otherwise all."""
     allow_new_graph: bool = False
     """Let a model of nodes predict on a graph that lacks most of the nodes it was fitted on."""
     top_k: int | None = None
@@ -37,7 +39,10 @@ def main(arguments: list[str] | None = None) -> None:
             raise InputError(f"--{'new-only' if flags.new_only else 'sources'} needs --top-k")
         if flags.top_k is not None and flags.source.pairs is not None:
             raise InputError("pass --top-k to find pairs, or --pairs to score your own, not both")
-        from ..api.inference import run_predict
+        if flags.top_k is not None and flags.ids:
+            raise InputError("--ids cannot be used with --top-k, for which there is --sources")
+        from ..api.predict_command import Request, run_predict
 
-        how = flags.allow_new_graph, flags.run, flags.top_k, flags.sources, flags.new_only
-        run_predict(flags.model, flags.source, *how)
+        lists = flags.top_k, flags.sources, flags.new_only
+        request = Request(flags.allow_new_graph, *lists, flags.ids or None)
+        run_predict(flags.model, flags.source, flags.run, request)

@@ -55,18 +55,29 @@ def _metadata(header: dict[str, Any], tensors: Tensors) -> dict[str, str]:
 
 def unpack(path: Path, *kinds: str) -> Stored:
     """In today's format, whichever release wrote it."""
+    return _opened(path, kinds, True)
+
+
+def mapped(path: Path, kind: str) -> Stored:
+    """As `unpack`, but a tensor is read only where it is used. So the checksum is not tested."""
+    return _opened(path, (kind,), False)
+
+
+def _opened(path: Path, kinds: tuple[str, ...], is_read: bool) -> Stored:
     if not path.is_file():
         raise InputError(f"{path} is missing")
     try:
         with safe_open(path, "pt") as file:
             header = json.loads((file.metadata() or {})["allin_fast"])
-            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            tensors = {n: each.clone() if is_read else each for n, each in tensors.items()}
         is_newer = files.is_newer(header)
     except (OSError, SafetensorError, KeyError, ValueError, TypeError, RecursionError) as error:
         raise InputError(f"{path} is damaged, or is not a model of allin_fast: {error}") from error
     if is_newer:
         raise InputError(f"{path} has format {header['format']}, which needs a newer allin_fast")
-    if header.pop("sha256", None) != _digest(header, tensors):
+    checksum = header.pop("sha256", None)
+    if is_read and checksum != _digest(header, tensors):
         raise InputError(f"{path} is damaged: its contents do not match their checksum")
     if header["kind"] not in kinds:
         raise InputError(f"{path} is from `{header['kind']}`, and this needs one from `{kinds[0]}`")

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ..core import memmap
 from ..errors import InputError
+from .dataset import Dataset
 from .graph_data import GraphData
 from .tables.ids import are_counters, hashed, normal_form
 from .tables.table import as_text
@@ -28,23 +29,31 @@ class KnownNodes(NamedTuple):
     train: Tensor
     labels: Tensor  # of those rows
     sample: Tensor | None = None  # with ids: the ranks of a few features among a few nodes
+    # The rows whose labels the fit had, and did not learn. None if data's own are not its labels.
+    held: Tensor | None = None
 
     @staticmethod
-    def of(graph: GraphData, train: Tensor, labels: Tensor) -> "KnownNodes":
+    def of(dataset: Dataset, train: Tensor) -> "KnownNodes":
+        graph, labels, withheld = dataset.graph, dataset.labels.y[train], dataset.labels.withheld
+        is_held = (dataset.labels.is_labelled | withheld).index_fill(0, train, False)
+        held = None if withheld is True else is_held.nonzero()[:, 0]
         lowest = torch.full((graph.num_nodes,), graph.num_nodes)
         for source, target in _both_ways(graph):
             lowest.scatter_reduce_(0, source, target, "amin")
         lowest[lowest == graph.num_nodes] = -1
         if (ids := graph.nodes.ids) is None:
-            return KnownNodes(_fingerprints(graph), lowest, train, labels)
+            return KnownNodes(_fingerprints(graph), lowest, train, labels, held=held)
         sample = _ranked_features(graph, _sampled(graph.num_nodes))
-        return KnownNodes(hashed(_spellings(ids)[0]), lowest, train, labels, sample)
+        return KnownNodes(hashed(_spellings(ids)[0]), lowest, train, labels, sample, held)
 
     def stored(self) -> dict[str, Tensor]:
         return {name: value for name, value in self._asdict().items() if value is not None}
 
     def labels_in(self, graph: GraphData, allow_new_graph: bool) -> tuple[Tensor, Tensor]:
-        """The rows of the training nodes, and their labels. None of them, for another graph."""
+        """The rows whose labels a model may see, and those labels.
+
+        They are the training nodes, unless this is another graph, and any more that it brings.
+        """
         is_recognisable = (self.neighbours >= 0) | (self.fingerprints != 0)
         if (ids := graph.nodes.ids) is None:
             rows = self._by_features_or_edges(graph, is_recognisable)
@@ -63,7 +72,19 @@ class KnownNodes(NamedTuple):
                 "(allow_new_graph=True)."
             )
         is_found = (rows[self.train] >= 0) & (problem is None)
-        return rows[self.train][is_found], self.labels[is_found]
+        stored = rows[self.train][is_found], self.labels[is_found]
+        if (given := graph.nodes.labels) is None or graph.nodes.time is not None:
+            return stored
+        is_given = ~given.isnan().all(1)
+        if self.held is not None and problem is None:
+            is_given[rows[self.held][rows[self.held] >= 0]] = False
+        if not self.labels.is_floating_point():  # of a class that the model has no output for
+            is_given &= torch.isin(given[:, 0], self.labels.double())
+        order = torch.cat([stored[0], is_given.index_fill(0, stored[0], False).nonzero()[:, 0]])
+        labels = given[order].reshape(len(order), *self.labels.shape[1:]).to(self.labels)
+        is_kept = ~is_given[stored[0]]
+        labels[: len(is_kept)][is_kept] = stored[1][is_kept]
+        return order, labels
 
     def told(self, graph: GraphData, allow_new_graph: bool) -> GraphData:
         """For nodes in time: with the stored labels, where the graph brings none of its own."""

@@ -35,6 +35,9 @@ class Labels:
     folds: int = 0  # if there are any, cross-validation replaces the splits
     evaluator: str | None = None  # the OGB dataset whose evaluator scores them
     names: list[Any] = field(default_factory=list)  # of the classes, unless y holds those itself
+    # Where labels were passed apart from the data: the rows that have one in the data itself, or
+    # True if the data's own are another matter altogether.
+    withheld: Tensor | bool = False
 
     @classmethod
     def none(cls, rows: int, **fields: Any) -> Self:

@@ -19,7 +19,7 @@ from .encoder import Encoder
 from .walks import return_probabilities
 
 _STATES, _OUTPUTS = 4, 2  # for each channel, after the first and the second round
-_DIFFUSIONS = 2, 5  # powers of A, in multiples of `hops`
+DIFFUSIONS = 2, 5  # powers of A, in multiples of `hops`
 _BLOCK_ROWS = 2048
 
 
@@ -40,7 +40,7 @@ class ChannelShared(Encoder):
         super().__init__(hops, projection_dim, "frobenius", "auto", operators, edge_operators=True)
         self.walk_length = checks.whole_number("walk_length", walk_length, 0)
         self.propagates, self.has_covariances = "A" in operators and hops > 0, "K" in operators
-        signals = 3 + self.propagates * (hops + len(_DIFFUSIONS))
+        signals = 3 + self.propagates * (hops + len(DIFFUSIONS))
         signals += self.has_covariances * (hops + 2) + bool(walk_length)
         self.first = _Blend(signals, _STATES)
         self.second = _Blend(_STATES * (1 + self.propagates + self.has_covariances), _OUTPUTS)
@@ -106,9 +106,9 @@ class ChannelShared(Encoder):
         for _ in range(self.hops * self.propagates):
             yield (h := means.times(h, operators.backend))
         h = r
-        for power in range(1, _DIFFUSIONS[-1] * self.hops * self.propagates + 1):
+        for power in range(1, DIFFUSIONS[-1] * self.hops * self.propagates + 1):
             h = operators.adjacency_matrix.times(h, operators.backend)
-            if power / self.hops in _DIFFUSIONS:
+            if power / self.hops in DIFFUSIONS:
                 yield h
 
     def structure(self, operators: Operators, degrees: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,5 +1,7 @@
 """The structural encoding: the chance that a random walk of t steps ends where it began."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -11,7 +13,7 @@ from ..operators.projection import PROBE_STREAM, frozen_stream
 from ..ops.sparse import SparseMatrix
 
 EXACT_NODES, PROBES = 512, 64
-_MOST_KEYS = 4_194_301  # a prime. Two nodes may get one probe, which matters only if they are near
+MOST_KEYS = 4_194_301  # a prime. Two nodes may get one probe, which matters only if they are near
 
 
 def return_probabilities(
@@ -49,14 +51,9 @@ def _compute(graph: GraphLike, length: int, seed: int, dtype: torch.dtype, backe
         return SparseMatrix.from_entries(rows, columns, values[inside].to(dtype), shape)
 
     def accumulate(is_member: Tensor, later: Tensor) -> None:
-        """Adds Σ over probes G of (SᵃG)ᵢ (SᵇG)ᵢ with a + b = t, on whole graphs."""
-        s, later, steps = whole if batching is None else within(is_member), later.to(dtype), []
-        for t in range(1, length + 1):
-            earlier = later
-            later = s.times(earlier, backend) if t % 2 else earlier
-            pairs = zip(blocks(earlier), blocks(later), strict=True)
-            steps.append(torch.cat([(a * b).sum(1) for a, b in pairs]))
-        result[is_member] += torch.stack(steps, 1)
+        """For the probes of some whole graphs."""
+        s = whole if batching is None else within(is_member)
+        result[is_member] += returns_of(later.to(dtype), lambda h: s.times(h, backend), length)
 
     # The columns of the identity are exact probes. They come a block at a time.
     for first in range(0, EXACT_NODES, PROBES):
@@ -67,11 +64,29 @@ def _compute(graph: GraphLike, length: int, seed: int, dtype: torch.dtype, backe
         accumulate(is_member, index[is_member, None] == block)
     if (is_large := size > EXACT_NODES).any():
         if graph.node_keys is not None:
-            index = graph.node_keys.to(graph.device)[index] % _MOST_KEYS
-        count = max(int(size.max()), int(index.max()) + 1)
-        bits = frozen_stream(seed, PROBE_STREAM).bytes(count * PROBES // 8)
-        packed = torch.frombuffer(bytearray(bits), dtype=torch.uint8).view(-1, PROBES // 8)
-        places = torch.arange(7, -1, -1, dtype=torch.uint8, device=graph.device)
-        signs = (packed.to(graph.device)[index[is_large], :, None] >> places & 1).flatten(1)
-        accumulate(is_large, signs.float().mul_(2).sub_(1).mul_(PROBES**-0.5))
+            index = graph.node_keys.to(graph.device)[index] % MOST_KEYS
+        packed = packed_probes(seed, max(int(size.max()), int(index.max()) + 1))
+        accumulate(is_large, unpacked(packed.to(graph.device)[index[is_large]]))
     return result
+
+
+def returns_of(later: Tensor, step: Callable[[Tensor], Tensor], length: int) -> Tensor:
+    """Σ over the probes G of (SᵃG)ᵢ (SᵇG)ᵢ with a + b = t, where `step` applies S."""
+    steps = []
+    for t in range(1, length + 1):
+        earlier = later
+        later = step(earlier) if t % 2 else earlier
+        pairs = zip(blocks(earlier), blocks(later), strict=True)
+        steps.append(torch.cat([(a * b).sum(1) for a, b in pairs]))
+    return torch.stack(steps, 1)
+
+
+def packed_probes(seed: int, count: int) -> Tensor:
+    """The signs of the keys below `count`, as bits. A higher count changes none of them."""
+    bits = frozen_stream(seed, PROBE_STREAM).bytes(count * PROBES // 8)
+    return torch.frombuffer(bytearray(bits), dtype=torch.uint8).view(-1, PROBES // 8)
+
+
+def unpacked(packed: Tensor) -> Tensor:
+    places = torch.arange(7, -1, -1, dtype=torch.uint8, device=packed.device)
+    return (packed[:, :, None] >> places & 1).flatten(1).float().mul_(2).sub_(1).mul_(PROBES**-0.5)

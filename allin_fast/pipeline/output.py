@@ -27,8 +27,8 @@ from .options import Options, ResumableOptions
 MODEL, METRICS, REPORT = "model.safetensors", "metrics.json", "report.html"
 EMBEDDINGS, CHECKPOINT, DRAFTS = "embeddings.npz", "checkpoint.safetensors", ".partial-"
 CSV, PARQUET = "predictions.csv", "predictions.parquet"
-EXPLANATION, _LOCK = "explanation.json", ".lock"
-_FILES = MODEL, METRICS, REPORT, EMBEDDINGS, CHECKPOINT, ENCODER, CSV, PARQUET, EXPLANATION
+EXPLANATION, SERVED, _LOCK = "explanation.json", "served.safetensors", ".lock"
+_FILES = MODEL, METRICS, REPORT, EMBEDDINGS, CHECKPOINT, ENCODER, CSV, PARQUET, EXPLANATION, SERVED
 _PENDING, _STALE = ".pending-run", ".stale"  # the second has an empty file for each that must go
 _WAIT_SECONDS = 10  # for another process that is moving a pending run into place
 log = logging.getLogger(__name__)

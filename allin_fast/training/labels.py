@@ -1,8 +1,9 @@
 """Known labels as input. A step hides some, and learns to predict those from the rest."""
 
+from collections.abc import Callable
+
 from torch import Tensor, nn
 
-from ..graph.base import GraphLike
 from ..ops.backends import kernels
 from .settings import Settings
 
@@ -21,11 +22,13 @@ def label_columns(settings: Settings, outputs: int) -> int:
     return settings.use_labels * outputs * (LABEL_HOPS + settings.learned_input)
 
 
-def label_hops(labels: Tensor, graph: GraphLike, backend: str, are_classes: bool) -> Tensor:
+def label_hops(
+    labels: Tensor, adjacent: Callable[[Tensor], Tensor], backend: str, are_classes: bool
+) -> Tensor:
     """[Y | A Y | … | A⁴ Y], for a Y that has zeros where a label is hidden or unknown."""
-    hops, adjacency = [labels], graph.adjacency()
+    hops = [labels]
     for _ in range(LABEL_HOPS):
-        hops.append(adjacency.times(hops[-1], backend))
+        hops.append(adjacent(hops[-1]))
     joined = kernels(backend).empty(len(labels), len(hops) * labels.shape[1], labels)
     for hop, target in zip(hops, joined.chunk(len(hops), 1), strict=True):
         nn.functional.normalize(hop, out=target) if are_classes else target.copy_(hop)

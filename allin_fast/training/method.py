@@ -76,7 +76,7 @@ class Training:
         # Only the first fit's model is saved, and its nodes are known by their features as read.
         self.known = None
         if dataset.level == "node":
-            self.known = KnownNodes.of(dataset.graph, first.train, dataset.labels.y[first.train])
+            self.known = KnownNodes.of(dataset, first.train)
         log.info("Preparing the features and the graph")
         as_read = dataset.graph.nodes.x
         as_read = None if as_read is None else dataset.graph.early(as_read)

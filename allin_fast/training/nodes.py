@@ -22,7 +22,7 @@ from .cuda_graph import Step
 from .labels import UNLABELLED_EVERY, label_folds, label_hops
 from .predictor import Predictor
 from .settings import Settings
-from .smoothing import Pick, smoothed
+from .smoothing import Pick, adjacent_in, smoothed
 
 SMOOTHING_STRENGTHS = 0.0, 0.5, 0.8, 0.9
 _LIGHT_SMOOTHING = 0.3  # the default network tries this too
@@ -215,7 +215,7 @@ class NodeTrainer:
     def _smoothed(
         self, outputs: Tensor, strengths: tuple[float, ...], pick: Pick = lambda m: m
     ) -> list[Tensor]:
-        found = smoothed(outputs, strengths, self.operators, pick)
+        found = smoothed(outputs, strengths, adjacent_in(self.operators), pick)
         return found if self.trend is None else [each + pick(self.trend) for each in found]
 
     def _final_states(self) -> Tensor:
@@ -248,7 +248,8 @@ class NodeTrainer:
         x, (places, rows) = self.x, self.own_train
         labels = torch.zeros(len(x), self.task.width, device=x.device)
         labels.index_copy_(0, rows, self.task.as_features(self.y[places]) * is_shown[places, None])
-        return label_hops(labels, self.graph, self._backend(), bool(self.task.classes))
+        adjacent = partial(self.graph.adjacency().times, backend=self._backend())
+        return label_hops(labels, adjacent, self._backend(), bool(self.task.classes))
 
     def _beside(self, labels: Tensor) -> Tensor:
         """The paper's model takes the later hops as more features, which its covariances see."""

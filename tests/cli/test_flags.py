@@ -66,6 +66,7 @@ VALUES = {
     "--table-time": "a.b",
     "--timeless": "a",
     "--new-only": "",
+    "--ids": "é1",
 }
 DATA = "--nodes @nodes.csv --edges @edges.csv --unknown-ids add --date-order day"
 TASKS = {

@@ -11,7 +11,9 @@ from frames import random_edges, read
 from scipy.sparse import csr_array
 
 from allin_fast import Tables, Transfer
+from allin_fast.data.dataset import Dataset
 from allin_fast.data.known import KnownNodes
+from allin_fast.data.labels import Labels
 
 RANDOM = np.random.default_rng(0)
 USERS, ITEMS = RANDOM.integers(60, size=600) + 1, RANDOM.integers(40, size=600) + 1
@@ -119,7 +121,9 @@ def graph_of(features=0, edges=0, ids=range(200)):
 def test_stored_labels_go_only_to_the_same_nodes(later, is_same):
     first, second = graph_of(), graph_of(**later)
     rows = np.arange(50)
-    known = KnownNodes.of(first, *[torch.arange(50)] * 2)
+    known = KnownNodes.of(
+        Dataset(first, Labels(torch.arange(len(first.nodes.names)))), torch.arange(50)
+    )
     found = second.nodes.ids[known.labels_in(second, True)[0]].astype(float)
     assert found.tolist() == first.nodes.ids[rows].tolist() * is_same
     if not is_same:
@@ -129,5 +133,8 @@ def test_stored_labels_go_only_to_the_same_nodes(later, is_same):
 
 def test_ids_that_are_no_counters_need_no_other_evidence():
     ids = [f"{i * 7919}@example.org" for i in range(200)]
-    known = KnownNodes.of(graph_of(ids=ids), *[torch.arange(50)] * 2)
+    known = KnownNodes.of(
+        Dataset(graph_of(ids=ids), Labels(torch.arange(len(graph_of(ids=ids).nodes.names)))),
+        torch.arange(50),
+    )
     assert len(known.labels_in(graph_of(1, 1, ids), False)[0]) == 50

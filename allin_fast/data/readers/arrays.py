@@ -76,6 +76,16 @@ def array_labels(source: str, y: np.ndarray, task: str | None) -> Labels:
     return _labels(source, _tensor(source, "y", y), task)
 
 
+def usable_labels(source: str, stored: dict[str, Any], task: str, rows: int) -> Tensor | None:
+    """`Nodes.labels`: y, and if there is a split, only where every split trains on it."""
+    if stored["y"].shape[:1] != (rows,):
+        return None
+    labels = array_labels(source, stored["y"], task).as_floats().clone()
+    for split in _splits(source, stored, rows):
+        labels[torch.ones(rows, dtype=torch.bool).index_fill_(0, split.train, False)] = torch.nan
+    return labels
+
+
 def with_masks(source: str, stored: dict[str, Any], rows: int) -> dict[str, Any]:
     """With each part of a split as a mask, under its name in `MASKS`."""
     found = {name: values for name, values in stored.items() if name not in SPLITS}

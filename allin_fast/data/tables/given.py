@@ -101,12 +101,17 @@ class GivenLabels:
             "y.to_dict(). If y is in the order of the rows, pass y.tolist()."
         )
 
+    @property
+    def is_closed(self) -> bool:
+        """Whether no other label may ever be used, as in a cross-validation."""
+        return ONLY_THESE in getattr(self.y, "attrs", {})
+
     def splits(self, splits: list[Split], labels: Labels) -> list[Split]:
         """Labels by id replace the data's split, unless they cover most of its training rows."""
         if not (splits and self.is_keyed):
             return splits
         is_covered = labels.is_labelled[splits[0].train].float().mean() > 0.5
-        return splits if is_covered and ONLY_THESE not in getattr(self.y, "attrs", {}) else []
+        return splits if is_covered and not self.is_closed else []
 
 
 def _read(

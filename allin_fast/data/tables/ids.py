@@ -28,9 +28,19 @@ def order_keys(ids: Any) -> Tensor:
 
     Ids such as 1, 2, 3 or n1, n2, n3 count from 0, and so agree with the rows of an array.
     """
-    prefixes, numbers = _split(text := normal_form(ids))
-    if len(numbers) == len(text) and prefixes.nunique() == 1:
-        return torch.tensor((numbers - numbers.min()).to_numpy())
+    return keys_by(text := normal_form(ids), first_counter(text))
+
+
+def first_counter(text: pd.Series) -> int | None:
+    """The least number of normal ids that differ only in their number."""
+    prefixes, numbers = _split(text)
+    is_alike = len(numbers) == len(text) and prefixes.nunique() == 1
+    return int(numbers.min()) if is_alike else None
+
+
+def keys_by(text: pd.Series, first: int | None) -> Tensor:
+    if first is not None and len(numbers := _split(text)[1]) == len(text):
+        return torch.tensor((numbers - first).to_numpy())
     return hashed(text) & (2**62 - 1)
 
 

@@ -19,7 +19,7 @@ from .table import Table, as_text, folded, rows_of, without_point
 
 log = logging.getLogger(__name__)
 _FEW_CLASSES = 20  # so many whole numbers are always classes
-_PARTS = {"train": 0, "training": 0, "valid": 1, "val": 1, "validation": 1, "test": 2, "": -1}
+PARTS = {"train": 0, "training": 0, "valid": 1, "val": 1, "validation": 1, "test": 2, "": -1}
 Evidence = Callable[[], Any]  # gives features for the table's first rows, or None
 
 
@@ -95,7 +95,7 @@ def _classes(table: Table, column: str, cells: pd.Series) -> Labels:
 def read_parts(table: Table, header: str) -> np.ndarray:
     """0, 1 and 2 for training, validation and testing; NaN for none."""
     column = table.find(header, "--split-column")
-    parts = table.text(column).str.lower().map(_PARTS)
+    parts = table.text(column).str.lower().map(PARTS)
     table.refuse(column, parts.isna(), "is not train, valid, test or empty")
     return parts.where(parts >= 0).to_numpy(float)
 

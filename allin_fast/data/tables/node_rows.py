@@ -74,6 +74,10 @@ def read_node_labels(
         found = given.read(ids, "node" if graphs is None else "graph", options, task, evidence)
         if len(found.y) != len(ids):
             raise InputError(f"there are {len(found.y)} labels for {len(ids)} rows of {owner.name}")
+        own = [owner.text(key(each)) != "" for each in options.label if key(each) in owner.columns]
+        if own and graphs is None:
+            withheld = np.pad(np.any(own, 0), (0, len(ids) - len(owner)))
+            found = replace(found, withheld=torch.from_numpy(withheld))
     if (header := options.split_column) is None:
         return found
     splits = [Split.of(by_row(header, labels.read_parts(owner, header)))]
@@ -85,7 +89,7 @@ def later_labels(
 ) -> Tensor | None:
     """`Nodes.labels` for a saved model, if the table has its label's columns.
 
-    A class that the model does not know tells it nothing.
+    Those of a validation or test split are left out, and so are classes that the model lacks.
     """
     if nodes is None or not saved.label or not set(saved.label) <= nodes.columns.keys():
         return None
@@ -99,4 +103,7 @@ def later_labels(
             column[:] = values.booleans(nodes, name, options)
         else:
             column[:] = values.numbers(nodes, name, options)[0]
+    header = options.split_column or saved.split_column
+    if key(header) in nodes.columns and not saved.is_as_of:  # in time, the delay guards them
+        found[: len(nodes)][nodes.text(key(header)).str.lower().map(labels.PARTS) > 0] = np.nan
     return torch.from_numpy(found)

@@ -117,7 +117,8 @@ def read_tables(
         schema = replace(schema, edge_classes=list(rows.classes))
         if labelled is not None:
             about: dict[str, Any] = {"task": labels.task, "node_classes": labels.names}
-            schema = replace(schema, label=[key(each) for each in tables.label], **about)
+            about["label"] = [key(each) for each in tables.label if not (given and given.is_closed)]
+            schema = replace(schema, split_column=tables.split_column, **about)
         if with_features:
             schema = with_columns(schema, nodes, edges, ends, tables, rows, labelled, early)
     holders = [each for each in holders if len(each[0]) or saved is None]

@@ -40,6 +40,7 @@ class Schema:
     # For labels on nodes, so that later tables' labels can be used: their columns and their kind.
     label: list[str] = field(default_factory=list)
     task: str = "classes"
+    split_column: str | None = None
     node_classes: list[Any] = field(default_factory=list)
 
     def stored(self) -> Stored:

@@ -1,0 +1,99 @@
+"""Answers for new nodes from a served state, beside `predict` on the whole graph.
+
+python bench/serving.py speed
+python bench/serving.py accuracy FOLDER LABEL     # with nodes.csv and edges.csv
+python bench/serving.py accuracy ROOT DATASET     # such as photo
+"""
+
+import sys
+import timeit
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+import pandas as pd
+
+from allin_fast import Trainer, Transfer
+from allin_fast.data.readers.catalogue import read_dataset
+from allin_fast.data.synthetic import planted_graph
+
+NEW, HUB_EDGES, FITTED = 5, 20_000, 30_000
+
+
+def frames(dataset):
+    x = dataset.graph.nodes.x
+    nodes = pd.DataFrame((x.to_dense() if x.is_sparse else x).numpy()).add_prefix("f")
+    edges = pd.DataFrame(dataset.graph.edges.index.T.numpy(), columns=["source", "target"])
+    return nodes.assign(id=nodes.index, label=dataset.labels.y.numpy()), edges
+
+
+def milliseconds(call, repeats):
+    return 1000 * median(timeit.repeat(call, number=1, repeat=repeats + 1)[1:])
+
+
+def speed():
+    """One model, fitted on the smaller graph. Node 0 is a hub."""
+    random, found, models = np.random.RandomState(0), {}, {}
+    for count in FITTED, 10 * FITTED:
+        nodes, edges = frames(planted_graph(count, 5 * count, 16))
+        hub = pd.DataFrame({"source": 0, "target": random.choice(count, HUB_EDGES, replace=False)})
+        nodes["label"] = nodes.label.where(nodes.id % (count // 3000) == 0)
+        data, new = (nodes, pd.concat([edges, hub])), nodes[:NEW].assign(id=count + np.arange(NEW))
+        usual = pd.DataFrame(
+            {"source": new.id.repeat(5), "target": random.randint(1, count, 5 * NEW)}
+        )
+        by_hub = usual.assign(target=usual.target.where(np.arange(5 * NEW) % 5 > 0, 0))
+        for name, estimator in ("Transfer", Transfer()), ("Trainer", Trainer(epochs=20)):
+            model = models[name] = models.get(name) or estimator.fit(data, "label")
+            served = model.serve(data, allow_new_graph=True)
+            row = found.setdefault(name, {})
+            for case, ends in ("new", usual), ("by a hub", by_hub):
+                row[f"{case}, {count}"] = milliseconds(
+                    partial(served.predict_table, (new, ends)), 40
+                )
+            if count == FITTED:
+                row["whole"] = milliseconds(partial(model.predict, data), 3)
+            del served
+    print(pd.DataFrame(found).round(1).to_string())
+
+
+def accuracy(folder, name):
+    """5% of the nodes are held out, and come in one call. For values, the figures are R² in %."""
+    if Path(folder, "nodes.csv").exists():
+        nodes, edges = (pd.read_csv(Path(folder, f"{each}.csv")) for each in ("nodes", "edges"))
+        nodes = nodes.rename(columns={name: "label"})
+    else:
+        nodes, edges = frames(read_dataset(name, Path(folder), True))
+    held = nodes.sample(frac=0.05, random_state=0)
+
+    def between(ids):
+        return edges[edges.source.isin(ids) & edges.target.isin(ids)]
+
+    old = nodes.drop(held.index)
+    for estimator in Transfer(), Trainer(epochs=60):
+        served = estimator.fit(data := (old, between(old.id)), "label").serve(data)
+        new = held.drop(columns="label")
+        whole = estimator.predict((pd.concat([old, new]), edges), ids=held.id)
+        found = served.predict_table((new, edges.drop(data[1].index))).prediction.to_numpy()
+        is_class, truth = estimator.model_.task.name == "classes", held.label.to_numpy()
+        if is_class:
+            scores = [
+                100 * np.mean(found == whole),
+                *(100 * np.mean(p == truth) for p in (found, whole)),
+            ]
+        else:
+            r2 = [
+                100 - 100 * np.mean((p - y) ** 2) / y.var()
+                for p, y in ((found, whole), (found, truth), (whole, truth))
+            ]
+            scores = r2
+        print(
+            name,
+            type(estimator).__name__,
+            "agreement {:.2f}, served {:.2f}, whole {:.2f}".format(*scores),
+        )
+
+
+if __name__ == "__main__":
+    {"speed": speed, "accuracy": accuracy}[sys.argv[1]](*sys.argv[2:])
