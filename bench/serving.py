@@ -2,7 +2,7 @@
 
 python bench/serving.py speed
 python bench/serving.py accuracy FOLDER LABEL     # with nodes.csv and edges.csv
-python bench/serving.py accuracy ROOT DATASET     # such as photo
+python bench/serving.py accuracy ROOT DATASET     # such as photo, or an .npz file's stem
 """
 
 import sys
@@ -16,6 +16,7 @@ import pandas as pd
 
 from allin_fast import Trainer, Transfer
 from allin_fast.data.readers.catalogue import read_dataset
+from allin_fast.data.readers.npz import read_npz
 from allin_fast.data.synthetic import planted_graph
 
 NEW, HUB_EDGES, FITTED = 5, 20_000, 30_000
@@ -25,7 +26,7 @@ def frames(dataset):
     x = dataset.graph.nodes.x
     nodes = pd.DataFrame((x.to_dense() if x.is_sparse else x).numpy()).add_prefix("f")
     edges = pd.DataFrame(dataset.graph.edges.index.T.numpy(), columns=["source", "target"])
-    return nodes.assign(id=nodes.index, label=dataset.labels.y.numpy()), edges
+    return nodes.assign(id=nodes.index, label=dataset.labels.y.numpy().ravel()), edges
 
 
 def milliseconds(call, repeats):
@@ -63,6 +64,8 @@ def accuracy(folder, name):
     if Path(folder, "nodes.csv").exists():
         nodes, edges = (pd.read_csv(Path(folder, f"{each}.csv")) for each in ("nodes", "edges"))
         nodes = nodes.rename(columns={name: "label"})
+    elif (path := Path(folder, f"{name}.npz")).exists():
+        nodes, edges = frames(read_npz(path, True, None))
     else:
         nodes, edges = frames(read_dataset(name, Path(folder), True))
     held = nodes.sample(frac=0.05, random_state=0)
@@ -83,11 +86,10 @@ def accuracy(folder, name):
                 *(100 * np.mean(p == truth) for p in (found, whole)),
             ]
         else:
-            r2 = [
-                100 - 100 * np.mean((p - y) ** 2) / y.var()
+            scores = [
+                100 - 100 * np.nanmean((p - y) ** 2) / np.nanvar(y)
                 for p, y in ((found, whole), (found, truth), (whole, truth))
             ]
-            scores = r2
         print(
             name,
             type(estimator).__name__,

@@ -21,6 +21,7 @@ from ..pipeline import output
 from ..pipeline.hardware import Hardware
 from ..pipeline.options import Options
 from ..serving import files
+from ..serving.frames import plain_arrival
 from ..serving.state import State
 from ..tasks.predictions import with_names
 from .arrivals import read_arrival, rows_in
@@ -107,7 +108,10 @@ class Served:
         else:
             # An answer from the whole graph must not meet an `add`. The others need not wait.
             with self._writing if state.states is None else nullcontext():
-                arrival = read_arrival(state := self._state, data)
+                schema = (state := self._state).model.preprocessor.schema
+                arrival = (schema and plain_arrival(state, data, schema)) or read_arrival(
+                    state, data
+                )
                 predictions, nodes = (
                     state.answer(arrival).checked("the new nodes"),
                     arrival.graph.nodes,

@@ -46,11 +46,11 @@ class Predictions(NamedTuple):
 
     def table(self) -> pd.DataFrame:
         names = ["prediction", *(f"prediction_{task}" for task in range(1, self.values.shape[1]))]
-        columns = [pd.DataFrame(self.values.numpy(), columns=names)]
+        columns = dict(zip(names, self.values.numpy().T, strict=True))
         if self.probabilities is not None:
             names = [f"probability_{name}" for name in self.classes]
-            columns.append(pd.DataFrame(self.probabilities.float().numpy(), columns=names))
-        return pd.concat(columns, axis=1)
+            columns |= dict(zip(names, self.probabilities.float().numpy().T, strict=True))
+        return pd.DataFrame(columns)
 
 
 def table_of_folds(splits: list[Split], predictions: list[Predictions]) -> pd.DataFrame:

@@ -30,13 +30,16 @@ def cliques(is_noise=False):
 @pytest.mark.parametrize("estimator", ESTIMATORS)
 def test_labels_that_became_known_help_other_nodes_and_never_their_own(estimator):
     nodes, edges = cliques()
-    model = estimator().fit((nodes.assign(y=nodes.y.mask(nodes.id >= 420)), edges), "y")
+    fitted = nodes.assign(y=nodes.y.mask(nodes.id >= 420))
+    # By its streets, a model could learn each clique by heart, and would need no labels.
+    model = estimator().fit((fitted.drop(columns="street"), edges), "y")
     asked = nodes.id[420::SIZE]
     later = nodes.assign(y=nodes.y.mask(nodes.id.isin(asked)))
     assert (model.predict((later, edges), ids=asked) == nodes.y[asked]).mean() > 0.9
     assert (
         model.predict((nodes.drop(columns="y"), edges), ids=asked) == nodes.y[asked]
     ).mean() < 0.8
+    model = estimator().fit((fitted, edges), "y")
     flipped = nodes.assign(y=nodes.y.mask(nodes.id == 500, 1 - nodes.y))
     first, second = (
         model.predict_proba((each, edges), ids=[500, 501]) for each in (nodes, flipped)

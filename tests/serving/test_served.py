@@ -16,6 +16,7 @@ from torch_geometric.data import Data
 from allin_fast import Served, Tables, Trainer, Transfer, predict
 from allin_fast.core import storage
 from allin_fast.serving import passes, scopes, state
+from allin_fast.serving.frames import plain_arrival
 
 OLD, NODES = 700, 720
 GRAPH = planted(NODES, 2500, 8, 3)
@@ -122,6 +123,22 @@ def test_added_rows_are_used_and_refresh_makes_all_exact(case, tmp_path):
         assert each.predict_table(new).equals(found)
         each.refresh()
         pd.testing.assert_frame_equal(each.predict_table(), model.predict_table(whole(data, added)))
+
+
+@pytest.mark.parametrize("case", ["transfer", slow("directed"), slow("featureless")])
+def test_the_quick_reader_gives_what_the_general_one_does_or_nothing(case):
+    model, data = fitted(case)
+    served, (nodes, edges) = model.serve(data), rows(OLD, NODES)
+    nodes, schema = (
+        nodes.assign(f2=nodes.f2.mask(nodes.index % 3 == 0)),
+        model.model_.preprocessor.schema,
+    )
+    assert plain_arrival(served._state, (nodes, edges), schema) is not None
+    expected = served.predict_table(Tables(nodes=nodes, edges=edges))
+    pd.testing.assert_frame_equal(served.predict_table((nodes, edges)), expected, atol=1e-5)
+    spaced = nodes, edges.assign(source=" " + edges.source)
+    assert plain_arrival(served._state, spaced, schema) is None
+    pd.testing.assert_frame_equal(served.predict_table(spaced), expected, atol=1e-5)
 
 
 def test_a_label_that_is_added_for_an_old_node_reaches_a_new_one():

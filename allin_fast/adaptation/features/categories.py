@@ -37,6 +37,8 @@ def category_group(graph: GraphData, totals: Tensor, rows: Tensor, values: Tenso
         nodes = rows[fold == hidden]
         places, local = partition.among(nodes)
         others = totals - category_totals(codes, nodes, values[fold == hidden])
+        if (is_shown := fold != hidden).any():  # else the mean that centred them would betray it
+            others[:, :-1] -= others[:, -1:] * values[is_shown].mean(0)
         group[local] = means(others, nodes[places])
     group = group.to(graph.edges.index.device)
     return group if graph.shard is None else memmap.spilled(memmap.blocks(group))

@@ -17,9 +17,12 @@ def normal_form(ids: Any) -> pd.Series:
     return without_point(text if text.str.isascii().all() else text.str.normalize("NFC"))
 
 
-def hashed(text: pd.Series) -> Tensor:
+def hashed(text: pd.Series | list[str]) -> Tensor:
     """64 bits for each. Saved models depend on these."""
-    hashes = (blake2b(each.encode(), digest_size=8).digest() for each in text.tolist())
+    hashes = (
+        blake2b(each.encode(), digest_size=8).digest()
+        for each in (text if isinstance(text, list) else text.tolist())
+    )
     return torch.from_numpy(np.frombuffer(b"".join(hashes), "<i8").astype(np.int64))
 
 

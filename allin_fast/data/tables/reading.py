@@ -9,14 +9,14 @@ import torch
 
 from ...errors import InputError
 from ..dataset import Dataset
-from ..graph_data import Feature, GraphData
+from ..graph_data import GraphData
 from ..labels import Split
 from ..readers.arrays import from_arrays
 from . import values
 from .choosing import Early, Labelled, check_columns, with_columns
 from .columns.category import Category
 from .columns.column import Column
-from .columns.kinds import encode, wide_codes
+from .columns.kinds import encode, features_of, wide_codes
 from .columns.text import Text
 from .conflicts import check_flags
 from .edge_rows import EdgeRows, numbered, with_new_ends
@@ -232,7 +232,7 @@ def _described(
     """With what the tables tell beyond their matrices."""
     schema = graph.schema
     assert schema is not None
-    about: dict[str, Any] = {"features": _named(schema.node_columns)}
+    about: dict[str, Any] = {"features": features_of(schema.node_columns)}
     about |= {"ids": None if graphs else ids, "kinds": _kinds(nodes, tables, graph.num_nodes)}
     if nodes is not None:
         texts = [each for each in schema.node_columns if isinstance(each, Text)]
@@ -240,7 +240,7 @@ def _described(
         if (codes := wide_codes(nodes, schema.node_columns, graph.num_nodes)) and graphs:
             codes = codes._replace(values=codes.values[graphs.of_nodes.argsort(kind="stable")])
         about["codes"] = codes
-    of_edges: dict[str, Any] = {"features": _named(schema.edge_columns)}
+    of_edges: dict[str, Any] = {"features": features_of(schema.edge_columns)}
     of_edges["relations"] = _relations(schema.edge_columns, tables)
     if found := [each for t, _ in edges if (each := wide_codes(t, schema.edge_columns, len(t)))]:
         kept = _kept([each.values.numpy() for each in found], edges)
@@ -251,10 +251,6 @@ def _described(
         edges=replace(graph.edges, **of_edges),
         graph_ids=ids if graphs else None,
     )
-
-
-def _named(columns: list[Column]) -> list[Feature]:
-    return [Feature(each.name, each.is_scaled) for each in columns for _ in range(each.width)]
 
 
 def _kinds(nodes: Table | None, tables: Tables, count: int) -> np.ndarray | None:

@@ -9,7 +9,7 @@ import torch
 from ....core.memory import require_memory
 from ....core.messages import abridged
 from ....core.progress import progress
-from ...graph_data import Codes
+from ...graph_data import Codes, Feature
 from ..node_tables import KIND
 from ..options import TableOptions
 from ..table import Table, key
@@ -63,6 +63,10 @@ def _fit(cells: Cells) -> Column | str:
     if cells.is_optional and cells.name in cells.table.binary:
         return "binary"
     return next(kind for kind in KINDS if kind.recognises(cells)).fit(cells)
+
+
+def features_of(columns: list[Column]) -> list[Feature]:
+    return [Feature(each.name, each.is_scaled) for each in columns for _ in range(each.width)]
 
 
 def wide_codes(table: Table, columns: list[Column], rows: int) -> Codes | None:

@@ -52,13 +52,21 @@ class Quantity(Column):
         return 1 + self.has_gaps
 
     def encode(self, table: Table, options: TableOptions, out: np.ndarray) -> bool:
+        return self.fill(self.read(table, options)[0], out)
+
+    def fill(self, values: np.ndarray, out: np.ndarray) -> bool:
+        """As `encode`, for values that are read already."""
         found = np.full((len(out), 1), np.nan)
-        found[: len(table), 0] = self.read(table, options)[0]
+        found[: len(values), 0] = values
         if self.reach:
             with np.errstate(over="ignore"):
                 found = self.median + self.reach * np.arcsinh((found - self.median) / self.reach)
-        out[:, :1], out[:, 1:] = np.nan_to_num(found, nan=self.median), np.isnan(found)
-        return not np.isnan(found).all()
+        is_gap, largest = np.isnan(found), np.finfo(float).max
+        out[:, :1], out[:, 1:] = (
+            np.where(is_gap, self.median, found.clip(-largest, largest)),
+            is_gap,
+        )
+        return not is_gap.all()
 
 
 class Number(Quantity):
