@@ -33,6 +33,7 @@ from .heads.kriging import fit_trend
 from .memory import count_outputs, require_room, streaming
 from .model import GROUPS, TransferModel, label_groups
 from .plans import graph_plan, node_plan
+from .settings import SHIPPED_ENCODER
 
 _FINETUNE_STEPS, _FINETUNE_LR = 60, {"shared": 5e-3, "paper": 3e-4}
 log = logging.getLogger(__name__)
@@ -44,6 +45,7 @@ def open_encoder(
     """With the seed's C, for features that are already scaled."""
     if source == "none":
         return None
+    source = SHIPPED_ENCODER if source == "auto" else source
     if isinstance(source, Encoder):
         encoder = copy.deepcopy(source)
     elif source == "random":
@@ -101,6 +103,8 @@ class Fitter:
         if self.finetune or not self.groups:
             log.info("Computing the feature groups")
             self.groups = GROUPS[level](extractor, scaled)
+            if "components" not in extractor.statistics:  # embeddings need them, and must agree
+                extractor.for_encoder(scaled)
         groups, partition = self.groups, scaled.partition
         backend, known = extractor.backend_for(scaled.edges.index), None
         kriging = trend = categories = None

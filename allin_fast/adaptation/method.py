@@ -1,4 +1,4 @@
-"""Heads on a frozen encoder, as a `Method` for the run loop."""
+"""Heads on feature groups, as a `Method` for the run loop."""
 
 import logging
 from dataclasses import replace
@@ -18,6 +18,7 @@ from ..tasks.task import with_metric_to_choose_on
 from .fitting import Fitter, open_encoder
 from .settings import TransferSettings
 
+_MAPPED = "encoder", "diffused2", "counts", "own"  # the report draws the first group there is
 log = logging.getLogger(__name__)
 
 
@@ -29,11 +30,11 @@ class Adaptation:
         self.fitter: Fitter | None = None  # of the latest seed, for its other folds
 
     def check(self, hardware: Hardware) -> list[Path]:
-        open_encoder(self.settings.encoder, 0, hardware)
-        if not isinstance(self.settings.encoder, str):  # a module, from Python
+        opened = open_encoder(source := self.settings.for_heads, 0, hardware)
+        if opened is None or not isinstance(source, str):  # a module, from Python
             return []
-        log.info("encoder: %s", self.settings.encoder)
-        return [Path(self.settings.encoder, pretrained.FILE)]
+        log.info("encoder: %s", source)
+        return [Path(source, pretrained.FILE)]
 
     def can_share(self, dataset: Dataset) -> bool:
         is_timed = dataset.graph.nodes.time is not None
@@ -43,7 +44,7 @@ class Adaptation:
         if self.settings.no_trees and dataset.level != "node":
             raise InputError("--no-trees is for labels on nodes")
         if dataset.graph.nodes.time is not None:
-            if self.settings.finetune or self.settings.encoder not in ("v1", "none"):
+            if self.settings.asks_for_encoder:
                 raise InputError(
                     "--encoder and --finetune cannot be used with --time on nodes, since an "
                     "encoder mixes each node with later ones"
@@ -58,7 +59,7 @@ class Adaptation:
     def fit(self, dataset: Dataset, split: Split, seed: int, context: RunContext) -> FitResult:
         if (fitter := self.fitter) is None:
             hardware, ranks = context.hardware, context.ranks
-            encoder = open_encoder(self.settings.encoder, seed, hardware)
+            encoder = open_encoder(self.settings.for_heads, seed, hardware)
             how = self.settings.finetune, ranks, hardware
             self.fitter = fitter = Fitter(dataset, self.preprocessor, encoder, seed, *how)
             if fitter.scaled.graph.shard is not None:
@@ -68,9 +69,8 @@ class Adaptation:
         )
         arguments = {"metric": self.options.metric, "split": self.options.split or 0}
         model = replace(model, arguments=self.settings.stored() | arguments)
-        embeddings = partial(
-            fitter.scaled.graph.partition.picked, next(iter(fitter.groups.values()))
-        )
+        mapped = next(fitter.groups[name] for name in _MAPPED if name in fitter.groups)
+        embeddings = partial(fitter.scaled.graph.partition.picked, mapped)
         return FitResult(model, predictions, fitter.scaled, embeddings)
 
     def without_graph(self) -> "Adaptation":

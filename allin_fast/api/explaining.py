@@ -49,7 +49,7 @@ def explain_nodes(
     graph = model.known.told(graph, allow_new_graph)
     scaled, known = model.preprocessor(graph), model.known.labels_in(graph, allow_new_graph)
     found = explain(model, graph, scaled, known, rows, top_k, label)
-    if model.trend is not None:  # the scaled features lack what lies beyond the caps
+    if model.task.name == "regression":  # the scaled features lack what lies beyond the caps
         values = model.predict(dataset, allow_new_graph).values
         found.shares["prediction"] = values[rows, label].numpy()
     return found

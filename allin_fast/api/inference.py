@@ -16,6 +16,7 @@ from ..adaptation.features.extractor import FOR_EMBEDDINGS, FeatureExtractor
 from ..adaptation.fitting import open_encoder
 from ..adaptation.memory import streaming
 from ..adaptation.model import TransferModel
+from ..blending.model import Blend
 from ..core.storage import Tensors, unpack
 from ..data.dataset import Dataset
 from ..data.graph_data import GraphData
@@ -48,7 +49,7 @@ def run_embed(encoder: str, saved: Path | None, source: Source, options: InputOp
             preprocessor, level = options.preprocessor(), None
             extractor = untrained_extractor(encoder, seed, options.directed, hardware)
         else:
-            model = open_model(saved, "transfer", "edges").to(hardware)
+            model = open_model(saved, "transfer", "blend", "edges").to(hardware)
             preprocessor, level = model.preprocessor, model.level
             extractor = extractor_of(model, hardware)
         graph = for_embedding(read_for(source, preprocessor, options, launch), level)
@@ -89,7 +90,7 @@ def open_model(folder: Path, *kinds: str) -> Model:
     return restored(
         *unpack(
             folder.expanduser() / output.MODEL,
-            *kinds or ("transfer", "train", "edges", "questions"),
+            *kinds or ("transfer", "blend", "train", "edges", "questions"),
         )
     )
 
@@ -97,6 +98,8 @@ def open_model(folder: Path, *kinds: str) -> Model:
 def restored(header: dict[str, Any], tensors: Tensors) -> Model:
     if header["kind"] == "train":
         return TrainedModel.restore(header, tensors)
+    if header["kind"] == "blend":
+        return Blend.restore(header, tensors)
     if header["kind"] == "questions":
         return Forecast.restore(header, tensors)
     if header["kind"] == "edges":
@@ -106,8 +109,11 @@ def restored(header: dict[str, Any], tensors: Tensors) -> Model:
 
 def extractor_of(model: Model, hardware: Hardware) -> FeatureExtractor:
     """For embeddings in the space of a model from `transfer`."""
-    if isinstance(model, TransferModel):
-        return model.extractor
+    if isinstance(model, TransferModel | Blend):
+        extractor = model.extractor
+        if extractor.encoder is None and (model.arguments or {}).get("encoder") == "auto":
+            return replace(extractor, encoder=open_encoder("auto", extractor.seed, hardware))
+        return extractor
     if not isinstance(model, LinkModel):
         raise InputError(f"a model of {model.level} labels has no embeddings. Leave out --model.")
     encoder, directed = (model.arguments or {}).get("encoder", "v1"), model.preprocessor.directed

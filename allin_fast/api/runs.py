@@ -14,6 +14,7 @@ from torch import Tensor
 from ..attribution.explain import bytes_needed, explain
 from ..attribution.explanation import SHARES, Explanation
 from ..attribution.of_questions import explain_questions
+from ..blending.method import Blending
 from ..core.memory import free_bytes
 from ..data.dataset import Dataset
 from ..data.graph_data import GraphData
@@ -85,6 +86,7 @@ class _Explained:
     def start(self, dataset: Dataset, context: RunContext) -> tuple[Dataset, dict[str, Any]]:
         graph = dataset.graph
         is_needed = graph.edges.relations or graph.nodes.time is not None
+        is_needed = is_needed or isinstance(self.method, Blending)
         self.edges = graph if is_needed else None  # else it need not live on
         x = graph.nodes.x if graph.schema is None else None  # a table's values are in its cells
         self.x = x if x is not None and x.numel() <= _MOST_CELLS else None

@@ -29,11 +29,14 @@ from .runs import logged
 class Transfer(Estimator):
     """Predict labels on nodes, graphs or edges, or links, with nothing to tune.
 
-    It is `allin-fast transfer`: small models on a frozen encoder and on neighbours' means, or for
-    edges and links, boosted trees.
+    It is `allin-fast transfer`: small models on the features, on neighbours' means and on known
+    labels; or for edges, links and databases, boosted trees.
 
     Args:
-        encoder: The shipped "v1", a folder from `pretrain`, "random" or "none".
+        encoder: The shipped "v1", a folder from `pretrain`, "random" or "none". With "auto", "v1"
+            serves `transform` and `finetune`, and predictions otherwise need none.
+        preset: "best" adds trained networks, for nodes and graphs. It takes minutes, not seconds.
+        time_limit: With that preset, the seconds after which a fit stops training.
         task: "classes", "multilabel", "regression" or "link". None guesses from y.
         metric: What to choose for: "acc", "f1", "rocauc", "ap", "rmse", "mae", "mrr" or "hits@K".
         finetune: Train the encoder on the training labels first.
@@ -61,8 +64,10 @@ class Transfer(Estimator):
 
     def __init__(
         self,
-        encoder: str | PathLike[str] | Encoder = "v1",
+        encoder: str | PathLike[str] | Encoder = "auto",
         *,
+        preset: str = "default",
+        time_limit: float | None = None,
         task: str | None = None,
         metric: str | None = None,
         finetune: bool = False,
@@ -85,6 +90,7 @@ class Transfer(Estimator):
         self.backend, self.no_features, self.no_graph = backend, no_features, no_graph
         self.runs, self.no_baselines, self.verbose = runs, no_baselines, verbose
         self.no_trees, self.keep, self.new_only = no_trees, keep, new_only
+        self.preset, self.time_limit = preset, time_limit
 
     def transform(self, data: Any) -> np.ndarray:
         """Embed each node or graph. It needs no `fit`, but after one, all data share one space.

@@ -1,5 +1,6 @@
 """A cell's effect is its slope times its distance from its column's mean. These are their sums."""
 
+from collections import defaultdict
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -20,6 +21,20 @@ class Sums(NamedTuple):
     sizes: np.ndarray  # of each column: that of its effect, or of its largest in one node
     by_word: dict[tuple[str, str], float]
     by_neighbour: np.ndarray  # [n]
+
+
+def weighted(sums: list[Sums], weights: list[float]) -> Sums:
+    """Those of a weighted sum of models."""
+    by_word: dict[tuple[str, str], float] = defaultdict(float)
+    for each, weight in zip(sums, weights, strict=True):
+        for word, effect in each.by_word.items():
+            by_word[word] += weight * effect
+
+    def total(name: str) -> np.ndarray:
+        return np.tensordot(weights, [getattr(each, name) for each in sums], 1)
+
+    by_source = total("by_source").tolist()
+    return Sums(by_source, total("by_column"), total("sizes"), by_word, total("by_neighbour"))
 
 
 class Effects:

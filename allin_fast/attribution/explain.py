@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ..adaptation.model import TransferModel
+from ..blending.model import Blend
 from ..core import checks
 from ..core.memory import require_memory
 from ..core.progress import progress
@@ -16,7 +17,7 @@ from ..errors import InputError, as_input_error
 from ..tasks.predictions import class_names
 from ..tasks.task import Task
 from ..training.model import TrainedModel
-from .effects import Effects
+from .effects import Effects, weighted
 from .explanation import SHARES, Explanation, directions
 from .of_heads import LinearisedHeads
 from .of_network import LinearisedNetwork
@@ -50,7 +51,7 @@ def check_counts(task: Task, top_k: int, output: int) -> None:
 
 @torch.enable_grad()
 def explain(
-    model: NodeModel,
+    model: NodeModel | Blend,
     as_read: GraphData | None,
     scaled: GraphData,
     known: tuple[Tensor, Tensor],
@@ -59,20 +60,24 @@ def explain(
     output: int = 0,
 ) -> Explanation:
     """`known` are the rows whose labels the model sees, and those labels. `as_read` is needed only
-    if edges have kinds, or nodes have times."""
-    task = model.task
-    linear: Linearised = (
-        LinearisedHeads(model, scaled, *known)
-        if isinstance(model, TransferModel)
-        else LinearisedNetwork(model, scaled, *known)
-    )
-    predictions, ids = linear.predictions.checked(scaled.name).at(rows), scaled.row_ids
-    effects = Effects(model.preprocessor, as_read, scaled)
-    names, shares, by_column = effects.columns.names, [], []
+    if edges have kinds, if nodes have times, or for a blend."""
+    task, ids = model.task, scaled.row_ids
+    members, weights = [(model, scaled)], [1.0]
+    if isinstance(model, Blend):
+        assert as_read is not None
+        heads, *networks = model.members
+        members = [(heads, scaled), *((each, each.preprocessor(as_read)) for each in networks)]
+        weights = model.weights.tolist()
+    linears = [_linearised(*each, known) for each in members]
+    every = [each.predictions for each in linears]
+    predictions = model.joined(every) if isinstance(model, Blend) else every[0]
+    predictions = predictions.checked(scaled.name).at(rows)
+    effects = [Effects(each.preprocessor, as_read, graph) for each, graph in members]
+    names, shares, by_column = effects[0].columns.names, [], []
     causes: dict[str, list[tuple[Any, ...]]] = {"columns": [], "words": [], "neighbours": []}
-    found = linear.sensitivities(rows, directions(task, predictions, output))
-    for row, sensitivity in zip(progress(rows.tolist(), "explaining", "node"), found, strict=True):
-        each = effects.on(row, sensitivity)
+    found = (each.sensitivities(rows, directions(task, predictions, output)) for each in linears)
+    for row, *of_row in zip(progress(rows.tolist(), "explaining", "node"), *found, strict=True):
+        each = weighted([e.on(row, s) for e, s in zip(effects, of_row, strict=True)], weights)
         words, by_word = list(each.by_word), np.array(list(each.by_word.values()))
         shares.append(np.abs(each.by_source) / (np.abs(each.by_source).sum() or 1))
         by_column.append(each.by_column)
@@ -98,6 +103,12 @@ def explain(
         table("neighbours", "neighbour", "effect"),
         ranked.sort_values("importance", ascending=False, kind="stable", ignore_index=True),
     )
+
+
+def _linearised(model: Any, scaled: GraphData, known: tuple[Tensor, Tensor]) -> Linearised:
+    if isinstance(model, TransferModel):
+        return LinearisedHeads(model, scaled, *known)
+    return LinearisedNetwork(model, scaled, *known)
 
 
 def _top(effects: np.ndarray, count: int) -> list[tuple[int, float]]:

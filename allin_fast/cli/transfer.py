@@ -11,7 +11,7 @@ from .command import parse, running, show
 
 @dataclass(frozen=True)
 class _Flags:
-    """Fit heads on a frozen encoder, for nodes or graphs; or trees, for links and edge labels."""
+    """Fit heads, for nodes or graphs; or trees, for links, edge labels and databases."""
 
     source: Source = field(default_factory=Source)
     settings: TransferSettings = field(default_factory=TransferSettings)

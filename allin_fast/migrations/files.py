@@ -11,7 +11,7 @@ Tensors = dict[str, Tensor]
 FORMATS = {"train": 5, "transfer": 6, "edges": 2, "questions": 1, "pretrain": 2, "checkpoint": 4}
 # These are written for other programs, or rebuilt when they differ, and so have no steps.
 FORMATS |= {"metrics": 4, "cache": 2, "predictions": 1, "embeddings": 1, "explanation": 1}
-FORMATS |= {"verdict": 1, "served": 1}
+FORMATS |= {"verdict": 1, "served": 1, "blend": 1}
 
 
 def is_newer(header: Header) -> bool:

@@ -112,11 +112,14 @@ class Checkpoint:
 
 def fixed_settings(options: ResumableOptions) -> State | None:
     """Those that the run to be resumed must go on with, in place of its recipe's."""
+    return files.fixed_settings(resumed_flags(options))
+
+
+def resumed_flags(options: ResumableOptions) -> State:
     if not (options.resume and options.out and (path := options.out / output.CHECKPOINT).exists()):
-        return None
+        return {}
     identity = storage.unpack(path, "checkpoint")[0]["identity"]
-    flags = {name[2:].replace("-", "_"): v for name, v in identity.items() if name[0] == "-"}
-    return files.fixed_settings(flags)
+    return {name[2:].replace("-", "_"): v for name, v in identity.items() if name[0] == "-"}
 
 
 def digests(dataset: Dataset) -> dict[str, str]:

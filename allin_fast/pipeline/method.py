@@ -1,5 +1,6 @@
 """What the run loop asks of a way to fit models, and of the models that it gives."""
 
+import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, Self
@@ -27,6 +28,7 @@ class RunContext(NamedTuple):
     keep: Callable[[State], None] = lambda state: None
     fixed_settings: State | None = None  # of a resumed run, which replace its recipe
     needs_predictions: bool = True  # else a fit may give those of no rows
+    deadline: float = math.inf  # on `time.perf_counter`. No epoch starts after it, but the first
 
 
 class Model(Protocol):

@@ -15,6 +15,7 @@ from ..adaptation.features.node import groups_around, spread_labels
 from ..adaptation.heads.head import LABELS
 from ..adaptation.heads.kriging import trend_at
 from ..adaptation.model import TransferModel
+from ..blending.model import Blend
 from ..core.tensors import row_range
 from ..data.graph_data import GraphData
 from ..distributed.partition import RowPartition
@@ -35,8 +36,10 @@ NodeModel = TransferModel | TrainedModel
 Known = tuple[Tensor, Tensor]  # the rows whose labels are seen, or are newly seen, and those labels
 
 
-def obstacle(model: NodeModel, graph: GraphData) -> str:
+def obstacle(model: NodeModel | Blend, graph: GraphData) -> str:
     """Why no scope can serve this model on this graph as it was read; empty if one can."""
+    if isinstance(model, Blend):
+        return "its model is from --preset best"
     if graph.nodes.time is not None or graph.edges.relations:
         return "its nodes have times, or its edges have kinds"
     if graph.edges.weight is not None and (graph.edges.weight < 0).any():

@@ -102,6 +102,10 @@ class Task(ABC):
         """On the CPU. `offsets` move the decision among classes, but not their probabilities."""
 
     @abstractmethod
+    def outputs_of(self, predictions: Predictions) -> Tensor:
+        """The outputs that give these."""
+
+    @abstractmethod
     def _loss(self, outputs: Tensor, encoded: Tensor, count: float | None) -> Tensor: ...
 
 
@@ -138,6 +142,10 @@ class Classes(Task):
         is_large = outputs.numel() > 2**24 and self.metric not in RANKING
         probabilities = outputs.softmax(1, torch.float32 if is_large else torch.float64)
         return Predictions(self.decide(outputs + offsets), probabilities, self.classes)
+
+    def outputs_of(self, predictions: Predictions) -> Tensor:
+        assert predictions.probabilities is not None
+        return predictions.probabilities.clamp(min=1e-30).log().float()
 
     def decide(self, outputs: Tensor) -> Tensor:
         """[rows, 1] classes, on the CPU."""
@@ -192,6 +200,9 @@ class Binary(_Columns):
     def predictions(self, outputs: Tensor, offsets: Tensor | float = 0) -> Predictions:
         return Predictions(outputs.cpu().double().sigmoid(), None, [])
 
+    def outputs_of(self, predictions: Predictions) -> Tensor:
+        return predictions.values.logit(1e-15).float()
+
     def _losses(self, outputs: Tensor, encoded: Tensor) -> Tensor:
         return nn.functional.binary_cross_entropy_with_logits(outputs, encoded, reduction="none")
 
@@ -218,6 +229,9 @@ class Regression(_Columns):
     def predictions(self, outputs: Tensor, offsets: Tensor | float = 0) -> Predictions:
         mean, deviation = torch.tensor([self.mean, self.deviation], dtype=torch.float64)
         return Predictions(outputs.cpu().double() * deviation + mean, None, [])
+
+    def outputs_of(self, predictions: Predictions) -> Tensor:
+        return self.encode(predictions.values)
 
     def _losses(self, outputs: Tensor, encoded: Tensor) -> Tensor:
         function = nn.functional.l1_loss if self.metric == "mae" else nn.functional.mse_loss

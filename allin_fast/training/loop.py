@@ -79,7 +79,8 @@ def train(
             optimiser.step()
         unread[epoch] = ranks.sum(torch.stack(losses).mean() if losses[1:] else losses[0])
         progress.update()
-        validates = epoch % settings.eval_every == 0 or epoch == settings.epochs
+        is_late = time.perf_counter() >= context.deadline
+        validates = epoch % settings.eval_every == 0 or epoch == settings.epochs or is_late
         is_due = time.perf_counter() - kept_at >= interval
         if not validates and not is_due:
             continue
@@ -97,6 +98,8 @@ def train(
             state = {"best": best, "curve": curve, "guesses": guesses}
             context.keep(snapshot(model, optimiser.parts) | state)
             kept_at = time.perf_counter()
+        if is_late:
+            break
     return best, curve
 
 

@@ -241,6 +241,5 @@ def _offsets(task: Classes, found: Fit, dataset: Dataset, split: Split) -> list[
     """On the validation rows, or for want of those on the training rows."""
     rows = split.valid if len(split.valid) else split.train
     rows = rows[torch.isin(dataset.labels.y[rows], torch.tensor(task.classes))]
-    assert found.predictions.probabilities is not None
-    logits = found.predictions.probabilities[rows].clamp(min=1e-30).log().float()
+    logits = task.outputs_of(found.predictions.at(rows))
     return decision_offsets(logits, task.encode(dataset.labels.y[rows]), task.metric).tolist()

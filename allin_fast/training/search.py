@@ -105,7 +105,7 @@ class Fitting:
         trials = [each.trial for each in search.candidates] * can_choose
         winner = self._winner(trials, judged) if trials else 0
         settings = search.candidates[winner].full
-        attempts = list(zip(trials, self.scores, strict=True))
+        attempts = list(zip(trials, self.scores, strict=False))  # a deadline may cut them short
         is_usable = bool(trials) and judged is split  # the winner's trial could be the model
         is_usable = is_usable and (
             trials[winner].epochs == settings.epochs or "epochs" not in search.given
@@ -140,6 +140,8 @@ class Fitting:
                 if self.leader is None or self._beats(best["valid"], self.leader["best"]["valid"]):
                     self.leader = {"number": number, "best": best, "curve": curve}
                 self.scores = [*self.scores, best["valid"]]
+                if time.perf_counter() >= self.context.deadline:
+                    break
         assert self.leader is not None
         return self.leader["number"]
 

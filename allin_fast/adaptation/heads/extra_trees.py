@@ -54,6 +54,8 @@ class Forest(Head):
         trees = [each.tree_ for each in grown.estimators_]
         forest = _flattened(trees, is_used.nonzero()[:, 0]).to(rows.device)
         left_out = torch.from_numpy(grown.oob_prediction_).view_as(problem.targets).to(rows)
+        # Leaving a row out also moves the mean, which with few labels outweighs all else.
+        left_out = left_out + problem.targets / (labels - 1)
         return forest, torch.cat([left_out, forest(rows[labels:], problem.backend)])
 
     def scaled(self, gains: Tensor) -> Self:

@@ -20,7 +20,8 @@ _CHANGE_PENALTY, _MIXING_PENALTY = 50.0, 8.0
 _LEAST_NOISE = 0.1  # of the values' variance. Near none, large weights would cancel each other
 _CHANCE = 3.0  # standard errors
 # Below so many held-out labels for each class, fitting a weight for each head would fit noise.
-_FEW_LABELS, _SHARPNESS = 15, 3.0
+_FEW_LABELS, _SHARPNESS = 15, 2.0
+_BLEND_PENALTY, _FIXED = 10.0, 1e6
 # Heads are nearly collinear, so the loss is flat near its optimum. In float32, or with SciPy's
 # defaults, the search stops short, at a point that rounding moves by 1e-3 in probability.
 _STOPPING = {"maxiter": 300, "maxcor": 30, "ftol": 0, "gtol": 1e-8}
@@ -106,6 +107,18 @@ def fit_stack(
     centre = torch.full_like(gains, start)
     weights, shift = _fit(lambda w: w @ scaled, centre, penalty, penalty, prior, encoded, task, 0)
     return weights * gains, prior + shift
+
+
+def blend_weights(outputs: Tensor, encoded: Tensor, task: Task) -> Tensor:
+    """For the [members, rows, outputs] of whole models. The first starts with half of the weight,
+    and the others share one, since they differ only by their seeds."""
+    if len(outputs) == 1:
+        return torch.ones(1)
+    pair, weights = torch.stack([outputs[0], outputs[1:].mean(0)]).double(), torch.full([2], 0.5)
+    if task.count(encoded):
+        how = weights, _BLEND_PENALTY, _FIXED, torch.zeros(task.width), encoded, task, 0
+        weights = _fit(lambda w: torch.tensordot(w, pair, 1), *how)[0]
+    return torch.cat([weights[:1], weights[1:].repeat(len(outputs) - 1) / (len(outputs) - 1)])
 
 
 def _suits_refining(labels: int, task: Task) -> bool:

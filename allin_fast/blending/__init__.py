@@ -1,0 +1,1 @@
+"""`transfer --preset best`: the heads' stack, joined with trained networks."""
