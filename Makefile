@@ -63,7 +63,7 @@ oldest: .venv/installed
 	$(BIN)/uv pip install -q --python $(OLDEST) --resolution lowest-direct -e .
 	$(BIN)/uv pip install -q --python $(OLDEST) pytest pytest-xdist polars
 	$(OLDEST)/bin/pytest -n 2 -q -rf -m "not slow and not huge" \
-		--ignore tests/test_site.py $(FLAGS)
+		--ignore tests/test_site.py --ignore tests/test_manual.py $(FLAGS)
 
 .venv/installed: pyproject.toml setup.py
 	test -d .venv || $(PYTHON) -m venv .venv

@@ -37,14 +37,20 @@ nav:
   - install.md
   - Tutorials:
       - tutorials/transfer.md
+      - tutorials/forecast.md
+      - tutorials/serve.md
       - tutorials/train.md
       - tutorials/layer.md
   - Guides:
       - tables.md
       - python.md
       - edges.md
+      - time.md
+      - databases.md
+      - serving.md
       - explain.md
       - transfer.md
+      - pretraining.md
       - training.md
       - layer.md
       - scale.md

@@ -6,6 +6,7 @@ Each learns from eight folds, chooses on the ninth, and is scored on the tenth.
 """
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,14 +17,18 @@ from scipy.sparse import csr_array
 from sklearn.svm import SVC
 from torch_geometric.nn import GIN, global_add_pool
 
-from allin_fast.adaptation.fitting import Fitter, open_encoder
+from allin_fast.adaptation.method import Adaptation
+from allin_fast.adaptation.settings import TransferSettings
+from allin_fast.blending.method import Blending
+from allin_fast.core.seeding import seeded
 from allin_fast.data.collection import GraphCollection
 from allin_fast.data.graph_data import Edges
-from allin_fast.data.preprocessing import Preprocessor
 from allin_fast.data.readers.catalogue import read_dataset
 from allin_fast.data.splits import splits_of_run
 from allin_fast.graph.edges import undirected
 from allin_fast.pipeline.hardware import Hardware
+from allin_fast.pipeline.method import RunContext
+from allin_fast.pipeline.options import RunOptions
 
 
 def with_features(graphs):
@@ -35,10 +40,18 @@ def with_features(graphs):
     return graphs
 
 
-def transfer(dataset, splits, seed):
-    encoder = open_encoder("v1", seed, Hardware.of("cpu"))
-    fitter = Fitter(dataset, Preprocessor(False), encoder, seed, False)
-    return [fitter.fit(split)[1].score(dataset.labels, split.test) for split in splits]
+def transfer(dataset, splits, seed, preset="default"):
+    method = Adaptation(TransferSettings(preset), RunOptions(), False)
+    method, context = (
+        Blending(method) if preset == "best" else method,
+        RunContext(Hardware.of("cpu")),
+    )
+    dataset = method.for_seed(method.start(dataset, context)[0], seed)
+    with seeded(seed):
+        fits = (method.fit(dataset, split, seed, context) for split in splits)
+        return [
+            f.predictions.score(dataset.labels, s.test) for f, s in zip(fits, splits, strict=True)
+        ]
 
 
 def weisfeiler_lehman(dataset, splits, _):
@@ -99,7 +112,12 @@ def gin(dataset, splits, seed, epochs=50):
     return [fold(split) for split in splits]
 
 
-CONTENDERS = {"transfer": transfer, "wl": weisfeiler_lehman, "gin": gin}
+CONTENDERS = {
+    "transfer": transfer,
+    "best": partial(transfer, preset="best"),
+    "wl": weisfeiler_lehman,
+    "gin": gin,
+}
 
 
 def main(

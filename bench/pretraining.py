@@ -17,9 +17,8 @@ from typing import Literal
 import pandas as pd
 import torch
 import tyro
-from scipy import stats
 from tqdm import tqdm
-from tuning_splits import hidden_split, score
+from tuning_splits import hidden_split, score, with_interval
 
 from allin_fast.core.seeding import seeded
 from allin_fast.data.preprocessing import Preprocessor
@@ -110,15 +109,10 @@ def fitted_score(dataset, labels, seed, layers, use):
 
 
 def summary(scores):
-    """Means over datasets, and the 95% interval of the gain over the best use of random layers."""
+    """The control is the best use of random layers."""
     for labels, rows in scores.groupby("labels"):
         table = rows.pivot_table("score", "dataset", ["layers", "use"])
-        control = table["random"][table["random"].mean().idxmax()]
-        gains = table.sub(control, axis=0)
-        reach = gains.sem() * stats.t.ppf(0.975, len(gains) - 1)
-        print(
-            labels, pd.DataFrame({"mean": table.mean(), "gain": gains.mean(), "±": reach}).round(2)
-        )
+        print(labels, with_interval(table, table["random"][table["random"].mean().idxmax()]))
 
 
 def main(level: Literal["nodes", "graphs"], folder: Path, file: Path, /, seeds: int = 2):

@@ -8,18 +8,16 @@ from pathlib import Path
 import numpy as np
 import tyro
 
-from allin_fast.adaptation.fitting import Fitter, open_encoder
+from allin_fast.adaptation.fitting import Fitter
 from allin_fast.data.preprocessing import Preprocessor
 from allin_fast.data.readers.catalogue import read_dataset
 from allin_fast.data.splits import splits_of_run
-from allin_fast.pipeline.hardware import Hardware
 
 NODES = "Cora", "CiteSeer", "chameleon", "Actor", "texas"
 
 
 def scores(dataset, run):
-    encoder, found = open_encoder("v1", run, Hardware.of("cpu")), []
-    fitter = Fitter(dataset, Preprocessor(False), encoder, run, False)
+    fitter, found = Fitter(dataset, Preprocessor(False), None, run, False), []
     for split in splits_of_run(dataset, run, run, None):
         both = split, split._replace(valid=split.valid[:0])
         found.append([fitter.fit(each)[1].score(dataset.labels, split.test) for each in both])

@@ -1,6 +1,8 @@
 """Splits for choosing among designs. They score on hidden training and validation labels."""
 
+import pandas as pd
 import torch
+from scipy import stats
 
 from allin_fast.data.labels import Split
 from allin_fast.data.splits import splits_of_run
@@ -31,3 +33,10 @@ def score(predictions, dataset, rows):
         return 100 * predictions.score(dataset.labels, rows)
     y = dataset.labels.y[rows].double()
     return max(0, 100 - 100 * float((predictions.values[rows] - y).square().mean() / y.var()))
+
+
+def with_interval(table, control):
+    """Means over the datasets in the rows, and the gain over `control` with its 95% interval."""
+    gains = table.sub(control, axis=0)
+    reach = gains.sem() * stats.t.ppf(0.975, len(gains) - 1)
+    return pd.DataFrame({"mean": table.mean(), "gain": gains.mean(), "±": reach}).round(2)

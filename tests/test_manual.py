@@ -1,18 +1,23 @@
 """The code in the README and in the tutorials runs as it is written."""
 
 import io
+import json
 import os
 import re
 import shlex
 import shutil
+import socket
 import subprocess
 import sys
 import tomllib
+from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from pathlib import Path
 
 import pandas as pd
 import pytest
+import urllib3
+import uvicorn
 
 ROOT = Path(__file__).parents[1]
 PAGES = "tutorials/transfer", "tutorials/train", "tutorials/layer", "python", "explain"
@@ -39,6 +44,32 @@ def test_a_page_runs(page, tmp_path, monkeypatch):
             program, command, *flags = shlex.split(line)
             assert (language, program) == ("sh", "allin-fast")
             import_module(f"allin_fast.{command}").main(flags)
+
+
+def test_the_service_answers_on_loopback(tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+    fit, service, body = (text for _, text in blocks("docs/tutorials/serve.md"))
+    exec(fit, {})
+    exec(service, names := {})
+    server = uvicorn.Server(uvicorn.Config(names["app"], log_level="warning"))
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(1) as pool:
+        pool.submit(server.run, [listener])
+
+        def post(request):
+            url = f"http://127.0.0.1:{listener.getsockname()[1]}/predict"
+            return urllib3.request("POST", url, json=request, timeout=120)
+
+        try:
+            found = post(json.loads(body))
+            lonely = post(json.loads(body) | {"payments": []})
+            wrong = post(json.loads(body.replace("102", "7777")))
+        finally:
+            server.should_exit = True
+    new = tuple(map(pd.DataFrame, json.loads(body).values()))
+    assert found.json() == names["served"].predict_table(new).to_dict("records")
+    assert [row["id"] for row in lonely.json()] == [9001]
+    assert wrong.status == 422 and "7777" in wrong.json()["detail"]
 
 
 def test_the_readme_runs_from_a_wheel(tmp_path):
