@@ -18,8 +18,9 @@ _TREE_COLUMNS, _TREE_COMPONENTS = 64, 24  # of narrow features, and of those tha
 
 
 def graph_plan(groups: Tensors, labels: int) -> Plan:
-    alone = [Candidate(head, [name]) for name in groups for head in (Linear, Kernel)]
-    return Plan([*alone, Candidate(Kernel, list(groups))], landmarks_for("graph", labels))
+    views = [*([name] for name in groups), list(groups)]
+    plan = [Candidate(head, names) for names in views for head in (Linear, Kernel)]
+    return Plan(plan, landmarks_for("graph", labels))
 
 
 def node_plan(groups: Tensors, task: Task, labels: int, has_trend: bool, has_trees: bool) -> Plan:

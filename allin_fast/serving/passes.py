@@ -50,7 +50,7 @@ def obstacle(model: NodeModel | Blend, graph: GraphData) -> str:
         if encoder is not None and not (
             is_usual and encoder.has_covariances and encoder.walk_length
         ):
-            return "its encoder is not of the default kind"
+            return "its encoder is not of the shipped kind"
     else:
         settings = model.settings
         if not settings.learned_input or settings.scale != "whitened" or settings.edge_operators:

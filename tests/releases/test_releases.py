@@ -91,6 +91,9 @@ def test_a_checkpoint_resumes(name):
     assert_same_table(f"{name}/predictions.csv", f"{name}.csv", REFITTED)
     if (path := Path(f"{name}.json")).exists():
         now, then = (json.loads(p.read_text()) for p in (Path(name, "metrics.json"), path))
+        if name == "checkpoint-transfer":  # it stopped before its baseline, which today's heads fit
+            record.run(record.CHECKPOINTS[name][0], "unbroken")
+            then["baselines"] = json.loads(Path("unbroken/metrics.json").read_text())["baselines"]
         assert now["baselines"] == pytest.approx(then["baselines"])
         assert now["test"] == pytest.approx(then["test"])
 

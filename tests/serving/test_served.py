@@ -24,6 +24,7 @@ QUICK = partial(Trainer, epochs=15)
 CASES = {
     "transfer": (Transfer, {}),
     "train": (partial(QUICK, use_labels=True), {}),
+    "encoder": (partial(Transfer, "v1"), {}),
     "directed": (partial(Transfer, directed=True), {"weight": "fee"}),
     "values": (Transfer, {"label": "worth"}),
     "featureless": (partial(Transfer, no_features=True), {}),
