@@ -146,7 +146,7 @@ def main(
         f" {AllIn.from_pretrained('v1').projection_dim}.",
         f"Retrained encoders take {steps} steps at width {RETRAINED_WIDTH}, and run at the shipped"
         " width.",
-        "[What they show](../transfer.md#controls).\n",
+        "[What they show](../pretraining.md#what-the-shipped-encoder-contributes).\n",
         f"| control | {' | '.join(targets)} | mean |\n{'|---' * (len(targets) + 2)}|",
     ]
     for name, row in rows.items():

@@ -19,7 +19,7 @@ from allin_fast.data.readers.catalogue import read_dataset
 from allin_fast.data.readers.npz import read_npz
 from allin_fast.data.synthetic import planted_graph
 
-NEW, HUB_EDGES, FITTED = 5, 20_000, 30_000
+NEW, HUB_EDGES, FITTED, DRAWS = 5, 20_000, 30_000, 5
 
 
 def frames(dataset):
@@ -60,7 +60,7 @@ def speed():
 
 
 def accuracy(folder, name):
-    """5% of the nodes are held out, and come in one call. For values, the figures are R² in %."""
+    """Means over draws of the new nodes. For values, the figures are R² in %."""
     if Path(folder, "nodes.csv").exists():
         nodes, edges = (pd.read_csv(Path(folder, f"{each}.csv")) for each in ("nodes", "edges"))
         nodes = nodes.rename(columns={name: "label"})
@@ -68,33 +68,24 @@ def accuracy(folder, name):
         nodes, edges = frames(read_npz(path, True, None))
     else:
         nodes, edges = frames(read_dataset(name, Path(folder), True))
-    held = nodes.sample(frac=0.05, random_state=0)
-
-    def between(ids):
-        return edges[edges.source.isin(ids) & edges.target.isin(ids)]
-
-    old = nodes.drop(held.index)
     for estimator in Transfer(), Trainer(epochs=60):
-        served = estimator.fit(data := (old, between(old.id)), "label").serve(data)
-        new = held.drop(columns="label")
-        whole = estimator.predict((pd.concat([old, new]), edges), ids=held.id)
-        found = served.predict_table((new, edges.drop(data[1].index))).prediction.to_numpy()
-        is_class, truth = estimator.model_.task.name == "classes", held.label.to_numpy()
-        if is_class:
-            scores = [
-                100 * np.mean(found == whole),
-                *(100 * np.mean(p == truth) for p in (found, whole)),
-            ]
-        else:
-            scores = [
-                100 - 100 * np.nanmean((p - y) ** 2) / np.nanvar(y)
-                for p, y in ((found, whole), (found, truth), (whole, truth))
-            ]
-        print(
-            name,
-            type(estimator).__name__,
-            "agreement {:.2f}, served {:.2f}, whole {:.2f}".format(*scores),
-        )
+        scores = np.mean([held_out(estimator, nodes, edges, draw) for draw in range(DRAWS)], 0)
+        figures = "agreement {:.2f}, served {:.2f}, whole {:.2f}".format(*100 * scores)
+        print(name, type(estimator).__name__, figures, flush=True)
+
+
+def held_out(estimator, nodes, edges, draw):
+    """5% of the nodes are left out of the fit, and come in one call."""
+    held = nodes.sample(frac=0.05, random_state=draw)
+    old, new = nodes.drop(held.index), held.drop(columns="label")
+    data = old, edges[edges.source.isin(old.id) & edges.target.isin(old.id)]
+    served = estimator.fit(data, "label").serve(data)
+    whole = estimator.predict((pd.concat([old, new]), edges), ids=held.id)
+    found = served.predict_table((new, edges.drop(data[1].index))).prediction.to_numpy()
+    pairs = (found, whole), (found, truth := held.label.to_numpy()), (whole, truth)
+    if estimator.model_.task.name == "classes":
+        return [np.mean(p == y) for p, y in pairs]
+    return [1 - np.nanmean((p - y) ** 2) / np.nanvar(y) for p, y in pairs]
 
 
 if __name__ == "__main__":
