@@ -17,6 +17,7 @@ from ..data.graph_data import Codes, Edges, Feature, GraphData, Nodes
 from ..data.tables.table import as_text
 from ..tasks.predictions import Predictions
 from .growth import Index
+from .links import Links
 from .scopes import States
 from .state import State
 
@@ -33,6 +34,7 @@ def write(state: State, file: BinaryIO) -> None:
     if states is not None:
         header["states"] = states.starts, states.reads, len(states.summaries)
         tensors |= {"states.held": states.held, "states.totals": states.totals}
+        tensors |= prefixed("links", states.links._asdict())
         tensors |= {f"summaries.{i}": each for i, each in enumerate(states.summaries)}
     if state.answers is not None:
         values, probabilities, header["classes"] = state.all_answers()
@@ -70,9 +72,9 @@ def read(path: Path) -> tuple[Stored, Any]:
         if "states" in header:
             starts, reads, count = header["states"]
             summaries = [tensors[f"summaries.{i}"].clone() for i in range(count)]
-            state.states = States(
-                tensors["states.held"], tensors["states.totals"], starts, reads, summaries
-            )
+            held, totals = tensors["states.held"], tensors["states.totals"]
+            links = Links(**section(tensors, "links"))
+            state.states = States(held, totals, starts, reads, summaries, links)
         if "classes" in header:
             answers = tensors["answers.values"], tensors.get("answers.probabilities")
             state.answers = Predictions(*answers, header["classes"])

@@ -3,8 +3,8 @@
 A pass is written once, against a `Scope`. On the whole graph, every sparse product's input and
 output are kept for each node, and so is every sum over the graph, such as K's summaries. For new
 nodes the same pass runs on them and their direct neighbours. A neighbour's kept output is corrected
-for its new edges and its new degree, which costs the same for a hub as for any node. What changes
-further away is left out.
+for its new edges, its new degree and its old edges to the other neighbours, which costs no more for
+a hub than for any node. What changes further away is left out.
 """
 
 from abc import ABC, abstractmethod
@@ -18,9 +18,10 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from ..adaptation.features.node import Neighbourhood
 from ..core.tensors import sparse, sum_by
-from ..data.graph_data import GraphData
+from ..data.graph_data import Edges, GraphData
 from ..graph.edges import undirected
 from ..nn.walks import MOST_KEYS, packed_probes, returns_of, unpacked
+from .links import Links
 
 _LARGEST = 6e4  # states are in float16, whose rounding is far below what the correction leaves out
 # The columns of `States.totals`. Mass and count have two: with the edges, and against them.
@@ -35,6 +36,7 @@ class States(NamedTuple):
     starts: list[int]  # of the columns of each matrix in `held`, and their end
     reads: list[int]  # the matrix that each step of the pass reads, in order
     summaries: list[Tensor]
+    links: Links
 
 
 def totals_of(graph: GraphData, is_whole: bool) -> Tensor:
@@ -135,16 +137,17 @@ class Whole(Scope):
     def states(self) -> States:
         widths = torch.tensor([0, *(each.shape[1] for each in self.matrices)])
         held = torch.cat([torch.zeros(self.new, 0, dtype=torch.float16), *self.matrices], 1)
-        return States(held, self.totals, widths.cumsum(0).tolist(), self.reads, self.summaries)
+        starts, links = widths.cumsum(0).tolist(), Links.of(self.graph)
+        return States(held, self.totals, starts, self.reads, self.summaries, links)
 
     def own(self, x: Tensor, rows: Tensor | None = None, values: Tensor | None = None) -> Tensor:
         return self._kept(x if rows is None or values is None else x.index_put((rows,), values))
 
     def times(self, kind: str, way: int, h: Tensor) -> Tensor:
+        around, h = self.around(way), self._kept(h)
         if kind == "walk":
             return self._kept(self._walk_matrix.times(h, "cpu"))
-        around = self.around(way)
-        return self._kept(around.adjacent(self._kept(h)) if kind == "A" else around.mean(h))
+        return self._kept(around.adjacent(h) if kind == "A" else around.mean(h))
 
     def edge_means(self, of_edges: Tensor) -> Tensor:
         return self._kept(self.around(0).graph.edge_mean(torch.float32).times(of_edges, "cpu"))
@@ -168,8 +171,9 @@ class Whole(Scope):
 class Local(Scope):
     """`graph` has the new nodes, then the old ones that new edges touch, and only those edges."""
 
-    def __init__(self, graph: GraphData, new: int, keys: Tensor, old: States) -> None:
-        """`old` has a row for each of the old nodes among these."""
+    def __init__(self, graph: GraphData, new: int, keys: Tensor, old: States, among: Edges) -> None:
+        """`old` has a row for each of the old nodes among these, and `among` their old edges."""
+        self.among = among
         self.before = torch.cat([torch.eye(7)[_LOOP].expand(new, -1), old.totals])
         super().__init__(graph, new, self.before + totals_of(graph, False), keys)
         held = torch.nn.functional.pad(old.held.float(), (0, 0, new, 0))
@@ -189,10 +193,8 @@ class Local(Scope):
 
     def times(self, kind: str, way: int, h: Tensor) -> Tensor:
         matrix, kept, lost = self._terms(kind, way)
-        out = matrix @ h
-        if kind == "A":  # the node's own term is replaced, as its input has changed too
-            out.addcmul_(self.matrices[number := next(self.reads)], lost, value=-1)
-            self.found[number] = h
+        self.found[number := next(self.reads)] = h
+        out = (matrix @ h).addmm_(lost, self.matrices[number], alpha=-1)
         return self._added(out, kept)
 
     def edge_means(self, of_edges: Tensor) -> Tensor:
@@ -209,26 +211,29 @@ class Local(Scope):
         return out
 
     def _terms_of(self, kind: str, way: int) -> tuple[Tensor, Tensor, Tensor]:
-        """The matrix of the new edges, and the shares of the kept output and input."""
-        index, weights, count = self.graph.edges.index, self.graph.edges.weight, len(self.totals)
-        weights = torch.ones(index.shape[1]) if weights is None else weights.float()
-        if kind == "walk":
-            index, merged, _ = undirected(index, count, weights)
-            weights = weights if merged is None else merged
-        (source, target), column = (
-            index.flip(0) if way else index,
-            _WALK if kind == "walk" else _MASS + way,
-        )
-        loops, nodes = self.totals[:, _LOOP] * (kind == "A"), torch.arange(count)
+        """The matrix of the terms that are computed, the share of the kept output, and the matrix
+        of the terms to take out of that."""
+        count, column = len(self.totals), _WALK if kind == "walk" else _MASS + way
+        loops = self.totals[:, _LOOP] * (kind == "A")
         before, after = (each[:, column] + loops for each in (self.before, self.totals))
-        gains = after.where(after > 0, torch.inf).reciprocal()
-        if kind == "mean":
-            values, kept = weights * gains[target], before * gains
-        else:
-            values, kept = weights * (gains[source] * gains[target]).sqrt(), (before * gains).sqrt()
-        values = torch.cat([values * (source != target), loops * gains])
-        matrix = sparse(
-            torch.cat([target, nodes]), torch.cat([source, nodes]), values, (count, count)
-        )
-        lost = kept * loops / before.where(before > 0, 1)
-        return matrix.to_dense() if count <= _DENSE else matrix, kept[:, None], lost[:, None]
+        earlier, gains = (each.where(each > 0, torch.inf).reciprocal() for each in (before, after))
+
+        def entries(edges: Edges) -> tuple[Tensor, Tensor]:
+            index, weights = edges.index, edges.weight
+            weights = torch.ones(index.shape[1]) if weights is None else weights.float()
+            if kind == "walk":
+                index, merged, _ = undirected(index, count, weights)
+                weights = weights if merged is None else merged
+            return index.flip(0) if way else index, weights * (index[0] != index[1])
+
+        def matrix(parts: list[tuple[Tensor, Tensor]], of_sources: Tensor) -> Tensor:
+            source, target = torch.cat([index for index, _ in parts], 1)
+            scales = gains[target]
+            scales = scales if kind == "mean" else (scales * of_sources[source]).sqrt()
+            values = torch.cat([weights for _, weights in parts]) * scales
+            found = sparse(target, source, values, (count, count))
+            return found.to_dense() if count <= _DENSE else found
+
+        old = [entries(self.among), (torch.arange(count).expand(2, -1), loops)]
+        kept = before * gains if kind == "mean" else (before * gains).sqrt()
+        return matrix([entries(self.graph.edges), *old], gains), kept[:, None], matrix(old, earlier)

@@ -20,7 +20,7 @@ from .growth import Arrival, Index, fingerprints, grown
 from .passes import Known, obstacle, through
 from .scopes import Local, States, Whole
 
-_STATE_BYTES = 40_000  # for each node at the peak, with the default encoder and narrow features
+_STATE_BYTES = 40_000  # for each node at the peak, with the shipped encoder and narrow features
 log = logging.getLogger(__name__)
 
 
@@ -144,7 +144,8 @@ class State:
                 if row in self.changed:
                     held[place], totals[place] = self.changed[row]
         scaled, given = self.model.preprocessor(graph), states._replace(held=held, totals=totals)
-        scope = Local(scaled, len(rows) - len(old), self.keys(graph, rows), given)
+        among = states.links.among(rows)
+        scope = Local(scaled, len(rows) - len(old), self.keys(graph, rows), given, among)
         return through(self.model, scope, _known(self.model, graph), graph.nodes.x, count), scope
 
 
