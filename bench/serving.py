@@ -51,10 +51,10 @@ def speed():
             row = found.setdefault(name, {})
             for case, ends in ("new", usual), ("by a hub", by_hub):
                 row[f"{case}, {count}"] = milliseconds(
-                    partial(served.predict_table, (new, ends)), 40
+                    partial(served.predict_table, (new, ends)), 400
                 )
             if count == FITTED:
-                row["whole"] = milliseconds(partial(model.predict, data), 3)
+                row["whole"] = milliseconds(partial(model.predict, data), 9)
             del served
     print(pd.DataFrame(found).round(1).to_string())
 

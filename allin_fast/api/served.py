@@ -126,7 +126,7 @@ class Served:
             state.model.task,
         )
         return rows_for(
-            with_names(predictions.table(), dataset, task.names, task.kinds), dataset, ids
+            with_names(predictions.columns(), dataset, task.names, task.kinds), dataset, ids
         )
 
     def recommend(

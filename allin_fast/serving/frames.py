@@ -35,7 +35,10 @@ def plain_arrival(state: State, data: Any, schema: Schema) -> Arrival | None:
     is_wide = any(isinstance(each, Category) and each.rare for each in columns)
     if state.states is None or is_wide or options.type or options.missing or schema.node_tables:
         return None
-    (nodes, edges), (of_nodes, of_edges) = data, ({key(h): h for h in each} for each in data)
+    (nodes, edges), (of_nodes, of_edges) = (
+        data,
+        ({key(h): h for h in each.columns.tolist()} for each in data),
+    )
     needed = [key(options.source or "source"), key(options.target or "target")]
     needed += [key(options.weight)] * bool(options.weight)
     if (
@@ -91,10 +94,13 @@ def _are_plain(ids: list[Any]) -> bool:
 
 
 def _numbers(frame: pd.DataFrame, headers: list[Any]) -> np.ndarray | None:
-    kinds = dict(zip(frame.columns, frame.dtypes, strict=True))
-    if not all(isinstance(kinds[each], np.dtype) and kinds[each].kind in "iuf" for each in headers):
+    if not headers:
+        return np.zeros((len(frame), 0))
+    places = {header: i for i, header in enumerate(frame.columns.tolist())}
+    found = frame.take([places[each] for each in headers], axis=1).to_numpy()
+    if found.dtype.kind not in "iuf":
         return None
-    found = frame[headers].to_numpy(float) if headers else np.zeros((len(frame), 0))
+    found = found.astype(float)
     return None if np.isinf(found).any() else found
 
 

@@ -221,7 +221,7 @@ class Local(Scope):
         def entries(edges: Edges) -> tuple[Tensor, Tensor]:
             index, weights = edges.index, edges.weight
             weights = torch.ones(index.shape[1]) if weights is None else weights.float()
-            if kind == "walk":
+            if kind == "walk" and len(weights):
                 index, merged, _ = undirected(index, count, weights)
                 weights = weights if merged is None else merged
             return index.flip(0) if way else index, weights * (index[0] != index[1])

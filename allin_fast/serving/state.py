@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -81,7 +82,10 @@ class State:
         extractor = getattr(self.model, "extractor", None)
         if graph.nodes.ids is None or extractor is None or not extractor.settings.goes_by_ids:
             return rows
-        return keys_by(normal_form(graph.nodes.ids), self.first_counter)
+        ids, first = graph.nodes.ids, self.first_counter
+        if first is not None and ids.dtype.kind == "i" and 0 <= ids.min() <= ids.max() < 10**18:
+            return torch.from_numpy(ids.astype(np.int64) - first)  # as below, but with no text
+        return keys_by(normal_form(ids), first)
 
     @torch.no_grad()
     def answer(self, arrival: Arrival) -> Predictions:

@@ -45,12 +45,15 @@ class Predictions(NamedTuple):
         return measure(labels.metric, *columns)
 
     def table(self) -> pd.DataFrame:
+        return pd.DataFrame(self.columns())
+
+    def columns(self) -> dict[str, Any]:
         names = ["prediction", *(f"prediction_{task}" for task in range(1, self.values.shape[1]))]
         columns = dict(zip(names, self.values.numpy().T, strict=True))
         if self.probabilities is not None:
             names = [f"probability_{name}" for name in self.classes]
             columns |= dict(zip(names, self.probabilities.float().numpy().T, strict=True))
-        return pd.DataFrame(columns)
+        return columns
 
 
 def table_of_folds(splits: list[Split], predictions: list[Predictions]) -> pd.DataFrame:
@@ -75,10 +78,14 @@ def class_names(names: list[Any], classes: Any) -> np.ndarray:
 
 
 def with_names(
-    table: pd.DataFrame, dataset: Dataset, names: list[Any], kinds: list[str] | None
+    table: pd.DataFrame | dict[str, Any],
+    dataset: Dataset,
+    names: list[Any],
+    kinds: list[str] | None,
 ) -> pd.DataFrame:
     """With the ids, and the classes as the user wrote them. Other `kinds` of node get gaps."""
-    ids = {"id": np.arange(len(table)) if dataset.pairs is not None else dataset.graph.row_ids}
+    classes = class_names(names, table["prediction"])
+    ids = {"id": np.arange(len(classes)) if dataset.pairs is not None else dataset.graph.row_ids}
     if isinstance(dataset.labels, EdgeLabels):
         ids["id"] = dataset.labels.row_numbers.numpy()
     if dataset.pairs is not None:
@@ -86,10 +93,11 @@ def with_names(
     if (questions := dataset.graph.questions) is not None:
         ids |= {name: cells for name, cells in questions.asked().items() if name not in table}
     headers = {f"probability_{i}": f"probability_{name}" for i, name in enumerate(names)}
-    table = table.assign(prediction=class_names(names, table.prediction))
+    columns = {headers.get(str(name), name): cells for name, cells in table.items()}
+    named = pd.DataFrame(ids | columns | {"prediction": classes})
     if not (is_predicted := dataset.is_of(kinds)).all():
         if names:  # or a gap would turn integers into floats
-            table["prediction"] = table["prediction"].convert_dtypes()
-        columns = table.columns.drop("split", errors="ignore")
-        table[columns] = table[columns].where(pd.Series(is_predicted), axis=0)
-    return pd.concat([pd.DataFrame(ids), table.rename(columns=headers)], axis=1)
+            named["prediction"] = named["prediction"].convert_dtypes()
+        gaps = [name for name in columns if name != "split"]
+        named[gaps] = named[gaps].where(pd.Series(is_predicted), axis=0)
+    return named
