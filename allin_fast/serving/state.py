@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..adaptation.model import TransferModel
 from ..core.memory import require_memory
 from ..data.dataset import Dataset
 from ..data.graph_data import GraphData
@@ -21,7 +22,8 @@ from .growth import Arrival, Index, fingerprints, grown
 from .passes import Known, obstacle, through
 from .scopes import Local, States, Whole
 
-_STATE_BYTES = 40_000  # for each node at the peak, with the shipped encoder and narrow features
+# For each node at the peak: in any case, for each of its first 512 columns, and for an encoder.
+_NODE_BYTES, _COLUMN_BYTES, _ENCODER_BYTES = 12_000, 150, 28_000
 log = logging.getLogger(__name__)
 
 
@@ -56,7 +58,8 @@ class State:
             log.warning("Each answer will take the whole graph, since %s.", reason)
             return state
         width = 0 if graph.nodes.x is None else min(graph.nodes.x.shape[1], 512)
-        needed = graph.num_nodes * (_STATE_BYTES + 200 * width)
+        encodes = isinstance(model, TransferModel) and model.extractor.encoder is not None
+        needed = graph.num_nodes * (_NODE_BYTES + _COLUMN_BYTES * width + _ENCODER_BYTES * encodes)
         require_memory(needed, f"serving {graph.name}", "Use `predict`, or a part of the graph.")
         if graph.nodes.ids is not None:
             state.first_counter = first_counter(normal_form(graph.nodes.ids))

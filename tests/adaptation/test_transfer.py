@@ -11,7 +11,7 @@ from helpers import planted
 from allin_fast.adaptation.heads import regression
 from allin_fast.adaptation.heads.head import Problem
 from allin_fast.adaptation.heads.linear import Linear
-from allin_fast.adaptation.heads.stack import fit_stack
+from allin_fast.adaptation.heads.stack import fit_stack, stack
 from allin_fast.core import storage
 from allin_fast.data.links import split_links
 from allin_fast.data.synthetic import planted_graph
@@ -213,3 +213,11 @@ def test_graphs_get_all_their_components(command, tmp_path, monkeypatch, flags):
     command("transfer", flags, **arrays | {"y": np.arange(30) % 2})
     tensors = storage.unpack(tmp_path / "transfer/model.safetensors", "transfer")[1]
     assert tensors["views.components"].shape == (270, 256)
+
+
+def test_a_few_unlucky_labels_do_not_silence_the_heads():
+    y = torch.arange(20) % 2
+    deviations = torch.eye(2)[y] - 0.5
+    heads = 0.1 * torch.randn(4, 20, 2) - deviations
+    weights, _ = stack(heads, deviations, y, torch.zeros(2), TASKS["classes"]("acc"))
+    assert (weights > 0).all() and torch.tensordot(weights, heads, 1).abs().max() < 0.2

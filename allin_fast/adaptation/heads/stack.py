@@ -21,6 +21,8 @@ _LEAST_NOISE = 0.1  # of the values' variance. Near none, large weights would ca
 _CHANCE = 3.0  # standard errors
 # Below so many held-out labels for each class, fitting a weight for each head would fit noise.
 _FEW_LABELS, _SHARPNESS = 15, 2.0
+# So few labels cannot show that the heads know nothing, and a scale of 0 gives every row one class.
+_LEAST_SCALE = 0.05
 _BLEND_PENALTY, _FIXED = 10.0, 1e6
 # Heads are nearly collinear, so the loss is flat near its optimum. In float32, or with SciPy's
 # defaults, the search stops short, at a point that rounding moves by 1e-3 in probability.
@@ -79,7 +81,7 @@ def stack(
     if are_few(len(encoded), task):
         shares = (_SHARPNESS * z).softmax(0) * _gains(predictions)
         mean = torch.tensordot(shares, predictions, 1)[None]
-        weight, bias = fit_stack(mean, encoded, prior, task, _PENALTY / 4, start=0.5)
+        weight, bias = fit_stack(mean, encoded, prior, task, _PENALTY / 4, 0.5, _LEAST_SCALE)
         return weight * shares, bias
     # Among a dozen heads some fit noise, and a stack would trust them.
     weights, is_kept = torch.zeros(len(z)), z >= z.max().clamp(max=_CHANCE)
@@ -99,13 +101,14 @@ def fit_stack(
     task: Task,
     penalty: float = _PENALTY,
     start: float = 0.0,
+    least: float = 0.0,
 ) -> tuple[Tensor, Tensor]:
-    """Non-negative weights and a bias, by likelihood. The weights are drawn towards `start`."""
+    """Weights from `least` up and a bias, by likelihood. The weights are drawn towards `start`."""
     gains = _gains(predictions)
     scaled = (predictions * gains[:, None, None]).flatten(1).double()
     penalty *= 0.1 if task.name == "regression" else 1
-    centre = torch.full_like(gains, start)
-    weights, shift = _fit(lambda w: w @ scaled, centre, penalty, penalty, prior, encoded, task, 0)
+    how = torch.full_like(gains, start), penalty, penalty, prior, encoded, task, least
+    weights, shift = _fit(lambda w: w @ scaled, *how)
     return weights * gains, prior + shift
 
 
