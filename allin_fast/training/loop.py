@@ -2,7 +2,7 @@
 
 import math
 import time
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import torch
@@ -50,6 +50,9 @@ def train(
     in_precision = cache(autocast)
     differentiate = CapturedSteps(device) if execution.capture else backpropagate
 
+    def first_step(epoch: int) -> Tensor:
+        return in_precision(trainer.steps(epoch)[0])()
+
     best: State = {"valid": None}
     curve: Curve = []
     if resumed is not None:
@@ -63,12 +66,15 @@ def train(
     # Ranks must keep their states at the same epochs, which their clocks would not agree on.
     interval = _GPU_SECONDS if device.type == "cuda" and ranks.world_size == 1 else 0
     kept_at, unread, weights = time.perf_counter(), dict[int, Tensor](), list(model.parameters())
-    if context.hardware.backend == "triton" and device.type == "cuda":
-        model.train()
-        rehearse(lambda: in_precision(trainer.steps(len(curve) + 1)[0])(), weights, device)
+    tunes, rehearsed = context.hardware.backend == "triton" and device.type == "cuda", set()
     for epoch in range(len(curve) + 1, settings.epochs + 1):
         optimiser.start(epoch, settings.epochs)
         model.train()
+        # With pseudo-labels, a step runs other kernels.
+        has_guesses = isinstance(trainer, NodeTrainer) and trainer.pseudo_labels is not None
+        if tunes and has_guesses not in rehearsed:
+            rehearsed.add(has_guesses)
+            rehearse(partial(first_step, epoch), weights, device)
         losses, steps = [], trainer.steps(epoch)
         for number, step in enumerate(inner_bar(steps) if settings.sampled else steps, 1):
             if settings.sampled:  # it may have too few epochs for a schedule

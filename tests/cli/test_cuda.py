@@ -227,13 +227,15 @@ def test_the_kernels_of_a_step_are_tuned_before_it(command, cuda, monkeypatch):
     held = []
 
     def chosen(key, candidates, *_):
-        held.append(choices.are_held())
+        held.append(choices.are_held() and key)
         return [*candidates][-1]
 
     flags = "--epochs 6 --hidden-channels 20 --num-layers 2 --walk-length 2 --device cuda"
     untuned = command("train", flags)[1]
     monkeypatch.setattr(tuning, "LEAST_ROWS", 300), monkeypatch.setattr(choices, "made", {})
-    monkeypatch.setattr(tuning, "_chosen", chosen)
-    table = command("train", flags)[1]
-    assert gpu.is_tuned(torch.ones(300, device="cuda")) and len(held) > 5 and not any(held)
+    with monkeypatch.context() as patch:  # undone before the stand-in undoes its own
+        patch.setattr(tuning, "_chosen", chosen)
+        table = command("train", flags)[1]
+    assert gpu.is_tuned(torch.ones(300, device="cuda")) and len(held) > 5
+    assert not [*filter(None, held)]
     np.testing.assert_allclose(table.probability_0, untuned.probability_0, atol=1e-3)

@@ -67,6 +67,8 @@ VALUES = {
     "--timeless": "a",
     "--new-only": "",
     "--ids": "é1",
+    "--preset": "best",
+    "--time-limit": "5",
 }
 DATA = "--nodes @nodes.csv --edges @edges.csv --unknown-ids add --date-order day"
 TASKS = {

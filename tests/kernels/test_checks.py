@@ -2,6 +2,7 @@
 
 import logging
 from importlib import import_module
+from importlib.metadata import version
 
 import pytest
 import torch
@@ -136,7 +137,7 @@ def test_every_kernel_has_a_check():
 def test_doctor_exits_with_1_only_for_a_faulty_kernel(restart, monkeypatch, capsys):
     doctor.main([])
     printed = capsys.readouterr().out
-    assert printed.count("right") >= len(SITE.kernels) and torch.__version__ in printed
+    assert printed.count("right") >= len(SITE.kernels) and version("torch") in printed
     for how, said in ("wrong", "off by"), ("unbuilt", "failed to build"):
         with monkeypatch.context() as patch, pytest.raises(SystemExit) as stop:
             plant(patch, "cpu.drop", how)
