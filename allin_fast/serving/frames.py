@@ -35,10 +35,8 @@ def plain_arrival(state: State, data: Any, schema: Schema) -> Arrival | None:
     is_wide = any(isinstance(each, Category) and each.rare for each in columns)
     if state.states is None or is_wide or options.type or options.missing or schema.node_tables:
         return None
-    (nodes, edges), (of_nodes, of_edges) = (
-        data,
-        ({key(h): h for h in each.columns.tolist()} for each in data),
-    )
+    nodes, edges = data
+    of_nodes, of_edges = ({key(h): h for h in each.columns.tolist()} for each in data)
     needed = [key(options.source or "source"), key(options.target or "target")]
     needed += [key(options.weight)] * bool(options.weight)
     if (
